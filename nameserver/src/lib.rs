@@ -1,0 +1,1 @@
+//! The ApogeeMQ nameserver: cluster metadata on Raft, and routes.

@@ -1,0 +1,1 @@
+//! What ApogeeMQ's two servers share: settings, listening, logging and signals.

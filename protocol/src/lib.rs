@@ -1,0 +1,31 @@
+//! The message model and wire formats of ApogeeMQ. It opens no socket and starts no task.
+//!
+//! A connection begins with a [`handshake`] and then carries [`frame`]s both ways:
+//!
+//! ```text
+//! client ─ "APMQ" lowest:u16 highest:u16 ─▶        ◀─ "APMQ" chosen:u16 highest:u16 ─ server
+//!
+//! ┌────────────┬───────────────────┬───────────────────────────────┬─────────────────────┐
+//! │ length:u32 │ header length:u32 │ header: a Request or Response │ attachment: a batch │
+//! └────────────┴───────────────────┴───────────────────────────────┴─────────────────────┘
+//! ```
+//!
+//! Headers are protobuf ([`wire`]). Messages travel beside them as a [`batch`], which is also the
+//! form in which the broker stores them, so it never encodes a message.
+//!
+//! Applications use `apogeemq-client`, which re-exports what they need from here.
+
+pub mod batch;
+pub mod checksum;
+pub mod frame;
+pub mod handshake;
+pub mod limits;
+pub mod names;
+pub mod transport;
+pub mod wire;
+
+mod ids;
+mod message_id;
+
+pub use ids::{Epoch, GroupId, Handle, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
+pub use message_id::{InvalidMessageId, MessageId};

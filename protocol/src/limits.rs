@@ -1,0 +1,84 @@
+//! How large and how many things may be.
+
+/// The default limit on a frame that a broker reads.
+pub const DEFAULT_MAX_FRAME_BYTES: usize = 16 << 20;
+/// No setting allows a larger frame, and no client reads one.
+pub const FRAME_CEILING_BYTES: usize = 256 << 20;
+/// The limit on the protobuf header of a request, which takes more memory decoded than encoded.
+pub const MAX_REQUEST_HEADER_BYTES: usize = 256 << 10;
+/// The limit on the runs of one batch.
+pub const MAX_RUNS_PER_BATCH: usize = 4096;
+/// The limit on the offset ranges of one `Settle`.
+pub const MAX_RANGES_PER_SETTLE: usize = 4096;
+/// The limit on the queues that a topic has on one broker set.
+pub const MAX_QUEUES_PER_SET: u32 = 1024;
+/// The queues that a topic gets on each broker set unless something else is asked for.
+pub const DEFAULT_QUEUES: u32 = 8;
+/// The limit on the messages that one consumer may hold from one broker set.
+pub const MAX_CREDIT_MESSAGES: u32 = 65_536;
+
+/// How large one message may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MessageLimits {
+    /// The body, before compression.
+    pub max_body_bytes: usize,
+    /// The tag, keys, order key and property names and values together.
+    pub max_attribute_bytes: usize,
+}
+
+/// A message that is over a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TooLarge {
+    /// Its body is.
+    #[error(
+        "the body is {size} bytes but the limit is {limit}; split it or raise the broker's `max_body_size`"
+    )]
+    Body {
+        /// Its size in bytes.
+        size: usize,
+        /// The limit in bytes.
+        limit: usize,
+    },
+    /// Its tag, keys and properties are.
+    #[error(
+        "the tag, keys and properties are {size} bytes but the limit is {limit}; \
+         move data into the body or raise the broker's `max_attribute_size`"
+    )]
+    Attributes {
+        /// Their size in bytes.
+        size: usize,
+        /// The limit in bytes.
+        limit: usize,
+    },
+}
+
+impl Default for MessageLimits {
+    fn default() -> Self {
+        Self { max_body_bytes: 4 << 20, max_attribute_bytes: 32 << 10 }
+    }
+}
+
+impl MessageLimits {
+    /// Checks the two sizes of a message.
+    pub fn check(&self, body_bytes: usize, attribute_bytes: usize) -> Result<(), TooLarge> {
+        if body_bytes > self.max_body_bytes {
+            return Err(TooLarge::Body { size: body_bytes, limit: self.max_body_bytes });
+        }
+        if attribute_bytes > self.max_attribute_bytes {
+            return Err(TooLarge::Attributes {
+                size: attribute_bytes,
+                limit: self.max_attribute_bytes,
+            });
+        }
+        Ok(())
+    }
+
+    /// The smallest frame limit under which every allowed message can be sent.
+    pub fn frame_bytes_needed(&self) -> usize {
+        // At worst each attribute byte is a property name of its own, with three bytes around it.
+        self.max_body_bytes
+            .saturating_add(self.max_attribute_bytes.saturating_mul(4))
+            .saturating_add(4096)
+    }
+}

@@ -1,0 +1,196 @@
+//! The operating system's files.
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io::{self, IoSlice};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use memmap2::Mmap;
+use rustix::io::Errno;
+
+use super::{File, FileSystem, Readable, Space, clamp, parent_of};
+
+/// The real file system.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OsFileSystem;
+
+impl OsFileSystem {
+    fn open_with(path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
+        let file =
+            OpenOptions::new().read(true).write(true).create(create).truncate(false).open(path)?;
+        Ok(Arc::new(OsFile(file)))
+    }
+}
+
+impl FileSystem for OsFileSystem {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        if path.is_dir() {
+            return Ok(());
+        }
+        let parent = parent_of(path);
+        if !parent.exists() && parent != path {
+            self.create_dir(parent)?;
+        }
+        fs::create_dir_all(path)?;
+        self.sync_dir(parent)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(dir)? {
+            names.extend(entry?.file_name().into_string());
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    fn open_or_create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Self::open_with(path, true)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Self::open_with(path, false)
+    }
+
+    #[allow(unsafe_code, reason = "mapping a file has no safe form")]
+    fn map(&self, path: &Path) -> io::Result<Arc<dyn Readable>> {
+        let file = fs::File::open(path)?;
+        // SAFETY: a map is sound while nothing changes its file. Callers map only files that they
+        // never write or cut again, in a folder whose lock keeps other servers out.
+        let map = unsafe { Mmap::map(&file)? };
+        Ok(Arc::new(OsMap(SharedMap(Arc::new(map)))))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all()
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        let disk = rustix::fs::statvfs(dir)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+        Ok(Space { total_bytes: bytes(disk.f_blocks), free_bytes: bytes(disk.f_bavail) })
+    }
+}
+
+#[derive(Debug)]
+struct OsFile(fs::File);
+
+impl Readable for OsFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        let mut buffer = vec![0; clamp(position, length, self.size()?).len()];
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.0.read_at(&mut buffer[filled..], position + filled as u64) {
+                Ok(0) => buffer.truncate(filled),
+                Ok(read) => filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(buffer.into())
+    }
+}
+
+impl File for OsFile {
+    fn write(&self, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        let mut slices: Vec<_> =
+            parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match rustix::io::pwritev(&self.0, rest, position) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
+                    position += written as u64;
+                    IoSlice::advance_slices(&mut rest, written);
+                }
+                Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        let current = self.size()?;
+        if size <= current {
+            return Ok(());
+        }
+        loop {
+            match rustix::fs::fallocate(
+                &self.0,
+                rustix::fs::FallocateFlags::empty(),
+                current,
+                size - current,
+            ) {
+                Err(Errno::INTR) => {}
+                Err(Errno::OPNOTSUPP | Errno::NOSYS) => return self.0.set_len(size),
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.0.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        match self.0.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct SharedMap(Arc<Mmap>);
+
+impl AsRef<[u8]> for SharedMap {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[derive(Debug)]
+struct OsMap(SharedMap);
+
+impl Readable for OsMap {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.as_ref().len() as u64)
+    }
+
+    fn read(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        let range = clamp(position, length, self.size()?);
+        // Asking for the pages first makes a bad sector an error here, where touching it would be
+        // SIGBUS, and leaves no page fault for whoever gets the bytes. Old kernels lack the call.
+        #[cfg(target_os = "linux")]
+        if !range.is_empty()
+            && let Err(error) =
+                self.0.0.advise_range(memmap2::Advice::PopulateRead, range.start, range.len())
+            && error.kind() != io::ErrorKind::InvalidInput
+        {
+            return Err(io::Error::other(format!(
+                "the disk could not supply the mapped bytes ({error})"
+            )));
+        }
+        Ok(Bytes::from_owner(self.0.clone()).slice(range))
+    }
+}

@@ -1,0 +1,3 @@
+//! The commit log of ApogeeMQ, with its indexes and recovery.
+
+pub mod fs;

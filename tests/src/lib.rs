@@ -1,0 +1,1 @@
+//! The cluster harness and end-to-end tests of ApogeeMQ.

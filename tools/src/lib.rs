@@ -1,0 +1,1 @@
+//! apogee, the command line of ApogeeMQ.
