@@ -1,0 +1,132 @@
+//! A command line for one of the three programs.
+
+use std::ffi::OsStr;
+use std::io::{Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::NamedTempFile;
+
+use crate::{Output, Process};
+
+/// A command line for one of the three programs, yet to be run.
+///
+/// Stdin is empty, stdout and stderr are captured, and no setting comes from the test's own
+/// environment. A server that should refuse to start is simply [`run`](Self::run):
+///
+/// ```no_run
+/// # use apogeemq_tests::Program;
+/// Program::broker().args(["--flush", "NEVER"]).run().assert_exit(2).assert_stderr("ASYNC_FLUSH");
+/// ```
+#[must_use]
+pub struct Program {
+    name: &'static str,
+    command: Command,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Program {
+    /// `apogee`.
+    pub fn apogee() -> Self {
+        Self::named("apogee")
+    }
+
+    /// `apogee-broker`.
+    pub fn broker() -> Self {
+        Self::named("apogee-broker")
+    }
+
+    /// `apogee-nameserver`.
+    pub fn nameserver() -> Self {
+        Self::named("apogee-nameserver")
+    }
+
+    fn named(name: &'static str) -> Self {
+        let mut command = Command::new(executable(name));
+        for (variable, _) in std::env::vars_os() {
+            let text = variable.to_string_lossy();
+            if text.starts_with("APOGEE_") || text == "NAMESRV_ADDR" || text == "RUST_LOG" {
+                command.env_remove(&variable);
+            }
+        }
+        // Unlike a pipe, a file never makes the process wait for the test.
+        let capture = || NamedTempFile::new().expect("create a capture file");
+        let writer = |file: &NamedTempFile| file.reopen().expect("open a capture file");
+        let (stdout, stderr) = (capture(), capture());
+        command.arg0(name).stdin(Stdio::null()).stdout(writer(&stdout)).stderr(writer(&stderr));
+        Self { name, command, stdout, stderr }
+    }
+
+    /// Adds an argument.
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Sets the working folder.
+    pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
+    /// Gives it these bytes on stdin.
+    pub fn stdin(self, bytes: impl AsRef<[u8]>) -> Self {
+        let mut file = tempfile::tempfile().expect("create a file for stdin");
+        file.write_all(bytes.as_ref()).and_then(|()| file.rewind()).expect("write stdin");
+        self.stdin_from(file)
+    }
+
+    /// Connects stdin to something of the test's own, such as one end of [`std::io::pipe`].
+    pub fn stdin_from(mut self, source: impl Into<Stdio>) -> Self {
+        self.command.stdin(source);
+        self
+    }
+
+    /// Sends stdout elsewhere instead of capturing it.
+    pub fn stdout_to(mut self, target: impl Into<Stdio>) -> Self {
+        self.command.stdout(target);
+        self
+    }
+
+    /// Sends stderr elsewhere instead of capturing it.
+    pub fn stderr_to(mut self, target: impl Into<Stdio>) -> Self {
+        self.command.stderr(target);
+        self
+    }
+
+    /// Starts it and leaves it running.
+    pub fn spawn(self) -> Process {
+        let arguments = self.command.get_args().map(OsStr::to_string_lossy);
+        let label = arguments.fold(self.name.to_owned(), |label, word| label + " " + &word);
+        Process::start(label, self.command, self.stdout, self.stderr)
+    }
+
+    /// Runs it to its end.
+    #[track_caller]
+    pub fn run(self) -> Output {
+        self.spawn().finish()
+    }
+}
+
+/// Where Cargo put this package's build of the program.
+fn executable(name: &str) -> PathBuf {
+    let file = format!("tested-{name}");
+    std::env::var_os(format!("CARGO_BIN_EXE_{file}")).map(PathBuf::from).unwrap_or_else(|| {
+        // Older Cargos do not say at run time. They put tests in `deps`, beside the programs.
+        let test = std::env::current_exe().expect("find the test's executable");
+        test.parent().expect("an executable is in a folder").with_file_name(file)
+    })
+}

@@ -1,0 +1,160 @@
+//! A server that keeps its folder and address from one run to the next.
+
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use crate::{Port, Process, Program, Signal};
+
+/// A nameserver or a broker that keeps its data folder and address from one run to the next.
+pub struct Server {
+    // Declared first, so that the processes are dead before their folder and port are released.
+    runs: Mutex<Vec<Arc<Process>>>,
+    program: fn() -> Program,
+    ready_line: &'static str,
+    flags: Mutex<Vec<String>>,
+    port: Port,
+    folder: TempDir,
+}
+
+impl Server {
+    /// A nameserver with these flags besides `--listen` and `--data-dir`, not yet started.
+    pub fn nameserver(port: Port, flags: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self::new(Program::nameserver, "listening", port, flags)
+    }
+
+    /// A broker with these flags besides `--listen` and `--data-dir`, not yet started.
+    pub fn broker(port: Port, flags: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self::new(Program::broker, "ready to serve", port, flags)
+    }
+
+    fn new(
+        program: fn() -> Program,
+        ready_line: &'static str,
+        port: Port,
+        flags: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        let flags = Mutex::new(flags.into_iter().map(Into::into).collect());
+        let folder = TempDir::with_prefix("apogeemq-").expect("create a data folder");
+        Self { runs: Mutex::default(), program, ready_line, flags, port, folder }
+    }
+
+    /// Its `HOST:PORT`.
+    pub fn address(&self) -> String {
+        self.port.address()
+    }
+
+    /// Its data folder.
+    pub fn data_dir(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The process id of its latest run.
+    pub fn pid(&self) -> u32 {
+        self.process().pid()
+    }
+
+    /// The log of its latest run.
+    pub fn log(&self) -> String {
+        self.process().stderr()
+    }
+
+    /// Whether it has been started and has not ended.
+    pub fn is_running(&self) -> bool {
+        self.runs.lock().last().is_some_and(|run| run.exit_status().is_none())
+    }
+
+    /// Adds a flag for later runs, or changes its value.
+    pub fn set_flag(&self, flag: &str, value: &str) {
+        let mut flags = self.flags.lock();
+        match flags.iter().position(|word| word == flag) {
+            Some(at) => flags[at + 1] = value.into(),
+            None => flags.extend([flag.into(), value.into()]),
+        }
+    }
+
+    /// Its command line. [`Program::run`] it where the server should refuse to start.
+    pub fn program(&self) -> Program {
+        self.program_on(&self.port)
+    }
+
+    /// Its command line with another port, for a second process on the same folder.
+    pub fn program_on(&self, port: &Port) -> Program {
+        (self.program)()
+            .args(["--listen", &port.address(), "--data-dir"])
+            .arg(self.data_dir())
+            .args(self.flags.lock().iter())
+    }
+
+    /// Starts it without waiting.
+    #[track_caller]
+    pub fn launch(&self) {
+        assert!(!self.is_running(), "the server at {} is already running", self.address());
+        let process = self.program().spawn();
+        self.runs.lock().push(Arc::new(process));
+    }
+
+    /// Waits until a nameserver listens, or a broker takes sends.
+    #[track_caller]
+    pub fn wait_ready(&self) {
+        self.wait_for_log(self.ready_line);
+    }
+
+    /// Starts it and waits until it is ready.
+    #[track_caller]
+    pub fn start(&self) {
+        self.launch();
+        self.wait_ready();
+    }
+
+    /// Kills it if it is running, starts it again and waits until it is ready.
+    #[track_caller]
+    pub fn restart(&self) {
+        self.kill();
+        self.start();
+    }
+
+    /// Waits until the log of its latest run contains `text`.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        self.process().wait_for_stderr(text);
+    }
+
+    /// Waits for it to end by itself.
+    #[track_caller]
+    pub fn wait_for_exit(&self) -> ExitStatus {
+        self.process().wait()
+    }
+
+    /// Sends SIGKILL and waits for it to end.
+    #[track_caller]
+    pub fn kill(&self) {
+        self.process().signal(Signal::KILL);
+        self.wait_for_exit();
+    }
+
+    /// Sends SIGTERM and waits for it to end.
+    #[track_caller]
+    pub fn terminate(&self) -> ExitStatus {
+        self.process().signal(Signal::TERM);
+        self.wait_for_exit()
+    }
+
+    /// Freezes it. Its connections stay open and silent.
+    pub fn pause(&self) {
+        self.process().pause();
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.process().signal(Signal::CONT);
+    }
+
+    #[track_caller]
+    fn process(&self) -> Arc<Process> {
+        self.runs.lock().last().cloned().expect("the server has never been started")
+    }
+}

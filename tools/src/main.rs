@@ -1,0 +1,5 @@
+//! `apogee`, the command line of ApogeeMQ.
+
+fn main() -> std::process::ExitCode {
+    apogeemq_tools::main()
+}
