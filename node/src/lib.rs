@@ -1,1 +1,22 @@
-//! What ApogeeMQ's two servers share: settings, listening, logging and signals.
+//! What ApogeeMQ's two servers share.
+//!
+//! A server declares its [`Settings`] and hands them to [`run`], which is the whole of its `main`.
+//! It reaches the disk, the network, the clock and randomness only through an [`Env`], so that the
+//! same code runs under simulation. It binds an [`Endpoint`], and serves each connection with a
+//! [`RequestReader`] and a [`ResponseWriter`], which bound what a peer can cost in memory and time.
+
+mod endpoint;
+mod env;
+mod network;
+mod process;
+mod reader;
+mod settings;
+mod writer;
+
+pub use endpoint::{BindError, DEFAULT_MAX_CONNECTIONS, Endpoint};
+pub use env::{Clock, Env, Job, Workers};
+pub use network::{Listener, Network, Tcp};
+pub use process::{log_to_stderr, raise_open_file_limit, run, stop_on_signal};
+pub use reader::{ReadError, ReadLimits, RequestReader};
+pub use settings::{Common, DEFAULT_CLUSTER, Kind, Loaded, Settings, SettingsError};
+pub use writer::{ResponseWriter, drain};

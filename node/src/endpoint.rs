@@ -1,0 +1,166 @@
+//! A server's one address: binding it, advertising it and accepting connections on it.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogeemq_protocol::handshake::welcome;
+use apogeemq_protocol::transport::{Stream, split_address};
+use apogeemq_protocol::wire::{Refusal, RefusalCode};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{debug, info, warn};
+
+use crate::{Env, Listener, ResponseWriter};
+
+/// The default of the `max_connections` setting.
+pub const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
+
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+/// How many connections over the limit are told why at one time. Any more are just closed.
+const MAX_REFUSALS: usize = 128;
+/// Out of descriptors, `accept` fails at once for as long as a connection waits.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Why a server cannot listen.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BindError {
+    /// The address is taken, not this machine's, or not allowed.
+    #[error("cannot listen on {address:?}: {cause}; choose another address with --listen")]
+    Listen {
+        /// The address asked for.
+        address: String,
+        /// What failed.
+        cause: io::Error,
+    },
+    /// It listens on every interface, and nothing says which one others should use.
+    #[error(
+        "listening on {0} means every interface, which is no address to give to others; \
+         add --advertise HOST:PORT with an address at which they reach this server"
+    )]
+    NothingToAdvertise(String),
+}
+
+/// A bound address that is not accepting yet. Connections wait in the backlog until it is.
+pub struct Endpoint {
+    listener: Box<dyn Listener>,
+    advertised: String,
+}
+
+impl Endpoint {
+    /// Binds `listen`, and logs the `listening` line that scripts wait for.
+    pub async fn bind(env: &Env, listen: &str, advertise: Option<&str>) -> Result<Self, BindError> {
+        let failed = |cause| BindError::Listen { address: listen.into(), cause };
+        let listener = env.network.listen(listen).await.map_err(failed)?;
+        let bound = listener.address().map_err(failed)?.to_string();
+        let advertised = advertised(&bound, advertise)?.to_owned();
+        info!(address = %bound, %advertised, "listening");
+        Ok(Self { listener, advertised })
+    }
+
+    /// The address to give to others: the advertised one, or else the bound one.
+    pub fn address(&self) -> &str {
+        &self.advertised
+    }
+
+    /// Runs `handler` in a task of its own for each connection that completes the handshake, until
+    /// `stop`. Then it frees the address and returns the tasks, for the caller to `wait` on.
+    /// Handlers are not interrupted: each decides for itself how to end.
+    pub async fn serve<F>(
+        mut self,
+        max_connections: usize,
+        stop: CancellationToken,
+        handler: impl Fn(Stream, SocketAddr) -> F + Send + Sync + 'static,
+    ) -> TaskTracker
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (tasks, handler) = (TaskTracker::new(), Arc::new(handler));
+        let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
+        let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
+        let mut warnings = Warnings(Instant::now());
+        while let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await {
+            let (stream, peer) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    warnings.give(format_args!("cannot accept a connection: {error}"));
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                    continue;
+                }
+            };
+            let opening = open(stream, peer, stop.clone());
+            if let Ok(place) = places.clone().try_acquire_owned() {
+                let handler = handler.clone();
+                tasks.spawn(async move {
+                    if let Some(stream) = opening.await {
+                        handler(stream, peer).await;
+                    }
+                    drop(place);
+                });
+            } else if let Ok(turn) = refusals.clone().try_acquire_owned() {
+                let count = max_connections + MAX_REFUSALS - refusals.available_permits();
+                let reason = format!(
+                    "this would make {count} connections but the limit is {max_connections}; \
+                     close some or raise the server's `max_connections`"
+                );
+                warnings.give(format_args!("refused a connection from {peer}: {reason}"));
+                tasks.spawn(async move {
+                    if let Some(stream) = opening.await {
+                        let (reader, writer) = tokio::io::split(stream);
+                        let refusal = Refusal::new(RefusalCode::Unavailable, reason);
+                        ResponseWriter::new(writer).goodbye(reader, refusal).await;
+                    }
+                    drop(turn);
+                });
+            }
+        }
+        tasks.close();
+        tasks
+    }
+}
+
+/// What a server that listens on `listen` tells others.
+pub(crate) fn advertised<'a>(
+    listen: &'a str,
+    advertise: Option<&'a str>,
+) -> Result<&'a str, BindError> {
+    match advertise {
+        None if is_wildcard(listen) => Err(BindError::NothingToAdvertise(listen.into())),
+        _ => Ok(advertise.unwrap_or(listen)),
+    }
+}
+
+pub(crate) fn is_wildcard(address: &str) -> bool {
+    split_address(address).is_ok_and(|(host, _)| {
+        host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    })
+}
+
+async fn open(mut stream: Stream, peer: SocketAddr, stop: CancellationToken) -> Option<Stream> {
+    match stop.run_until_cancelled(timeout(HANDSHAKE_DEADLINE, welcome(&mut stream))).await? {
+        Ok(Ok(_version)) => return Some(stream),
+        Ok(Err(error)) => debug!(%peer, "{error}"),
+        Err(_) => debug!(%peer, "no handshake within {HANDSHAKE_DEADLINE:?}"),
+    }
+    None
+}
+
+/// Keeps a flood of connections from becoming a flood of log lines. Holds when the next is due.
+struct Warnings(Instant);
+
+impl Warnings {
+    fn give(&mut self, text: std::fmt::Arguments<'_>) {
+        if Instant::now() >= self.0 {
+            self.0 = Instant::now() + WARNING_INTERVAL;
+            warn!("{text}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,260 @@
+//! Settings, each declared once and taken from a flag, a variable or a file, in that order.
+//!
+//! Every source is reduced to [`Assignment`]s of text to keys, so a new file syntax needs only a
+//! function that produces them.
+
+mod kind;
+mod spelling;
+#[cfg(test)]
+mod tests;
+mod toml_file;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use apogeemq_protocol::names::NameKind;
+use clap::{Arg, ArgMatches, Command, value_parser};
+use tracing::level_filters::LevelFilter;
+
+pub use kind::Kind;
+
+/// The default of the `cluster` setting.
+pub const DEFAULT_CLUSTER: &str = "DefaultCluster";
+
+const CONFIG_FLAG: &str = "config";
+const LOG_LEVELS: &[(&str, LevelFilter)] = &[
+    ("error", LevelFilter::ERROR),
+    ("warn", LevelFilter::WARN),
+    ("info", LevelFilter::INFO),
+    ("debug", LevelFilter::DEBUG),
+    ("trace", LevelFilter::TRACE),
+];
+
+/// The settings of a server whose configuration is a `C`.
+///
+/// ```
+/// use apogeemq_node::{Kind, Settings};
+///
+/// struct Config {
+///     max_body_bytes: usize,
+/// }
+///
+/// let settings = Settings::new("server", "Serves.", Config { max_body_bytes: 4 << 20 })
+///     .add("max_body_size", "The largest body", Kind::size(1..), |c| &mut c.max_body_bytes);
+/// let loaded = settings.load(["server", "--max-body-size", "16KB"], |_| None)?;
+/// assert_eq!(loaded.config.max_body_bytes, 16_384);
+/// # Ok::<(), apogeemq_node::SettingsError>(())
+/// ```
+pub struct Settings<C> {
+    command: Command,
+    loaded: Loaded<C>,
+    declared: Vec<(&'static str, Setter<C>)>,
+    checks: Vec<Check<C>>,
+}
+
+type Setter<C> = Box<dyn Fn(&mut Loaded<C>, &str) -> Result<(), String>>;
+type Check<C> = Box<dyn FnOnce(&mut C) -> Result<(), String>>;
+
+/// What the sources add up to.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Loaded<C> {
+    /// The server's configuration.
+    pub config: C,
+    /// The `log_level` setting, which belongs to the process.
+    pub log_level: LevelFilter,
+}
+
+/// Where a configuration keeps the settings that both servers have.
+#[derive(Debug)]
+pub struct Common<'a> {
+    /// The address to bind.
+    pub listen: &'a mut String,
+    /// The address to give to others.
+    pub advertise: &'a mut Option<String>,
+    /// The data folder.
+    pub data_dir: &'a mut PathBuf,
+    /// The name of the cluster.
+    pub cluster: &'a mut String,
+    /// The limit on open connections.
+    pub max_connections: &'a mut usize,
+}
+
+/// Why a server does not start with what it was given.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettingsError {
+    /// The command line is wrong, or asks for help or the version.
+    #[error(transparent)]
+    Usage(#[from] clap::Error),
+    /// One source is wrong.
+    #[error("{origin}: {problem}")]
+    Source {
+        /// A flag, a variable, or a file and its line.
+        origin: String,
+        /// What is wrong there.
+        problem: String,
+    },
+    /// The settings contradict each other.
+    #[error("{0}")]
+    Conflict(String),
+}
+
+/// One value for one key, from any source.
+struct Assignment {
+    key: String,
+    value: String,
+    /// Where the user wrote it.
+    origin: String,
+}
+
+impl<C: 'static> Settings<C> {
+    /// Starts from `defaults`, which `--help` shows, with `log_level` as the only setting.
+    pub fn new(program: &'static str, about: &'static str, defaults: C) -> Self {
+        let file = Arg::new(CONFIG_FLAG).short('c').long(CONFIG_FLAG).value_name("FILE");
+        let command = Command::new(program)
+            .version(env!("CARGO_PKG_VERSION"))
+            .about(about)
+            .args_override_self(true)
+            .arg(file.value_parser(value_parser!(PathBuf)).help("A TOML file of settings"))
+            .after_help(
+                "Each setting is also a variable and a key in the file: --data-dir is \
+                 APOGEE_DATA_DIR and data_dir. A flag beats a variable, which beats the file.",
+            );
+        let loaded = Loaded { config: defaults, log_level: LevelFilter::INFO };
+        Self { command, loaded, declared: Vec::new(), checks: Vec::new() }.declare(
+            "log_level",
+            "The least severe events to log",
+            Kind::one_of(LOG_LEVELS),
+            |loaded| &mut loaded.log_level,
+        )
+    }
+
+    /// Declares the key `key`, with its flag and its variable. `field` says where its value goes.
+    pub fn add<T: 'static>(
+        self,
+        key: &'static str,
+        help: &'static str,
+        kind: Kind<T>,
+        field: impl Fn(&mut C) -> &mut T + 'static,
+    ) -> Self {
+        self.declare(key, help, kind, move |loaded| field(&mut loaded.config))
+    }
+
+    /// Declares `listen`, `advertise`, `data_dir`, `cluster` and `max_connections`.
+    pub fn common(self, fields: fn(&mut C) -> Common<'_>) -> Self {
+        let advertise = "The address at which others reach this server, if not the bound one";
+        let (cluster, connections) = (Kind::name(NameKind::Cluster), Kind::number(1..=1 << 24));
+        self.add("listen", "The address to bind", Kind::address(), move |c| fields(c).listen)
+            .add("advertise", advertise, Kind::reachable_address().optional(), move |c| {
+                fields(c).advertise
+            })
+            .add("data_dir", "The data folder", Kind::folder(), move |c| fields(c).data_dir)
+            .add("cluster", "The name of the cluster", cluster, move |c| fields(c).cluster)
+            .add("max_connections", "The most connections at one time", connections, move |c| {
+                fields(c).max_connections
+            })
+            .check(move |config| {
+                let Common { listen, advertise, .. } = fields(config);
+                let advertised = crate::endpoint::advertised(listen, advertise.as_deref());
+                advertised.map(drop).map_err(|error| error.to_string())
+            })
+    }
+
+    /// Adds a step that sees all the settings together once they are read. It may refuse them, or
+    /// fill in one from another. Steps run in the order in which they were added.
+    pub fn check(mut self, check: impl FnOnce(&mut C) -> Result<(), String> + 'static) -> Self {
+        self.checks.push(Box::new(check));
+        self
+    }
+
+    /// Reads the command line, which begins with the program's name, the variables and the file.
+    /// A value is checked even if another source overrides it.
+    pub fn load(
+        mut self,
+        arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<Loaded<C>, SettingsError> {
+        let flags = self.command.try_get_matches_from_mut(arguments)?;
+        let mut assignments = match flags.get_one::<PathBuf>(CONFIG_FLAG) {
+            Some(path) => toml_file::read(path)?,
+            None => Vec::new(),
+        };
+        assignments.extend(self.variables(variable)?);
+        assignments.extend(self.flags(&flags));
+        for Assignment { key, value, origin } in assignments {
+            self.assign(&key, &value)
+                .map_err(|problem| SettingsError::Source { origin, problem })?;
+        }
+        for check in self.checks {
+            check(&mut self.loaded.config).map_err(SettingsError::Conflict)?;
+        }
+        Ok(self.loaded)
+    }
+
+    fn declare<T: 'static>(
+        mut self,
+        key: &'static str,
+        help: &'static str,
+        kind: Kind<T>,
+        field: impl Fn(&mut Loaded<C>) -> &mut T + 'static,
+    ) -> Self {
+        let help = match (kind.show)(field(&mut self.loaded)) {
+            default if default.is_empty() => help.into(),
+            default => format!("{help} [default: {default}]"),
+        };
+        let mut flag = Arg::new(key).long(key.replace('_', "-")).value_name(kind.placeholder);
+        if let Some(value) = kind.bare_flag {
+            flag = flag.num_args(0..=1).default_missing_value(value);
+        }
+        self.command = self.command.arg(flag.allow_negative_numbers(true).help(help));
+        let set = move |loaded: &mut Loaded<C>, text: &str| {
+            (kind.parse)(text).map(|value| *field(loaded) = value)
+        };
+        self.declared.push((key, Box::new(set)));
+        self
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.declared.iter().map(|(key, _)| *key)
+    }
+
+    /// Other `APOGEE_*` variables are no error: the CLI has its own, and Kubernetes invents some.
+    fn variables(
+        &self,
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<Vec<Assignment>, SettingsError> {
+        let assignments = self.keys().filter_map(|key| {
+            let origin = format!("APOGEE_{}", key.to_uppercase());
+            Some(match variable(&origin).filter(|value| !value.is_empty())?.into_string() {
+                Ok(value) => Ok(Assignment { key: key.into(), value, origin }),
+                Err(value) => Err(SettingsError::Source {
+                    origin,
+                    problem: format!("{value:?} is not UTF-8"),
+                }),
+            })
+        });
+        assignments.collect()
+    }
+
+    fn flags(&self, flags: &ArgMatches) -> impl Iterator<Item = Assignment> {
+        self.keys().filter_map(|key| {
+            let (value, origin) = (flags.get_one::<String>(key)?, format!("--{key}"));
+            Some(Assignment {
+                key: key.into(),
+                value: value.into(),
+                origin: origin.replace('_', "-"),
+            })
+        })
+    }
+
+    fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let Some((_, set)) = self.declared.iter().find(|(declared, _)| *declared == key) else {
+            return Err(match spelling::nearest(key, self.keys()) {
+                Some(nearest) => format!("unknown setting {key:?}; did you mean `{nearest}`?"),
+                None => format!("unknown setting {key:?}; --help lists the settings"),
+            });
+        };
+        set(&mut self.loaded, value).map_err(|problem| format!("bad value for `{key}`: {problem}"))
+    }
+}
