@@ -1,3 +1,40 @@
-//! The commit log of ApogeeMQ, with its indexes and recovery.
+//! The commit log of ApogeeMQ, with its indexes, checkpoints, recovery and retention.
+//!
+//! A [`Store`] is a chain of [`Record`]s in segment files. A record holds a producer's batch, a
+//! note that only the broker understands, or both. The store starts no thread and reads no clock:
+//! every call blocks, and its caller decides where and when it runs. `docs/storage-format.md` has
+//! the bytes.
+//!
+//! # Invariants
+//!
+//! - The `log` folder is the only truth. Every other file is derived and can be deleted.
+//! - An index file covers one sealed, synced and committed segment, and never changes.
+//! - A checkpoint never passes the synced position.
+//! - A segment is removed only after a snapshot that covers it is durable.
+//! - No record leaves the store unless it has just passed its checksums.
+//! - After a failed sync, nothing is appended or synced again.
 
 pub mod fs;
+
+mod checkpoint;
+mod error;
+mod index;
+mod layout;
+mod lookup;
+mod record;
+mod recovery;
+mod retention;
+mod salvage;
+mod segment;
+mod segment_table;
+mod stamp;
+mod store;
+mod sync_mark;
+mod writer;
+
+pub use error::StoreError;
+pub use lookup::{Found, Needle};
+pub use record::{Draft, Placement, Record, Tip};
+pub use recovery::Replay;
+pub use retention::{Expiry, Retention};
+pub use store::{Options, Store};

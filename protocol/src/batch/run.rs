@@ -110,6 +110,13 @@ impl Run {
         })
     }
 
+    /// A copy that shares no bytes, and so does not keep a larger buffer alive.
+    pub fn to_owned_run(&self) -> Self {
+        let [directory, bodies] =
+            [&self.directory, &self.bodies].map(|part| Bytes::copy_from_slice(part));
+        Self { count: self.count, directory, bodies }
+    }
+
     /// The first message's entry and stored body.
     pub fn first(&self) -> (Entry<'_>, &[u8]) {
         self.messages().next().expect("a run is never empty")

@@ -50,6 +50,16 @@ pub trait Readable: Debug + Send + Sync {
     fn read(&self, position: u64, length: usize) -> io::Result<Bytes>;
 }
 
+impl Readable for Bytes {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.len() as u64)
+    }
+
+    fn read(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        Ok(self.slice(clamp(position, length, self.len() as u64)))
+    }
+}
+
 /// An open file.
 pub trait File: Readable {
     /// Writes all of `parts`, end to end. After an error, any part of them may have been written.

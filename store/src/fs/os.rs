@@ -91,7 +91,10 @@ impl Readable for OsFile {
     }
 
     fn read(&self, position: u64, length: usize) -> io::Result<Bytes> {
-        let mut buffer = vec![0; clamp(position, length, self.size()?).len()];
+        // Only a long read is worth a system call to learn how much there is.
+        let length =
+            if length > 1 << 20 { clamp(position, length, self.size()?).len() } else { length };
+        let mut buffer = vec![0; length];
         let mut filled = 0;
         while filled < buffer.len() {
             match self.0.read_at(&mut buffer[filled..], position + filled as u64) {

@@ -34,6 +34,8 @@ struct Disk {
 struct Inode {
     bytes: Vec<u8>,
     durable: Vec<u8>,
+    /// Sectors whose sync failed. As on Linux, they still read back, but only a new write of them can reach the disk.
+    dropped: BTreeSet<usize>,
     locked: bool,
 }
 
@@ -55,7 +57,7 @@ impl SimulatedFileSystem {
                     old[..shared].copy_from_slice(&new[..shared]);
                 }
             }
-            Inode { durable: bytes.clone(), bytes, locked: false }
+            Inode { durable: bytes.clone(), bytes, ..Inode::default() }
         });
         let inodes = inodes.collect();
         let paths: BTreeSet<_> = disk.names.keys().chain(disk.durable_names.keys()).collect();
@@ -119,8 +121,7 @@ impl Disk {
         Ok(())
     }
 
-    fn sync(&mut self) -> io::Result<()> {
-        self.change()?;
+    fn check_syncs(&self) -> io::Result<()> {
         if self.failing_syncs { Err(io::Error::other("simulated sync failure")) } else { Ok(()) }
     }
 
@@ -201,7 +202,8 @@ impl FileSystem for SimulatedFileSystem {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let disk = &mut *self.0.lock();
-        disk.sync()?;
+        disk.change()?;
+        disk.check_syncs()?;
         disk.durable_names.retain(|path, _| parent_of(path) != dir);
         let inside = disk.names.iter().filter(|(path, _)| parent_of(path) == dir);
         disk.durable_names.extend(inside.map(|(path, inode)| (path.clone(), *inode)));
@@ -236,7 +238,11 @@ impl File for Handle {
         let (bytes, mut disk) = (parts.concat(), self.disk.lock());
         disk.change()?;
         disk.grow(self.inode, position + bytes.len() as u64)?;
-        disk.inodes[self.inode].bytes[position as usize..][..bytes.len()].copy_from_slice(&bytes);
+        let (inode, start) = (&mut disk.inodes[self.inode], position as usize);
+        inode.bytes[start..][..bytes.len()].copy_from_slice(&bytes);
+        inode.dropped.retain(|sector| {
+            !(start / SECTOR_BYTES..(start + bytes.len()).div_ceil(SECTOR_BYTES)).contains(sector)
+        });
         Ok(())
     }
 
@@ -255,10 +261,20 @@ impl File for Handle {
 
     fn sync(&self) -> io::Result<()> {
         let mut disk = self.disk.lock();
-        disk.sync()?;
-        let inode = &mut disk.inodes[self.inode];
-        inode.durable.clone_from(&inode.bytes);
-        Ok(())
+        disk.change()?;
+        let failing = disk.failing_syncs;
+        let Inode { bytes, durable, dropped, .. } = &mut disk.inodes[self.inode];
+        durable.resize(bytes.len(), 0);
+        for (sector, (old, new)) in
+            durable.chunks_mut(SECTOR_BYTES).zip(bytes.chunks(SECTOR_BYTES)).enumerate()
+        {
+            if failing && old != new {
+                dropped.insert(sector);
+            } else if !dropped.contains(&sector) {
+                old.copy_from_slice(new);
+            }
+        }
+        disk.check_syncs()
     }
 
     fn try_lock(&self) -> io::Result<bool> {

@@ -1,0 +1,202 @@
+//! The index file of a sealed segment: a header and three sorted tables.
+//!
+//! ```text
+//! header    store id:u64  start:tip  end:tip  runs:u32  waypoints:u32  hashes:u32
+//! run       topic:u64  queue:u32  messages:u32  offset:u64  time:u64  position:u32  record bytes:u32
+//! waypoint  sequence:u64  position:u32
+//! hash      position:u32  hash of an id or a key:u32
+//! ```
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use apogeemq_protocol::{QueueId, QueueOffset, Sequence, Timestamp, TopicId};
+use bytes::{Buf, BufMut, Bytes};
+
+use super::table::{Row, Table, put_table};
+use super::{LiveIndex, Probe, Reached, RunEntry, id_hash, key_hash};
+use crate::error::{During, Result, StoreError};
+use crate::fs::Readable;
+use crate::record::Tip;
+use crate::segment::{Scanner, SegmentHeader};
+use crate::stamp::{self, Stamp};
+
+const STAMP: Stamp = Stamp(b"APMQ-IDX");
+const BODY_BYTES: usize = 20 + 2 * Tip::BYTES;
+const HEADER_BYTES: usize = stamp::PREFIX_BYTES + BODY_BYTES;
+
+/// The records that an index describes. A file that describes others is stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Coverage {
+    pub store_id: u64,
+    pub start: Tip,
+    pub end: Tip,
+}
+
+#[derive(Debug)]
+pub(crate) struct IndexFile {
+    file: Arc<dyn Readable>,
+    path: PathBuf,
+    /// Of the runs, the waypoints and the hashes.
+    rows: [u32; 3],
+}
+
+impl IndexFile {
+    /// Reads a whole segment and returns the contents of its index file.
+    pub fn build(mut segment: Scanner<'_>, coverage: Coverage) -> Result<Bytes> {
+        let (mut index, mut hashes) = (LiveIndex::default(), Vec::new());
+        while let Some((position, record)) = segment.next_before(coverage.end.next)? {
+            index.add(position, &record);
+            for (run, placement, _) in record.runs() {
+                let (topic, position) = (placement.queue.topic, position as u32);
+                for entry in run.entries() {
+                    hashes.push(HashRow::new(id_hash(topic, entry.id().as_stored()), position));
+                    hashes.extend(
+                        entry.keys().map(|key| HashRow::new(key_hash(topic, key), position)),
+                    );
+                }
+            }
+        }
+        hashes.sort_unstable();
+        hashes.dedup();
+
+        let mut body = Vec::with_capacity(BODY_BYTES);
+        body.put_u64_le(coverage.store_id);
+        coverage.start.put(&mut body);
+        coverage.end.put(&mut body);
+        for rows in [index.queues.values().map(Vec::len).sum(), index.waypoints.len(), hashes.len()]
+        {
+            body.put_u32_le(rows as u32);
+        }
+        let mut file = STAMP.wrap(&body);
+        put_table(&mut file, index.queues.into_values().flatten());
+        put_table(&mut file, index.waypoints);
+        put_table(&mut file, hashes);
+        Ok(file.into())
+    }
+
+    pub fn open(file: Arc<dyn Readable>, path: PathBuf, expected: Coverage) -> Result<Self> {
+        let mut body =
+            STAMP.unwrap(file.read(0, HEADER_BYTES).during("read", &path)?, BODY_BYTES, &path)?;
+        let coverage = Coverage {
+            store_id: body.get_u64_le(),
+            start: Tip::take(&mut body),
+            end: Tip::take(&mut body),
+        };
+        if coverage != expected {
+            return Err(StoreError::damaged(&path, 0, "it describes other records"));
+        }
+        Ok(Self { file, path, rows: std::array::from_fn(|_| body.get_u32_le()) })
+    }
+
+    pub fn probe(&self, queue: QueueId, reached: Reached<'_>, limit: usize) -> Result<Probe> {
+        let table = self.runs();
+        let first = table
+            .partition_point(|run| run.queue < queue || run.queue == queue && !reached(run))?;
+        let runs = table.rows_from(first, limit, |run| run.queue == queue)?;
+        Ok(if !runs.is_empty() {
+            Probe::Runs(runs)
+        } else if table.row_before(first)?.is_some_and(|run| run.queue == queue) {
+            Probe::Earlier
+        } else {
+            Probe::Absent
+        })
+    }
+
+    /// Every run, in the order of queues and offsets.
+    pub fn all_runs(&self) -> Result<Vec<RunEntry>> {
+        self.runs().rows_from(0, usize::MAX, |_| true)
+    }
+
+    /// The position of a record at or shortly before `sequence`.
+    pub fn waypoint(&self, sequence: Sequence) -> Result<u64> {
+        let table = self.waypoints();
+        let before = table.row_before(table.partition_point(|&(at, _)| at <= sequence)?)?;
+        Ok(before.map_or(SegmentHeader::BYTES, |(_, position)| position.into()))
+    }
+
+    /// The positions, in order, of the records that have an id or a key with this hash.
+    pub fn positions_of(&self, hash: u32) -> Result<Vec<u32>> {
+        let table =
+            Table::<HashRow>::new(&*self.file, &self.path, self.waypoints().end(), self.rows[2]);
+        let first = table.partition_point(|row| row.hash() < hash)?;
+        let rows = table.rows_from(first, usize::MAX, |row| row.hash() == hash)?;
+        Ok(rows.into_iter().map(HashRow::position).collect())
+    }
+
+    fn runs(&self) -> Table<'_, RunEntry> {
+        Table::new(&*self.file, &self.path, HEADER_BYTES as u64, self.rows[0])
+    }
+
+    fn waypoints(&self) -> Table<'_, (Sequence, u32)> {
+        Table::new(&*self.file, &self.path, self.runs().end(), self.rows[1])
+    }
+}
+
+impl Row for RunEntry {
+    const BYTES: u64 = 40;
+
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.queue.topic.0);
+        out.put_u32_le(self.queue.number);
+        out.put_u32_le(self.count);
+        out.put_u64_le(self.offset.0);
+        out.put_u64_le(self.time.0);
+        out.put_u32_le(self.position);
+        out.put_u32_le(self.record_bytes);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Self {
+        Self {
+            queue: QueueId { topic: TopicId(bytes.get_u64_le()), number: bytes.get_u32_le() },
+            count: bytes.get_u32_le(),
+            offset: QueueOffset(bytes.get_u64_le()),
+            time: Timestamp(bytes.get_u64_le()),
+            position: bytes.get_u32_le(),
+            record_bytes: bytes.get_u32_le(),
+        }
+    }
+}
+
+impl Row for (Sequence, u32) {
+    const BYTES: u64 = 12;
+
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.0.0);
+        out.put_u32_le(self.1);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Self {
+        (Sequence(bytes.get_u64_le()), bytes.get_u32_le())
+    }
+}
+
+/// A hash above a position, as one number because there are very many to sort.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct HashRow(u64);
+
+impl HashRow {
+    fn new(hash: u32, position: u32) -> Self {
+        Self(u64::from(hash) << 32 | u64::from(position))
+    }
+
+    fn hash(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    fn position(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+impl Row for HashRow {
+    const BYTES: u64 = 8;
+
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.0);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Self {
+        Self(bytes.get_u64_le())
+    }
+}

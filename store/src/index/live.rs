@@ -1,0 +1,55 @@
+//! The index of a segment that has no index file yet.
+
+use std::collections::BTreeMap;
+
+use apogeemq_protocol::{QueueId, Sequence};
+
+use super::{Probe, Reached, RunEntry};
+use crate::record::Record;
+use crate::segment::SegmentHeader;
+
+/// Finding a sequence number reads at most this much before the record.
+const WAYPOINT_SPACING_BYTES: u32 = 64 << 10;
+
+/// Runs and sequence numbers only. Ids and keys would cost work for each message on the write
+/// path, so a look-up of those reads the segment instead.
+#[derive(Debug, Default)]
+pub(crate) struct LiveIndex {
+    pub(super) queues: BTreeMap<QueueId, Vec<RunEntry>>,
+    /// The sequence number and position of a record every so often.
+    pub(super) waypoints: Vec<(Sequence, u32)>,
+}
+
+impl LiveIndex {
+    pub fn add(&mut self, position: u64, record: &Record) {
+        let (position, record_bytes, time) = (position as u32, record.size() as u32, record.time());
+        if self.waypoints.last().is_none_or(|&(_, last)| position - last >= WAYPOINT_SPACING_BYTES)
+        {
+            self.waypoints.push((record.sequence(), position));
+        }
+        for placement in record.placements() {
+            let (queue, offset, count) = (placement.queue, placement.offset, placement.count);
+            let entry = RunEntry { queue, offset, count, time, position, record_bytes };
+            self.queues.entry(queue).or_default().push(entry);
+        }
+    }
+
+    pub fn probe(&self, queue: QueueId, reached: Reached<'_>, limit: usize) -> Probe {
+        let Some(runs) = self.queues.get(&queue) else { return Probe::Absent };
+        match &runs[runs.partition_point(|run| !reached(run))..] {
+            [] => Probe::Earlier,
+            rest => Probe::Runs(rest[..rest.len().min(limit)].to_vec()),
+        }
+    }
+
+    /// Every run, in the order of queues and offsets.
+    pub fn all_runs(&self) -> Vec<RunEntry> {
+        self.queues.values().flatten().copied().collect()
+    }
+
+    /// The position of a record at or shortly before `sequence`.
+    pub fn waypoint(&self, sequence: Sequence) -> u64 {
+        let before = &self.waypoints[..self.waypoints.partition_point(|&(at, _)| at <= sequence)];
+        before.last().map_or(SegmentHeader::BYTES, |&(_, position)| position.into())
+    }
+}

@@ -1,0 +1,359 @@
+//! Opening a log after any kind of stop.
+//!
+//! Recovery reads each segment's header, and the records from the segment of the latest checkpoint
+//! on. What it does about the first thing that is not in order depends on where that is:
+//!
+//! | The log breaks off…            | Sync mark  | Verdict                                          |
+//! |--------------------------------|------------|--------------------------------------------------|
+//! | before the checkpoint          | any        | damage                                           |
+//! | before the mark                | readable   | damage                                           |
+//! | at or after the mark           | readable   | a torn tail: cut, with every later segment       |
+//! | with only zeros after it       | lost       | the end                                          |
+//! | with anything else after it    | lost       | damage, since nothing shows that it was unsynced |
+//!
+//! Damage stops the start and leaves the log as it is.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use apogeemq_protocol::Sequence;
+use bytes::Bytes;
+
+use crate::checkpoint::Checkpoint;
+use crate::error::{During, Result, StoreError};
+use crate::fs::{self, File};
+use crate::layout::Folder;
+use crate::record::Record;
+use crate::segment::{Scanner, SegmentHeader};
+use crate::segment_table::{Extent, Segment};
+use crate::sync_mark::SyncMark;
+
+/// The state that a log's records build up.
+///
+/// An error says what could not be understood, and stops the start.
+pub trait Replay: Default {
+    /// Takes up the state that was given to [`crate::Store::checkpoint`].
+    fn restore(state: Bytes, tip: crate::Tip) -> Result<Self, String>;
+    /// Takes the next record. Those at the end of the log may not be committed yet.
+    fn replay(&mut self, record: Record) -> Result<(), String>;
+}
+
+/// A log that is whole, synced and ready to be appended to.
+pub(crate) struct Recovered {
+    pub store_id: u64,
+    pub segments: Vec<Segment>,
+    pub last_file: Arc<dyn File>,
+    pub checkpointed: Sequence,
+    pub mark: SyncMark,
+}
+
+/// Why recovery stopped.
+pub(crate) struct Stopped {
+    pub error: StoreError,
+    /// Where the log could be cut to get past the damage.
+    pub cut: Option<Cut>,
+}
+
+/// The first byte to drop from a log.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cut {
+    pub segment: Sequence,
+    /// Zero drops the whole segment.
+    pub position: u64,
+    /// The records before this sequence number certainly remain.
+    pub kept: Sequence,
+}
+
+impl From<StoreError> for Stopped {
+    fn from(error: StoreError) -> Self {
+        Self { error, cut: None }
+    }
+}
+
+/// What recovery relies on.
+struct Anchors {
+    /// The latest saved state.
+    base: Option<Checkpoint>,
+    /// The name of the oldest segment.
+    log_start: Sequence,
+    /// Whether the snapshot has to be written again from `base`.
+    snapshot_lost: bool,
+    mark: Option<Sequence>,
+}
+
+impl Anchors {
+    fn read(folder: &Folder, segments: &[Sequence]) -> Result<Self> {
+        let checkpoint =
+            Checkpoint::read(folder, &folder.checkpoint()).or_else(|error| match error {
+                StoreError::Damaged { .. } => {
+                    tracing::warn!(%error, "recovering without the checkpoint");
+                    Ok(None)
+                }
+                error => Err(error),
+            })?;
+        let snapshot = match Checkpoint::read(folder, &folder.snapshot()) {
+            Err(error @ StoreError::Damaged { .. })
+                if checkpoint.is_some() || segments.first() == Some(&Sequence(0)) =>
+            {
+                tracing::warn!(%error, "recovering without the snapshot");
+                None
+            }
+            result => result?,
+        };
+        let snapshot_start = snapshot.as_ref().map_or(Sequence(0), |snapshot| snapshot.log_start);
+        let base = checkpoint
+            .into_iter()
+            .chain(snapshot)
+            .max_by_key(|base| (base.tip.next, base.log_start));
+        let log_start = base.as_ref().map_or(Sequence(0), |base| base.log_start);
+        Ok(Self {
+            base,
+            log_start,
+            snapshot_lost: snapshot_start < log_start,
+            mark: SyncMark::read(folder)?,
+        })
+    }
+
+    fn checkpointed(&self) -> Sequence {
+        self.base.as_ref().map_or(Sequence(0), |base| base.tip.next)
+    }
+
+    /// Everything before this was certainly synced.
+    fn synced(&self) -> Sequence {
+        self.checkpointed().max(self.mark.unwrap_or_default())
+    }
+
+    /// Whether a break at `at` is a torn tail. `blank` says that only zeros follow it.
+    fn is_torn(&self, at: Sequence, blank: bool) -> bool {
+        at >= self.synced() && (blank || self.mark.is_some())
+    }
+}
+
+/// A segment whose header is in order.
+struct Listed {
+    header: SegmentHeader,
+    bytes: u64,
+}
+
+pub(crate) fn recover<R: Replay>(
+    folder: &Folder,
+    new_store_id: u64,
+) -> Result<(Recovered, R), Stopped> {
+    folder.prepare()?;
+    let mut names = folder.segments()?;
+    let anchors = Anchors::read(folder, &names)?;
+    if names.is_empty() && anchors.synced() == Sequence(0) {
+        let (path, header) = (
+            folder.segment(Sequence(0)),
+            SegmentHeader { store_id: new_store_id, ..Default::default() },
+        );
+        fs::replace(&*folder.fs, &path, &[&header.encode()]).during("create", &path)?;
+        names.push(Sequence(0));
+    }
+    let kept = &names[names.partition_point(|&name| name < anchors.log_start)..];
+    if kept.first() != Some(&anchors.log_start) {
+        let fault = format!("the file is missing, and {:?} does not cover it", folder.snapshot());
+        return Err(StoreError::damaged(&folder.segment(anchors.log_start), 0, fault).into());
+    }
+
+    let listed = read_headers(folder, kept, &anchors)?;
+    let store_id = listed[0].header.store_id;
+    let mut scan = Scan::begin(folder, &anchors, store_id)?;
+    let indexes = folder.indexes()?;
+    let mut last_file = None;
+    for (number, segment) in listed.iter().enumerate() {
+        let (start, next) = (segment.header.start, listed.get(number + 1).map(|next| next.header));
+        if let Some(next) = next.filter(|next| next.start.next <= anchors.checkpointed()) {
+            let extent =
+                Extent { end: next.start, bytes: segment.bytes, newest: next.previous_newest };
+            scan.segments.push(Segment::settled(start, extent, false));
+        } else if let Some(file) =
+            scan.read_segment(segment.header, next, number + 1 < kept.len())?
+        {
+            last_file = Some(file);
+            break;
+        }
+    }
+    let (Scan { mut segments, state, .. }, last_file) =
+        (scan, last_file.expect("the last segment ends the scan"));
+    for segment in &mut segments {
+        let (first, state) = (segment.first(), segment.state.get_mut());
+        state.indexed = state.live.is_none() && indexes.binary_search(&first).is_ok();
+    }
+
+    // From here on files change. Each step is durable before the first new record can be.
+    if let Some(base) = anchors.base.as_ref().filter(|_| anchors.snapshot_lost) {
+        base.write(folder, &folder.snapshot())?;
+    }
+    let last = segments.last().expect("the scan read a segment");
+    let wanted = anchors.log_start..=last.first();
+    for &name in names.iter().chain(&indexes).filter(|name| !wanted.contains(name)) {
+        folder.remove_segment(name)?;
+    }
+    folder.sync_dir(&folder.log_dir())?;
+    let path = folder.segment(last.first());
+    last_file.truncate(last.extent().bytes).and_then(|()| last_file.sync()).during("cut", &path)?;
+    let mark = SyncMark::reset(folder, last.extent().end.next)?;
+    Ok((
+        Recovered { store_id, segments, last_file, checkpointed: anchors.checkpointed(), mark },
+        state,
+    ))
+}
+
+/// The segments up to the first whose header is torn. There is at least one.
+fn read_headers(
+    folder: &Folder,
+    names: &[Sequence],
+    anchors: &Anchors,
+) -> Result<Vec<Listed>, Stopped> {
+    let mut listed: Vec<Listed> = Vec::with_capacity(names.len());
+    for &name in names {
+        let previous = listed.last().map(|previous| previous.header);
+        match read_header(folder, name, previous) {
+            Ok(segment) => listed.push(segment),
+            Err(StoreError::Damaged { .. })
+                if previous.is_some() && anchors.is_torn(name, false) =>
+            {
+                break;
+            }
+            Err(error @ StoreError::Damaged { .. }) => {
+                let cut = previous.map(|previous| Cut {
+                    segment: name,
+                    position: 0,
+                    kept: previous.start.next,
+                });
+                return Err(Stopped { error, cut });
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(listed)
+}
+
+fn read_header(folder: &Folder, name: Sequence, previous: Option<SegmentHeader>) -> Result<Listed> {
+    let path = folder.segment(name);
+    let file = folder.fs.open(&path).during("open", &path)?;
+    let header = SegmentHeader::read(&*file, &path)?;
+    if header.start.next != name
+        || previous.is_some_and(|previous| previous.store_id != header.store_id)
+    {
+        return Err(StoreError::damaged(&path, 0, "the file belongs elsewhere"));
+    }
+    if previous.is_some_and(|previous| previous.start.next != header.previous) {
+        return Err(StoreError::damaged(
+            &folder.segment(header.previous),
+            0,
+            "the file is missing",
+        ));
+    }
+    Ok(Listed { header, bytes: file.size().during("measure", &path)? })
+}
+
+/// The pass over the records.
+struct Scan<'a, R> {
+    folder: &'a Folder,
+    anchors: &'a Anchors,
+    state: R,
+    segments: Vec<Segment>,
+    /// How many of `segments` are known to be settled.
+    settled: usize,
+}
+
+impl<'a, R: Replay> Scan<'a, R> {
+    fn begin(folder: &'a Folder, anchors: &'a Anchors, store_id: u64) -> Result<Self> {
+        let state = match &anchors.base {
+            None => R::default(),
+            Some(base) if base.store_id != store_id => return Err(foreign_checkpoint(folder)),
+            Some(base) => R::restore(base.state.clone(), base.tip)
+                .map_err(|why| unsupported(&folder.checkpoint(), why))?,
+        };
+        Ok(Self { folder, anchors, state, segments: Vec::new(), settled: 0 })
+    }
+
+    /// Reads one segment, and returns its file if the log ends in it.
+    fn read_segment(
+        &mut self,
+        header: SegmentHeader,
+        next: Option<SegmentHeader>,
+        more_files: bool,
+    ) -> Result<Option<Arc<dyn File>>, Stopped> {
+        let path = self.folder.segment(header.start.next);
+        let file = self.folder.fs.open(&path).during("open", &path)?;
+        let mut segment = Segment::empty(header.start, file.clone());
+        let mut scanner = Scanner::from_start(&*file, path.clone(), header.start);
+        let mut commit_mark = Sequence(0);
+        let ends_here = loop {
+            let tip = segment.state.get_mut().extent.end;
+            if self
+                .anchors
+                .base
+                .as_ref()
+                .is_some_and(|base| base.tip.next == tip.next && base.tip != tip)
+            {
+                return Err(foreign_checkpoint(self.folder).into());
+            }
+            if next.is_some_and(|next| next.start == tip) {
+                break false;
+            }
+            match scanner.next_record() {
+                Ok(record) => {
+                    if self.anchors.mark.is_some() && record.sequence() >= self.anchors.synced() {
+                        // After a failed sync the kernel serves pages that it will never write. Only writing
+                        // them again makes the next sync mean something.
+                        let parts: Vec<&[u8]> = record.parts().map(|part| &part[..]).collect();
+                        file.write(segment.extent().bytes, &parts).during("write", &path)?;
+                    }
+                    segment.state.get_mut().add(&record);
+                    commit_mark = record.commit_mark();
+                    if record.sequence() >= self.anchors.checkpointed() {
+                        self.state.replay(record).map_err(|why| unsupported(&path, why))?;
+                    }
+                }
+                Err(error @ StoreError::Damaged { .. }) => {
+                    let blank = !more_files && scanner.rest_is_blank()?;
+                    if !self.anchors.is_torn(tip.next, blank) {
+                        let cut = Cut {
+                            segment: header.start.next,
+                            position: scanner.position(),
+                            kept: tip.next,
+                        };
+                        return Err(Stopped { error, cut: Some(cut) });
+                    }
+                    if !blank {
+                        tracing::warn!(file = ?path, offset = scanner.position(), "cutting a tail that was never synced");
+                    }
+                    break true;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        };
+        // After a kill, what was just read may exist only in the page cache.
+        if !ends_here && segment.extent().end.next > self.anchors.synced() {
+            file.sync().during("sync", &path)?;
+        }
+        self.settle_before(commit_mark);
+        self.segments.push(segment);
+        Ok(ends_here.then_some(file))
+    }
+
+    /// Lets go of the files and indexes of committed segments, so that replaying a long log takes
+    /// no more memory than a short one.
+    fn settle_before(&mut self, committed: Sequence) {
+        while let Some(segment) = self.segments.get_mut(self.settled) {
+            let state = segment.state.get_mut();
+            if state.live.is_some() && state.extent.end.next > committed {
+                break;
+            }
+            state.live = None;
+            self.settled += 1;
+        }
+    }
+}
+
+fn unsupported(path: &Path, reason: String) -> StoreError {
+    StoreError::Unsupported { path: path.into(), reason }
+}
+
+fn foreign_checkpoint(folder: &Folder) -> StoreError {
+    StoreError::damaged(&folder.checkpoint(), 0, "it or the snapshot was made from another log")
+}

@@ -1,0 +1,79 @@
+//! Deciding which segments have had their time.
+//!
+//! The store only proposes. The broker logs the [`Expiry`], so that every replica agrees on where
+//! each queue starts, and the segments go with the next [`Store::checkpoint`].
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use apogeemq_protocol::{QueueId, QueueOffset, Sequence, Timestamp};
+
+use crate::error::Result;
+use crate::index::IndexFile;
+use crate::store::Store;
+
+/// A quiet segment is sealed after this part of the retention time, so that it can expire at all.
+const SEGMENTS_PER_RETENTION: u32 = 8;
+/// One expiry takes no further segment once it names this many queues.
+const MAX_QUEUES_PER_EXPIRY: usize = 100_000;
+
+/// How long and how much of a log is kept. Whichever is passed first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    /// A segment goes once its newest record is this old.
+    pub max_age: Duration,
+    /// The oldest segments go while the log is larger than this.
+    pub max_bytes: Option<u64>,
+}
+
+/// The oldest segments, which may go.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Expiry {
+    /// They hold the records before this one.
+    pub before: Sequence,
+    /// Where each queue that has messages in them starts without them.
+    pub starts: BTreeMap<QueueId, QueueOffset>,
+}
+
+impl Store {
+    /// The indexed segments that are past `retention`, beyond those before `expired` that an
+    /// earlier expiry covered.
+    pub fn find_expiry(
+        &self,
+        retention: Retention,
+        now: Timestamp,
+        expired: Sequence,
+    ) -> Result<Option<Expiry>> {
+        let segments = self.table.all();
+        let segments = &segments[segments.partition_point(|segment| segment.first() < expired)..];
+        let mut bytes: u64 = segments.iter().map(|segment| segment.extent().bytes).sum();
+        let mut expiry = Expiry::default();
+        for segment in segments {
+            let extent = segment.extent();
+            let due = extent.newest < now.minus(retention.max_age)
+                || retention.max_bytes.is_some_and(|max| bytes > max);
+            let state = segment.state.read();
+            if !due
+                || state.live.is_some() && !state.indexed
+                || expiry.starts.len() >= MAX_QUEUES_PER_EXPIRY
+            {
+                break;
+            }
+            // A damaged segment stays live, since no index file can be built from it.
+            let live = state.live.as_ref().map(|live| live.index.all_runs());
+            drop(state);
+            let runs =
+                live.map_or_else(|| self.table.ask_index(segment, IndexFile::all_runs), Ok)?;
+            expiry.starts.extend(runs.iter().map(|run| (run.queue, run.end())));
+            expiry.before = extent.end.next;
+            bytes = bytes.saturating_sub(extent.bytes);
+        }
+        Ok((expiry.before > expired).then_some(expiry))
+    }
+
+    /// Seals the segment being written if it has been open for long, given `retention`.
+    pub fn seal_if_old(&self, retention: Retention, now: Timestamp) -> Result<()> {
+        self.writer
+            .roll_if_older(&self.table, now.minus(retention.max_age / SEGMENTS_PER_RETENTION))
+    }
+}

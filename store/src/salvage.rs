@@ -1,0 +1,58 @@
+//! Cutting a log at its damage, when an operator prefers a running broker to the records after it.
+
+use std::path::PathBuf;
+
+use crate::checkpoint::Checkpoint;
+use crate::error::{During, Result};
+use crate::layout::Folder;
+use crate::recovery::Cut;
+
+const COPY_CHUNK_BYTES: usize = 1 << 20;
+
+/// Moves everything from `cut` on into the `discarded` folder. Returns `false`, having changed
+/// nothing, if the snapshot rests on records that would go.
+pub(crate) fn cut_log(folder: &Folder, cut: Cut) -> Result<bool> {
+    if Checkpoint::read(folder, &folder.snapshot())?
+        .is_some_and(|snapshot| snapshot.tip.next > cut.kept)
+    {
+        return Ok(false);
+    }
+    let aside = new_folder(folder)?;
+    // Until the cut is complete, the next start must find the same damage, so the mark goes last.
+    folder.remove(&folder.checkpoint())?;
+    folder.sync_dir(&folder.root)?;
+    for name in folder.segments()?.into_iter().rev().take_while(|&name| name >= cut.segment) {
+        let path = folder.segment(name);
+        let copy_path = aside.join(path.file_name().unwrap_or_default());
+        folder.remove(&folder.index(name))?;
+        if name > cut.segment || cut.position == 0 {
+            folder.fs.rename(&path, &copy_path).during("move", &path)?;
+            continue;
+        }
+        let file = folder.fs.open(&path).during("open", &path)?;
+        let copy = folder.fs.open_or_create(&copy_path).during("create", &copy_path)?;
+        for position in (0..file.size().during("measure", &path)?).step_by(COPY_CHUNK_BYTES) {
+            let chunk = file.read(position, COPY_CHUNK_BYTES).during("read", &path)?;
+            copy.write(position, &[&chunk]).during("write", &copy_path)?;
+        }
+        copy.sync().during("sync", &copy_path)?;
+        folder.sync_dir(&aside)?;
+        file.truncate(cut.position).and_then(|()| file.sync()).during("cut", &path)?;
+    }
+    folder.sync_dir(&aside)?;
+    folder.sync_dir(&folder.log_dir())?;
+    folder.remove(&folder.sync_mark())?;
+    folder.sync_dir(&folder.root)?;
+    tracing::warn!(kept_in = ?aside, "cut the log at its damage; acknowledged messages may be among the records cut");
+    Ok(true)
+}
+
+fn new_folder(folder: &Folder) -> Result<PathBuf> {
+    let parent = folder.discarded_dir();
+    folder.fs.create_dir(&parent).during("create", &parent)?;
+    let earlier = folder.fs.list(&parent).during("list", &parent)?;
+    let latest = earlier.iter().filter_map(|name| name.parse::<u32>().ok()).max().unwrap_or(0);
+    let dir = parent.join((u64::from(latest) + 1).to_string());
+    folder.fs.create_dir(&dir).during("create", &dir)?;
+    Ok(dir)
+}

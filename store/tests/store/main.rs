@@ -1,0 +1,8 @@
+//! The store through its public interface, on real files and on a disk that can lose power.
+
+mod damage;
+mod lookup;
+mod power_loss;
+mod retention;
+mod rig;
+mod torn_tail;
