@@ -1,1 +1,67 @@
 //! The Rust SDK for ApogeeMQ.
+//!
+//! ```no_run
+//! use apogeemq_client::{Client, Message};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect("ns1:9876,ns2:9876").await?;
+//!
+//! let receipt = client.producer("orders").send(Message::new("17 paid").key("order-17")).await?;
+//! println!("stored at offset {}", receipt.offset());
+//!
+//! let mut deliveries = client.consumer("billing").topic("orders").subscribe().await?;
+//! if let Some(delivery) = deliveries.try_next().await? {
+//!     println!("{}", String::from_utf8_lossy(delivery.body()));
+//!     delivery.ack().await?;
+//! }
+//! client.shutdown().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | send | [`Producer`] |
+//! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
+//! | replay queues from a position | [`Reader`] |
+//! | manage topics and groups, see lag, look messages up | [`Admin`] |
+//! | work without `async` | [`blocking`] |
+//!
+//! A [`Client`] keeps one connection to a nameserver and one to the master of each broker set that
+//! it uses. A task per connection does the I/O and reconnects. Sends and acks collect in a batch
+//! until that task is ready to write it, so batches grow with the load and nothing waits on a timer.
+
+pub mod admin;
+pub mod blocking;
+
+mod backoff;
+mod client;
+mod cluster;
+mod compression;
+mod consumer;
+mod context;
+mod error;
+mod event;
+mod link;
+mod message;
+mod outcome;
+mod producer;
+mod reader;
+mod stored;
+
+pub use apogeemq_protocol::limits::TooLarge;
+pub use apogeemq_protocol::names::{NameError, NameKind};
+pub use apogeemq_protocol::{InvalidMessageId, MessageId, transport};
+pub use bytes::Bytes;
+
+pub use admin::Admin;
+pub use client::{Client, ClientBuilder};
+pub use compression::Compression;
+pub use consumer::{
+    Confirmation, Consumer, ConsumerBuilder, Delivery, HandlerError, Listener, Start, Verdict,
+};
+pub use error::{ConnectAttempt, Error, RefusalCode, Undecodable};
+pub use event::{Event, Events, Server};
+pub use message::Message;
+pub use producer::{PendingSend, Producer, Receipt, SendError, SendStatus};
+pub use reader::{Reader, ReaderBuilder, Seek};
+pub use stored::StoredMessage;

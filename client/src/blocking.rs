@@ -1,0 +1,170 @@
+//! The SDK for programs without `async`. Each client runs its I/O on a thread of its own.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use apogeemq_client::{Message, blocking::Client};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect("127.0.0.1:9876")?;
+//! client.producer("orders").send(Message::new("17 paid"))?;
+//!
+//! let mut consumer = client.subscribe("billing", "orders")?;
+//! while let Some(delivery) = consumer.receive(Duration::from_secs(2))? {
+//!     println!("{:?}", delivery.body());
+//!     delivery.ack()?;
+//! }
+//! client.shutdown()?;
+//! # Ok(()) }
+//! ```
+//!
+//! # Panics
+//! Its calls panic on a thread that is running async code, and so does dropping its last handle.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{
+    ClientBuilder, Compression, ConsumerBuilder, Error, Message, Receipt, SendError, StoredMessage,
+};
+
+/// A blocking [`Client`](crate::Client). Dropping the last handle shuts it down and waits for that.
+#[derive(Clone, Debug)]
+pub struct Client(Arc<Running>);
+
+#[derive(Debug)]
+struct Running {
+    client: crate::Client,
+    runtime: Runtime,
+}
+
+/// A blocking [`Producer`](crate::Producer). Sends from several threads share batches.
+#[derive(Clone, Debug)]
+pub struct Producer {
+    producer: crate::Producer,
+    client: Client,
+}
+
+/// A blocking [`Consumer`](crate::Consumer).
+#[derive(Debug)]
+pub struct Consumer {
+    consumer: crate::Consumer,
+    client: Client,
+}
+
+/// A blocking [`Delivery`](crate::Delivery). Dropping it reports it as failed.
+#[derive(Debug)]
+pub struct Delivery {
+    delivery: crate::Delivery,
+    client: Client,
+}
+
+impl Client {
+    /// Connects with the default settings, like [`Client::connect`](crate::Client::connect).
+    pub fn connect(addresses: impl AsRef<str>) -> Result<Self, Error> {
+        Self::connect_with(crate::Client::builder(addresses))
+    }
+
+    /// Connects with the settings of `builder`.
+    pub fn connect_with(builder: ClientBuilder) -> Result<Self, Error> {
+        let mut runtime = Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(1).thread_name("apogeemq").enable_all().build();
+        let runtime = runtime.map_err(|error| Error::Runtime(error.to_string()))?;
+        let client = runtime.block_on(builder.connect())?;
+        Ok(Self(Arc::new(Running { client, runtime })))
+    }
+
+    /// A producer for `topic`.
+    pub fn producer(&self, topic: impl AsRef<str>) -> Producer {
+        Producer { producer: self.0.client.producer(topic), client: self.clone() }
+    }
+
+    /// Joins `group` on `topic` with the default settings.
+    pub fn subscribe(&self, group: &str, topic: &str) -> Result<Consumer, Error> {
+        self.subscribe_with(group, |consumer| consumer.topic(topic))
+    }
+
+    /// Joins `group` with the topic and the settings that `configure` chooses.
+    pub fn subscribe_with(
+        &self,
+        group: &str,
+        configure: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder,
+    ) -> Result<Consumer, Error> {
+        let consumer = self.wait(configure(self.0.client.consumer(group)).subscribe())?;
+        Ok(Consumer { consumer, client: self.clone() })
+    }
+
+    /// Like [`Client::shutdown`](crate::Client::shutdown).
+    pub fn shutdown(&self) -> Result<(), Error> {
+        self.wait(self.0.client.shutdown())
+    }
+
+    fn wait<T>(&self, future: impl Future<Output = T>) -> T {
+        self.0.runtime.block_on(future)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Its failures have been logged, and there is nobody to return them to.
+        _ = self.runtime.block_on(self.client.shutdown());
+    }
+}
+
+impl Producer {
+    /// Like [`Producer::compression`](crate::Producer::compression).
+    #[must_use]
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { producer: self.producer.compression(compression), ..self }
+    }
+
+    /// Sends a message and waits until it is stored.
+    pub fn send(&self, message: Message) -> Result<Receipt, SendError> {
+        self.client.wait(self.producer.send(message))
+    }
+
+    /// Like [`Producer::send_batch`](crate::Producer::send_batch).
+    pub fn send_batch(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<Vec<Receipt>, SendError> {
+        self.client.wait(self.producer.send_batch(messages))
+    }
+}
+
+impl Consumer {
+    /// The next delivery, or `None` if there is none within `timeout`. Once the consumer has ended,
+    /// it returns [`Error::Closed`].
+    pub fn receive(&mut self, timeout: Duration) -> Result<Option<Delivery>, Error> {
+        let next = async { tokio::time::timeout(timeout, self.consumer.next()).await };
+        let Ok(next) = self.client.wait(next) else { return Ok(None) };
+        Ok(Some(Delivery { delivery: next.ok_or(Error::Closed)??, client: self.client.clone() }))
+    }
+
+    /// Like [`Consumer::close`](crate::Consumer::close).
+    pub fn close(self) -> Result<(), Error> {
+        self.client.wait(self.consumer.close())
+    }
+}
+
+impl Delivery {
+    /// Finishes the message for this group, and waits until that is stored.
+    pub fn ack(self) -> Result<(), Error> {
+        self.client.wait(self.delivery.ack())
+    }
+
+    /// Reports the message as failed, so that it is delivered again.
+    pub fn retry(self) -> Result<(), Error> {
+        self.client.wait(self.delivery.retry())
+    }
+}
+
+impl Deref for Delivery {
+    type Target = StoredMessage;
+
+    fn deref(&self) -> &StoredMessage {
+        &self.delivery
+    }
+}

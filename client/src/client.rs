@@ -1,0 +1,258 @@
+//! The handle that everything starts from, and the order in which a client shuts down.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::transport::{Dialer, parse_address_list};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::cluster::Routes;
+use crate::context::{Context, WallClock};
+use crate::link::{ROUTE_SINK, TcpDialer};
+use crate::producer::{Load, Pipeline};
+use crate::{Admin, ConsumerBuilder, Error, Events, Producer, ReaderBuilder};
+
+/// A connection to a cluster. Clones are cheap and share everything.
+///
+/// When the last clone is dropped, along with the producers, consumers and readers made from it, the
+/// client shuts down in the background. A program that is about to exit awaits [`Self::shutdown`].
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) core: Arc<Core>,
+    _close_on_drop: Arc<DropGuard>,
+}
+
+/// What the handles and the tasks of a client share. Tasks hold this and never a [`Client`], or the
+/// last handle would never be dropped.
+pub(crate) struct Core {
+    pub context: Arc<Context>,
+    pub routes: Arc<Routes>,
+    /// The first step of a shutdown.
+    pub closing: CancellationToken,
+    /// Consumers, listeners and unconfirmed acks, which a shutdown waits for.
+    pub consuming: TaskTracker,
+    window: Load,
+    /// By topic. `None` once a shutdown has reached the producers.
+    pipelines: Mutex<Option<BTreeMap<String, Arc<Pipeline>>>>,
+    last_consumer_id: AtomicU64,
+    shutdown_error: Mutex<Option<Error>>,
+    /// Closes when the shutdown is over.
+    running: watch::Receiver<()>,
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    addresses: String,
+    timeout: Duration,
+    window: Load,
+    dialer: Arc<dyn Dialer>,
+    wall_clock: WallClock,
+    seed: Option<u64>,
+}
+
+impl Client {
+    /// Connects with the default settings to one of the nameservers in `addresses`, a list of
+    /// `HOST:PORT` that is separated by `,` or `;`.
+    pub async fn connect(addresses: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(addresses).connect().await
+    }
+
+    /// Starts on a client with other settings.
+    ///
+    /// ```no_run
+    /// # use {apogeemq_client::{Client, Error}, std::time::Duration};
+    /// # async fn run() -> Result<(), Error> {
+    /// let client = Client::builder("ns1:9876").timeout(Duration::from_secs(3)).connect().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn builder(addresses: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder {
+            addresses: addresses.as_ref().into(),
+            timeout: Duration::from_secs(10),
+            window: Load { messages: 32_768, bytes: 16 << 20 },
+            dialer: Arc::new(TcpDialer),
+            wall_clock: Arc::new(SystemTime::now),
+            seed: None,
+        }
+    }
+
+    /// A producer for `topic`, which is created by the first send if the cluster allows that.
+    ///
+    /// This is cheap. The producers of one client and topic share their batches and their order.
+    pub fn producer(&self, topic: impl AsRef<str>) -> Producer {
+        Producer::new(self.clone(), self.core.pipeline(topic.as_ref()))
+    }
+
+    /// Starts on a member of the consumer group `group`.
+    pub fn consumer(&self, group: impl Into<String>) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.clone(), group.into())
+    }
+
+    /// Starts on a cursor over the queues of `topic`.
+    pub fn reader(&self, topic: impl Into<String>) -> ReaderBuilder {
+        ReaderBuilder::new(self.clone(), topic.into())
+    }
+
+    /// Topics, groups, lag, the cluster's members, and look-ups.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.clone())
+    }
+
+    /// Subscribes to the connections that are opened and lost from now on.
+    pub fn events(&self) -> Events {
+        let context = &self.core.context;
+        Events { receiver: context.events.subscribe(), stop: context.stop.clone() }
+    }
+
+    /// Shuts down this client and all its clones: lets listeners' handlers finish, confirms acks,
+    /// closes consumers, waits for the results of pending sends, and ends every task.
+    ///
+    /// It fails if an ack or a send that it waited for did; the client is shut down all the same.
+    /// The shutdown goes on if this future is dropped.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.core.closing.cancel();
+        _ = self.core.running.clone().changed().await;
+        self.core.shutdown_error.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+impl ClientBuilder {
+    /// How long any one call may take. The default is 10 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        /// As good as for ever, and safe to add to an instant.
+        const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
+        self.timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// How many messages and bytes of one topic may await their results before further sends wait.
+    /// The default is 32,768 and 16 MiB. One send is let in whatever its size.
+    pub fn send_window(mut self, messages: usize, bytes: usize) -> Self {
+        self.window = Load { messages, bytes };
+        self
+    }
+
+    /// Opens connections with `dialer` and not with plain TCP.
+    pub fn dialer(mut self, dialer: impl Dialer + 'static) -> Self {
+        self.dialer = Arc::new(dialer);
+        self
+    }
+
+    /// Reads the time of day from `clock`, for a simulation. Deadlines follow `tokio::time`.
+    pub fn wall_clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.wall_clock = Arc::new(clock);
+        self
+    }
+
+    /// Fixes every random choice, for a simulation. Clients that share a seed may repeat each
+    /// other's message ids.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Connects to a nameserver. Each address is tried once; if none answers,
+    /// [`Error::CannotConnect`] lists them with their causes.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let addresses = parse_address_list(&self.addresses)?;
+        if self.timeout.is_zero() {
+            return Err(Error::invalid("the time-out is zero"));
+        }
+        let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        let context = Context::new(self.timeout, self.dialer, self.wall_clock, seed);
+        let stop_on_failure = context.stop.clone().drop_guard();
+        let routes = Routes::spawn(&context, addresses);
+        routes.nameservers.link.reachable().await?;
+        stop_on_failure.disarm();
+
+        let (is_running, running) = watch::channel(());
+        let core = Arc::new(Core {
+            context,
+            routes,
+            closing: CancellationToken::new(),
+            consuming: TaskTracker::new(),
+            window: self.window,
+            pipelines: Mutex::new(Some(BTreeMap::new())),
+            last_consumer_id: AtomicU64::new(ROUTE_SINK),
+            shutdown_error: Mutex::default(),
+            running,
+        });
+        let client = Client {
+            core: core.clone(),
+            _close_on_drop: Arc::new(core.closing.clone().drop_guard()),
+        };
+        tokio::spawn(async move {
+            core.closing.cancelled().await;
+            core.shut_down().await;
+            drop(is_running);
+        });
+        Ok(client)
+    }
+}
+
+impl Core {
+    pub fn new_consumer_id(&self) -> u64 {
+        self.last_consumer_id.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Has the shutdown fail with `error`, if one is under way.
+    pub fn report_to_shutdown(&self, error: &Error) {
+        if self.closing.is_cancelled() {
+            self.shutdown_error.lock().get_or_insert_with(|| error.clone());
+        }
+    }
+
+    fn pipeline(&self, topic: &str) -> Result<Arc<Pipeline>, Error> {
+        let mut pipelines = self.pipelines.lock();
+        let pipelines = pipelines.as_mut().ok_or(Error::Closed)?;
+        if let Some(pipeline) = pipelines.get(topic) {
+            return Ok(pipeline.clone());
+        }
+        NameKind::Topic.check(topic)?;
+        let pipeline = Pipeline::spawn(&self.context, &self.routes, topic, self.window);
+        pipelines.insert(topic.into(), pipeline.clone());
+        Ok(pipeline)
+    }
+
+    /// Consumers go first, because their handlers may still send.
+    async fn shut_down(&self) {
+        self.consuming.close();
+        self.consuming.wait().await;
+
+        let pipelines = self.pipelines.lock().take().unwrap_or_default();
+        let drained = join_all(pipelines.values().map(|pipeline| pipeline.drain())).await;
+        drained.iter().filter_map(|r| r.as_ref().err()).for_each(|e| self.report_to_shutdown(e));
+
+        self.context.stop.cancel();
+        self.context.tasks.close();
+        self.context.tasks.wait().await;
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("timeout", &self.core.context.timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("addresses", &self.addresses)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}

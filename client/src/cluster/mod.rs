@@ -1,0 +1,9 @@
+//! What a client knows of the cluster: its nameservers, the masters of its sets, and routes.
+
+mod nameservers;
+mod route;
+mod routes;
+
+pub(crate) use nameservers::Nameservers;
+pub(crate) use route::{Masters, Route, Share};
+pub(crate) use routes::{RouteWatch, Routes};

@@ -1,0 +1,117 @@
+//! A route, joined with the links that lead to its sets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use apogeemq_protocol::limits::{DEFAULT_MAX_FRAME_BYTES, MAX_QUEUES_PER_SET, MessageLimits};
+use apogeemq_protocol::wire;
+use parking_lot::Mutex;
+
+use crate::context::Context;
+use crate::link::Link;
+use crate::{Error, Server};
+
+/// Where a topic's queues are.
+pub(crate) struct Route {
+    pub version: u64,
+    pub topic: Arc<str>,
+    pub topic_id: u64,
+    /// At least one, in the catalog's order, on which the queue of an order key depends.
+    pub shares: Vec<Share>,
+    /// The strictest among the sets, so that what is accepted does not depend on where it goes.
+    pub limits: MessageLimits,
+    pub max_frame_bytes: usize,
+}
+
+/// The queues that a topic has on one set.
+#[derive(Clone)]
+pub(crate) struct Share {
+    pub set: Arc<str>,
+    /// At least one.
+    pub queues: u32,
+    pub has_master: bool,
+    pub link: Arc<Link>,
+}
+
+impl Route {
+    pub fn new(route: wire::Route, masters: &Masters) -> Result<Self, Error> {
+        let well_formed = |topic: &wire::Topic| {
+            let sets = route.sets.iter().map(|set| &set.name);
+            !topic.shares.is_empty()
+                && topic.shares.iter().map(|share| &share.set).eq(sets)
+                && topic.shares.iter().all(|share| (1..=MAX_QUEUES_PER_SET).contains(&share.queues))
+        };
+        let Some(topic) = route.topic.filter(well_formed) else {
+            return Err(Error::Protocol(
+                "a route has no queues, or does not match its sets".into(),
+            ));
+        };
+        let version = route.catalog_version;
+        let shares = topic.shares.iter().zip(&route.sets).map(|(share, set)| Share {
+            set: set.name.as_str().into(),
+            queues: share.queues,
+            has_master: set.master_address().is_some(),
+            link: masters.learn(set, version),
+        });
+        let strictest = |limit: fn(&wire::SetSettings) -> u64, default: usize| {
+            let limits = route.sets.iter().filter_map(|set| set.settings.as_ref()).map(limit);
+            limits.min().map_or(default, |limit| limit.try_into().unwrap_or(usize::MAX))
+        };
+        let defaults = MessageLimits::default();
+        Ok(Self {
+            version,
+            topic: topic.name.as_str().into(),
+            topic_id: topic.id,
+            shares: shares.collect(),
+            limits: MessageLimits {
+                max_body_bytes: strictest(|set| set.max_body_bytes, defaults.max_body_bytes),
+                max_attribute_bytes: strictest(
+                    |set| set.max_attribute_bytes,
+                    defaults.max_attribute_bytes,
+                ),
+            },
+            max_frame_bytes: strictest(|set| set.max_frame_bytes, DEFAULT_MAX_FRAME_BYTES),
+        })
+    }
+}
+
+/// The link to each set's master, shared by all topics.
+pub(crate) struct Masters {
+    context: Arc<Context>,
+    sets: Mutex<BTreeMap<String, Master>>,
+}
+
+struct Master {
+    link: Arc<Link>,
+    /// The catalog version of what the link was last told.
+    version: u64,
+}
+
+impl Masters {
+    pub fn new(context: &Arc<Context>) -> Self {
+        Self { context: context.clone(), sets: Mutex::default() }
+    }
+
+    /// The link to `set`, pointed at its master unless something newer is known.
+    ///
+    /// A set without a master keeps its last address. The nameserver that says so may be the one
+    /// that is cut off, and may not be there to say that the master is back.
+    pub fn learn(&self, set: &wire::BrokerSet, version: u64) -> Arc<Link> {
+        let mut sets = self.sets.lock();
+        let master = sets.entry(set.name.clone()).or_insert_with(|| {
+            let addresses = set.master_address().into_iter().map(String::from).collect();
+            let server = Server::Broker(set.name.as_str().into());
+            Master { link: Link::spawn(&self.context, server, addresses), version }
+        });
+        if version >= master.version
+            && let Some(address) = set.master_address()
+        {
+            master.link.set_address(address);
+            if version > master.version {
+                master.link.dial_now();
+            }
+        }
+        master.version = master.version.max(version);
+        master.link.clone()
+    }
+}

@@ -1,0 +1,217 @@
+//! The routes of the topics in use, kept fresh by the nameserver's pushes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::wire::{self, request, response};
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use super::{Masters, Nameservers, Route};
+use crate::backoff::Backoff;
+use crate::context::{Context, OnDrop};
+use crate::link::{ROUTE_SINK, Reply};
+use crate::{Error, RefusalCode, Start};
+
+const CONCURRENT_REFRESHES: usize = 32;
+
+/// What is known of a topic name.
+#[derive(Default)]
+pub(crate) struct Known {
+    /// The catalog version at which this was true.
+    version: u64,
+    /// `None` if there is no such topic, or nobody has asked yet.
+    pub route: Option<Arc<Route>>,
+}
+
+pub(crate) type RouteWatch = watch::Receiver<Known>;
+
+pub(crate) struct Routes {
+    pub nameservers: Nameservers,
+    pub masters: Masters,
+    topics: Mutex<BTreeMap<String, watch::Sender<Known>>>,
+    /// The topics to ask about again.
+    doubted: Mutex<BTreeSet<String>>,
+    has_doubts: Notify,
+}
+
+impl Routes {
+    pub fn spawn(context: &Arc<Context>, addresses: Vec<String>) -> Arc<Self> {
+        let routes = Arc::new(Self {
+            nameservers: Nameservers::new(context, addresses),
+            masters: Masters::new(context),
+            topics: Mutex::default(),
+            doubted: Mutex::default(),
+            has_doubts: Notify::new(),
+        });
+        let (for_pushes, for_task) = (routes.clone(), routes.clone());
+        routes.nameservers.link.add_sink(ROUTE_SINK, Arc::new(move |push| for_pushes.take(push)));
+        context.spawn(async move { for_task.keep_fresh().await });
+        routes
+    }
+
+    pub fn watch(&self, topic: &str) -> RouteWatch {
+        self.topics.lock().entry(topic.into()).or_default().subscribe()
+    }
+
+    /// Has the route asked for again, because a broker contradicts it.
+    pub fn doubt(&self, topic: &str) {
+        self.doubted.lock().insert(topic.into());
+        self.has_doubts.notify_one();
+    }
+
+    /// The route of an existing topic: from a nameserver if one is connected, or else as cached.
+    pub async fn current(&self, topic: &str, deadline: Instant) -> Result<Arc<Route>, Error> {
+        NameKind::Topic.check(topic)?;
+        let cached = self.topics.lock().get(topic).and_then(|known| known.borrow().route.clone());
+        let Some(cached) = cached else { return self.fetch(topic, false, deadline).await };
+        let link = &self.nameservers.link;
+        if link.is_down() {
+            return Ok(cached);
+        }
+        tokio::select! {
+            biased;
+            route = self.fetch(topic, false, deadline) => route,
+            () = async { link.ended(link.connected().await).await } => Ok(cached),
+        }
+    }
+
+    /// Asks for a route, which is pushed from then on.
+    pub async fn fetch(
+        &self,
+        topic: &str,
+        create: bool,
+        deadline: Instant,
+    ) -> Result<Arc<Route>, Error> {
+        let _interest = self.interest(topic);
+        let asked_at = self.nameservers.version();
+        let request = request::Kind::GetRoute(wire::GetRoute { topic: topic.into(), create });
+        match self.nameservers.ask(request, deadline).await {
+            Ok(route) => self.install(route),
+            Err(error) => {
+                if error.refusal_code() == Some(RefusalCode::UnknownTopic) {
+                    self.record(topic, Known { version: asked_at, route: None });
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Subscribes a group to a topic. Returns the group's id, and a route that is pushed from then on.
+    pub async fn subscribe(
+        &self,
+        group: &str,
+        topic: &str,
+        start: Start,
+        deadline: Instant,
+    ) -> Result<(u64, Arc<Route>), Error> {
+        NameKind::Group.check(group)?;
+        NameKind::Topic.check(topic)?;
+        let _interest = self.interest(topic);
+        let start = match start {
+            Start::First => wire::Start::First,
+            Start::Last => wire::Start::Last,
+        };
+        let request =
+            wire::Subscribe { group: group.into(), topic: topic.into(), start: start.into() };
+        let answer: wire::Subscribed =
+            self.nameservers.ask(request::Kind::Subscribe(request), deadline).await?;
+        Ok((answer.group_id, self.install(answer.route.unwrap_or_default())?))
+    }
+
+    /// Whether a route is cached under that name.
+    pub fn knows(&self, topic: &str) -> bool {
+        self.topics.lock().get(topic).is_some_and(|known| known.borrow().route.is_some())
+    }
+
+    /// Lists `topic` while a question about it is open, so that a reconnect right after the answer
+    /// renews its pushes. A name that leads nowhere is forgotten again.
+    fn interest(&self, topic: &str) -> impl Send {
+        let mut watch = Some(self.watch(topic));
+        OnDrop(move || {
+            drop(watch.take());
+            let mut topics = self.topics.lock();
+            let unused = |known: &watch::Sender<Known>| {
+                known.receiver_count() == 0 && known.borrow().route.is_none()
+            };
+            if topics.get(topic).is_some_and(unused) {
+                topics.remove(topic);
+            }
+        })
+    }
+
+    fn take(&self, push: Reply) {
+        match push.kind {
+            response::Kind::Route(route) => {
+                if let Err(error) = self.install(route) {
+                    tracing::warn!("ignored a pushed route: {error}");
+                }
+            }
+            response::Kind::RouteRemoved(removed) => {
+                self.record(
+                    &removed.topic,
+                    Known { version: removed.catalog_version, route: None },
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn install(&self, route: wire::Route) -> Result<Arc<Route>, Error> {
+        let route = Arc::new(Route::new(route, &self.masters)?);
+        self.record(&route.topic, Known { version: route.version, route: Some(route.clone()) });
+        Ok(route)
+    }
+
+    fn record(&self, topic: &str, news: Known) {
+        self.nameservers.saw_version(news.version);
+        self.topics.lock().entry(topic.into()).or_default().send_if_modified(|known| {
+            let is_current = news.version >= known.version;
+            if is_current {
+                *known = news;
+            }
+            is_current
+        });
+    }
+
+    /// Pushes end with their connection, so each new one is asked for every route.
+    async fn keep_fresh(&self) {
+        let link = &self.nameservers.link;
+        let mut session = link.connected().await;
+        loop {
+            tokio::select! {
+                biased;
+                () = link.ended(session) => {}
+                () = self.settle_doubts() => {}
+            }
+            session = link.connected().await;
+            let topics: Vec<_> = self.topics.lock().keys().cloned().collect();
+            self.doubted.lock().extend(topics);
+        }
+    }
+
+    async fn settle_doubts(&self) {
+        let context = &self.nameservers.link.context;
+        let mut backoff = Backoff::new(context);
+        loop {
+            let topics = std::mem::take(&mut *self.doubted.lock());
+            if topics.is_empty() {
+                let since = Instant::now();
+                self.has_doubts.notified().await;
+                backoff.succeeded_for(since.elapsed());
+                continue;
+            }
+            let refresh = |topic: String| async move {
+                let fetched = self.fetch(&topic, false, context.deadline()).await;
+                if fetched.is_err_and(|error| error.is_transient()) {
+                    self.doubt(&topic);
+                }
+            };
+            stream::iter(topics).for_each_concurrent(CONCURRENT_REFRESHES, refresh).await;
+            sleep(backoff.pause()).await;
+        }
+    }
+}

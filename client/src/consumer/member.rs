@@ -1,0 +1,146 @@
+//! One member of a group: the task that attaches it to each set, and later closes it.
+
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::attachment;
+use super::inbox::Inbox;
+use crate::client::Core;
+use crate::cluster::Route;
+use crate::context::OnDrop;
+use crate::outcome::Outcome;
+use crate::{Error, RefusalCode};
+
+/// How much a consumer may hold unsettled from one set.
+#[derive(Clone, Copy)]
+pub(super) struct Credit {
+    pub messages: u32,
+    pub bytes: u64,
+}
+
+pub(super) struct Member {
+    pub core: Arc<Core>,
+    pub group_id: u64,
+    /// The route that the subscription came with.
+    pub route: Arc<Route>,
+    pub credit: Credit,
+    pub inbox: Inbox,
+    /// Tells the attachments to close.
+    pub close: CancellationToken,
+    pub progress: watch::Sender<Progress>,
+    closed: Arc<Outcome<Result<(), Error>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The sets that have answered OpenConsumer at least once.
+    pub attached: BTreeSet<Arc<str>>,
+    /// What ended the member, if it did not end by being closed.
+    failure: Option<Error>,
+}
+
+impl Member {
+    pub fn spawn(
+        core: &Arc<Core>,
+        group_id: u64,
+        route: Arc<Route>,
+        credit: Credit,
+        close: CancellationToken,
+    ) -> Arc<Self> {
+        let (inbox, progress, closed) = (Inbox::default(), Default::default(), Outcome::new());
+        let core = core.clone();
+        let member =
+            Arc::new(Self { core, group_id, route, credit, inbox, close, progress, closed });
+        let (for_task, for_stop) = (member.clone(), member.clone());
+        let stop = OnDrop(move || {
+            for_stop.inbox.end(None);
+            for_stop.closed.set(Err(Error::Closed));
+        });
+        let task = async move {
+            let _stop = stop;
+            let result = for_task.run().await;
+            if let Err(error) = &result {
+                for_task.core.report_to_shutdown(error);
+            }
+            for_task.closed.set(result);
+        };
+        member.core.context.spawn(member.core.consuming.track_future(task));
+        member
+    }
+
+    /// Ends the member, with `error` as the last item of its stream.
+    pub fn fail(&self, error: Error) {
+        if error.refusal_code() == Some(RefusalCode::UnknownTopic) {
+            self.core.routes.doubt(&self.route.topic);
+        }
+        self.inbox.end(Some(error.clone()));
+        self.progress.send_modify(|progress| _ = progress.failure.get_or_insert(error));
+        self.close.cancel();
+    }
+
+    /// Waits until every set that has a live master has attached the member.
+    pub async fn until_attached(&self, deadline: Instant) -> Result<(), Error> {
+        let mut route = self.core.routes.watch(&self.route.topic);
+        let mut progress = self.progress.subscribe();
+        loop {
+            let current = route.borrow_and_update().route.clone();
+            let shares = &current.as_ref().unwrap_or(&self.route).shares;
+            let missing = {
+                let progress = progress.borrow_and_update();
+                progress.failure.clone().map_or(Ok(()), Err)?;
+                shares.iter().find(|s| s.has_master && !progress.attached.contains(&s.set))
+            };
+            let Some(missing) = missing else { return Ok(()) };
+            tokio::select! {
+                biased;
+                _ = progress.changed() => {}
+                _ = route.changed() => {}
+                () = self.core.closing.cancelled() => return Err(Error::Closed),
+                () = sleep_until(deadline) => {
+                    return Err(self.core.context.timed_out(missing.link.obstacle()));
+                }
+            }
+        }
+    }
+
+    /// Waits until the member has closed, and tells whether its acks were confirmed.
+    pub async fn closed(&self) -> Result<(), Error> {
+        let mut closed = self.closed.watch();
+        poll_fn(|cx| closed.poll(cx).map(Clone::clone)).await
+    }
+
+    async fn run(self: &Arc<Self>) -> Result<(), Error> {
+        let mut route = self.core.routes.watch(&self.route.topic);
+        let (mut sets, mut attachments) = (BTreeSet::new(), FuturesUnordered::new());
+        let mut result = Ok(());
+        while !self.close.is_cancelled() {
+            let current = route.borrow_and_update().route.clone();
+            let Some(current) = current.filter(|now| now.topic_id == self.route.topic_id) else {
+                self.fail(Error::topic_deleted(&self.route.topic));
+                break;
+            };
+            for share in current.shares.iter().filter(|share| sets.insert(share.set.clone())) {
+                attachments.push(attachment::maintain(self, share.clone(), current.clone()));
+            }
+            tokio::select! {
+                biased;
+                () = self.close.cancelled() => {}
+                _ = route.changed() => {}
+                Some(closed) = attachments.next() => result = result.and(closed),
+                () = self.inbox.release_held() => {}
+            }
+        }
+        self.inbox.end(None);
+        while let Some(closed) = attachments.next().await {
+            result = result.and(closed);
+        }
+        result
+    }
+}

@@ -1,0 +1,63 @@
+//! Offsets collected into ranges.
+
+use apogeemq_protocol::wire::OffsetRange;
+
+#[derive(Default)]
+pub(super) struct Ranges(Vec<OffsetRange>);
+
+impl Ranges {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Adds an offset. In the usual case, where it follows the last one, nothing grows.
+    pub fn add(&mut self, queue: u32, offset: u64) {
+        match self.0.last_mut() {
+            Some(last) if (last.queue, last.end) == (queue, offset) => last.end += 1,
+            _ => self.0.push(OffsetRange { queue, start: offset, end: offset + 1 }),
+        }
+    }
+
+    /// Takes the fewest ranges that cover what was added.
+    pub fn take_merged(&mut self) -> Vec<OffsetRange> {
+        let mut ranges = std::mem::take(&mut self.0);
+        ranges.sort_unstable_by_key(|range| (range.queue, range.start));
+        ranges.dedup_by(|next, kept| {
+            let touches = next.queue == kept.queue && next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
+            touches
+        });
+        ranges
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn merged_ranges_cover_exactly_what_was_added_and_do_not_touch() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let added: Vec<_> =
+                (0..rng.usize(..80)).map(|_| (rng.u32(..3), rng.u64(..25))).collect();
+            let mut ranges = Ranges::default();
+            added.iter().for_each(|&(queue, offset)| ranges.add(queue, offset));
+            let merged = ranges.take_merged();
+            let covered = merged.iter().flat_map(|r| (r.start..r.end).map(|n| (r.queue, n)));
+            assert!(covered.eq(BTreeSet::from_iter(added)));
+            assert!(merged.windows(2).all(|w| (w[0].queue, w[0].end) < (w[1].queue, w[1].start)));
+        }
+    }
+
+    #[test]
+    fn consecutive_offsets_take_one_range() {
+        let mut ranges = Ranges::default();
+        (5..5000).for_each(|offset| ranges.add(1, offset));
+        assert_eq!(ranges.len(), 1);
+    }
+}

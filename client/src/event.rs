@@ -1,0 +1,74 @@
+//! What happens to a client's connections.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::broadcast::{self, error::RecvError};
+use tokio_util::sync::CancellationToken;
+
+/// The other end of a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Server {
+    /// Any of the nameservers.
+    Nameserver,
+    /// The master of the broker set with this name.
+    Broker(Arc<str>),
+}
+
+/// A change in a client's connections. The client deals with each by itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A connection was opened.
+    #[non_exhaustive]
+    Connected {
+        /// Its other end.
+        server: Server,
+        /// `HOST:PORT`.
+        address: String,
+    },
+    /// A connection ended, and the client is dialling again.
+    #[non_exhaustive]
+    Disconnected {
+        /// Its other end.
+        server: Server,
+        /// `HOST:PORT`.
+        address: String,
+        /// What happened.
+        cause: String,
+    },
+    /// The subscriber fell behind and missed this many events.
+    Missed(u64),
+}
+
+/// A subscription to [`Event`]s, from [`Client::events`](crate::Client::events).
+#[derive(Debug)]
+pub struct Events {
+    pub(crate) receiver: broadcast::Receiver<Event>,
+    pub(crate) stop: CancellationToken,
+}
+
+impl Events {
+    /// The next event, or `None` once the client has shut down. Cancel safe.
+    pub async fn next(&mut self) -> Option<Event> {
+        tokio::select! {
+            biased;
+            received = self.receiver.recv() => match received {
+                Ok(event) => Some(event),
+                Err(RecvError::Lagged(count)) => Some(Event::Missed(count)),
+                Err(RecvError::Closed) => None,
+            },
+            () = self.stop.cancelled() => None,
+        }
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nameserver => f.write_str("a nameserver"),
+            Self::Broker(set) => write!(f, "broker set {}", set.escape_debug()),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Requests that a caller awaits.
+
+use apogeemq_protocol::wire::{self, request, response};
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Job, Link, Outgoing, Reply, Session};
+use crate::Error;
+use crate::backoff::Backoff;
+
+/// The answer that a kind of request expects.
+pub(crate) trait FromReply: Sized {
+    fn from_reply(reply: Reply) -> Result<Self, Error>;
+}
+
+fn unexpected(wanted: &str) -> Error {
+    Error::Protocol(format!("the answer is not the expected {wanted}"))
+}
+
+macro_rules! answers {
+    ($($kind:ident),*) => {$(
+        impl FromReply for wire::$kind {
+            fn from_reply(reply: Reply) -> Result<Self, Error> {
+                match reply.kind {
+                    response::Kind::$kind(answer) => Ok(answer),
+                    _ => Err(unexpected(stringify!($kind))),
+                }
+            }
+        }
+    )*};
+}
+
+answers!(Done, Sent, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups, Cluster);
+
+impl FromReply for (wire::Messages, Bytes) {
+    fn from_reply(reply: Reply) -> Result<Self, Error> {
+        match reply.kind {
+            response::Kind::Messages(messages) => Ok((messages, reply.attachment)),
+            _ => Err(unexpected("Messages")),
+        }
+    }
+}
+
+struct Call {
+    request: Option<Outgoing>,
+    caller: oneshot::Sender<Result<Reply, Error>>,
+}
+
+impl Job for Call {
+    fn start(&mut self) -> Option<Outgoing> {
+        self.request.take().filter(|_| !self.caller.is_closed())
+    }
+
+    fn finish(self: Box<Self>, result: Result<Reply, Error>) {
+        _ = self.caller.send(result);
+    }
+}
+
+impl Link {
+    /// Makes a request once: on `session` if one is given, or else as soon as there is a connection.
+    pub async fn call<T: FromReply>(
+        &self,
+        session: Option<Session>,
+        catalog_version: u64,
+        kind: request::Kind,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        let (caller, answer) = oneshot::channel();
+        let request = Some(Outgoing { kind, catalog_version, attachment: Vec::new(), deadline });
+        self.submit(Box::new(Call { request, caller }), session, deadline)?;
+        T::from_reply(answer.await.unwrap_or(Err(Error::Closed))?)
+    }
+
+    /// Makes a request that is harmless to repeat, until it is answered or the deadline passes.
+    pub async fn ask<T: FromReply>(
+        &self,
+        catalog_version: u64,
+        kind: request::Kind,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        self.ask_noting(catalog_version, kind, deadline, |_| ()).await
+    }
+
+    /// Like [`Self::ask`], and shows `note` each failure after which it tries again.
+    pub async fn ask_noting<T: FromReply>(
+        &self,
+        catalog_version: u64,
+        kind: request::Kind,
+        deadline: Instant,
+        mut note: impl FnMut(&Error),
+    ) -> Result<T, Error> {
+        let mut backoff = Backoff::new(&self.context);
+        let mut last_refusal = None;
+        loop {
+            let error = match self.call(None, catalog_version, kind.clone(), deadline).await {
+                // An earlier refusal says more than a last attempt that was cut short.
+                Err(timeout @ Error::Timeout { .. }) => {
+                    return Err(last_refusal.map_or(timeout, |why| self.context.timed_out(why)));
+                }
+                Err(error) if error.is_transient() => error,
+                result => return result,
+            };
+            note(&error);
+            let again = Instant::now() + backoff.pause();
+            sleep_until(again.min(deadline)).await;
+            if again >= deadline {
+                return Err(self.context.timed_out(error));
+            }
+            last_refusal = error.refusal_code().map(|_| error);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A message on its way out.
+
+use apogeemq_protocol::batch::Attributes;
+use bytes::Bytes;
+
+use crate::Error;
+
+/// A message to send: a body, and optionally a tag, keys, properties and an order key.
+///
+/// ```
+/// # use apogeemq_client::Message;
+/// let message = Message::new("paid").tag("payment").key("order-17").property("region", "eu");
+/// assert_eq!(message.get_property("region"), Some("eu"));
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Message {
+    body: Bytes,
+    tag: Option<String>,
+    order_key: Option<String>,
+    keys: Vec<String>,
+    properties: Vec<(String, String)>,
+}
+
+impl Message {
+    /// A message with only a body, which may be empty. With [`Bytes`], this allocates nothing.
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..Self::default() }
+    }
+
+    /// Sets the tag, which names the kind of message.
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tag = Some(tag.into());
+        self
+    }
+
+    /// Adds a key by which the message can be looked up. Keys never affect where it is stored.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.keys.push(key.into());
+        self
+    }
+
+    /// Sets a property, replacing any of the same name.
+    pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        let (name, value) = (name.into(), value.into());
+        match self.properties.iter_mut().find(|(known, _)| *known == name) {
+            Some(property) => property.1 = value,
+            None => self.properties.push((name, value)),
+        }
+        self
+    }
+
+    /// Sets the order key. Messages that share one go to one queue, in the order of their sends.
+    pub fn order_key(mut self, key: impl Into<String>) -> Self {
+        self.order_key = Some(key.into());
+        self
+    }
+
+    /// The body.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// The tag.
+    pub fn get_tag(&self) -> Option<&str> {
+        self.tag.as_deref()
+    }
+
+    /// The look-up keys.
+    pub fn get_keys(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(String::as_str)
+    }
+
+    /// The value of a property.
+    pub fn get_property(&self, name: &str) -> Option<&str> {
+        self.properties.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The order key.
+    pub fn get_order_key(&self) -> Option<&str> {
+        self.order_key.as_deref()
+    }
+
+    pub(crate) fn attributes(&self) -> Attributes<'_> {
+        Attributes {
+            tag: self.get_tag(),
+            order_key: self.get_order_key(),
+            keys: &self.keys,
+            properties: &self.properties,
+            ..Attributes::default()
+        }
+    }
+
+    /// Refuses what a broker would, since its refusal would take the whole batch with it.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.keys.iter().any(String::is_empty) {
+            return Err(Error::invalid("a key is empty"));
+        }
+        if self.get_order_key() == Some("") {
+            return Err(Error::invalid("the order key is empty"));
+        }
+        if self.properties.iter().any(|(name, _)| name.is_empty()) {
+            return Err(Error::invalid("a property name is empty"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! Sending.
+//!
+//! ```text
+//! Producer ─▶ Pipeline (a topic) ─▶ Lane (a set): batch, batch, open batch ─▶ Link
+//!             window, waiting line                 each a run per queue
+//! ```
+//!
+//! A send takes the pipeline's lock, copies its body into a run of an open batch, and leaves with a
+//! reference to that run's outcome. Everything else happens once per batch.
+
+mod batch;
+mod lane;
+mod parcel;
+mod pipeline;
+mod receipt;
+mod ticket;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use batch::Load;
+pub(crate) use pipeline::Pipeline;
+pub use receipt::{PendingSend, Receipt, SendError, SendStatus};
+
+use self::parcel::{Parcel, Selector};
+use crate::{Client, Compression, Error, Message};
+
+/// Sends messages to one topic. Clones are cheap, and any number of tasks may share one.
+///
+/// Sends that overlap become one batch, with no delay. A send takes its place in the order when its
+/// future is first polled.
+///
+/// # Cancel safety
+/// A send whose future is dropped after its first poll may still be stored.
+#[derive(Clone)]
+pub struct Producer {
+    client: Client,
+    /// An error if the topic's name is invalid or the client was already shut down.
+    pipeline: Result<Arc<Pipeline>, Error>,
+    compression: Compression,
+    selector: Option<Selector>,
+}
+
+impl Producer {
+    pub(crate) fn new(client: Client, pipeline: Result<Arc<Pipeline>, Error>) -> Self {
+        Self { client, pipeline, compression: Compression::None, selector: None }
+    }
+
+    /// Compresses each body by itself, on the sending task. One that does not shrink stays plain.
+    #[must_use]
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.compression = compression;
+        self
+    }
+
+    /// Chooses each message's queue, in place of its order key. `selector` is given the number of
+    /// the topic's queues on all its sets, and returns an index below that. It runs under the
+    /// producer's lock, so it must be quick and must not send.
+    #[must_use]
+    pub fn queue_selector(
+        mut self,
+        selector: impl Fn(&Message, usize) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        self.selector = Some(Arc::new(selector));
+        self
+    }
+
+    /// Sends a message and waits until it is stored. `Ok` always means `SEND_OK`.
+    pub async fn send(&self, message: Message) -> Result<Receipt, SendError> {
+        self.enqueue(message).await.await
+    }
+
+    /// Waits only for room in the [send window](crate::ClientBuilder::send_window), and returns the
+    /// future of the result. The message is sent whether or not that future is kept.
+    ///
+    /// ```no_run
+    /// # use apogeemq_client::{Message, Producer, SendError};
+    /// # async fn run(producer: Producer) -> Result<(), SendError> {
+    /// let mut pending = Vec::new();
+    /// for n in 0..1000 {
+    ///     pending.push(producer.enqueue(Message::new(format!("event {n}"))).await);
+    /// }
+    /// for send in pending {
+    ///     send.await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn enqueue(&self, message: Message) -> PendingSend {
+        self.submit([self.wrap(message)]).await
+    }
+
+    /// Like [`Self::enqueue`], but calls `callback` with the result. It runs on the connection's
+    /// task, or on this one if the result is already known, so it must not block.
+    pub async fn send_with_callback(
+        &self,
+        message: Message,
+        callback: impl FnOnce(Result<Receipt, SendError>) + Send + 'static,
+    ) {
+        self.enqueue(message).await.then(callback);
+    }
+
+    /// Like [`Self::enqueue`], for a caller who does not want the result. An error means that the
+    /// message was refused before it left. A later failure is only logged.
+    pub async fn send_one_way(&self, message: Message) -> Result<(), SendError> {
+        self.enqueue(message).await.into_refusal().map_or(Ok(()), Err)
+    }
+
+    /// Stores `messages` in one record, at consecutive offsets of one queue: all of them or none.
+    ///
+    /// It is refused if they do not fit in a frame, or if their order keys or the queue selector
+    /// lead to different queues. An error stands for them all, and names the first.
+    pub async fn send_batch(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<Vec<Receipt>, SendError> {
+        let parcels: Vec<_> = messages.into_iter().map(|message| self.wrap(message)).collect();
+        let count = parcels.len() as u64;
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let first = self.submit(parcels).await.await?;
+        Ok((0..count).map(|index| first.later(index)).collect())
+    }
+
+    /// Waits until every message that this client has enqueued for the topic has its result, and
+    /// the callbacks have run. The results go to the sends, not to this call.
+    pub async fn flush(&self) {
+        if let Ok(pipeline) = &self.pipeline {
+            pipeline.flush().await;
+        }
+    }
+
+    fn wrap(&self, message: Message) -> Parcel {
+        // Compressing a huge body would only delay its refusal.
+        let futile = self.compression != Compression::None
+            && self.pipeline.as_ref().is_ok_and(|p| p.would_refuse(message.body().len()));
+        Parcel::new(message, if futile { Compression::None } else { self.compression })
+    }
+
+    async fn submit(&self, parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>) -> PendingSend {
+        match &self.pipeline {
+            Ok(pipeline) => pipeline.submit(parcels, self.selector.as_ref()).await,
+            Err(error) => {
+                PendingSend::refused(receipt::first_id(&self.client.core.context), error.clone())
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer")
+            .field("topic", &self.pipeline.as_ref().map(|pipeline| &pipeline.topic))
+            .field("compression", &self.compression)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! A message made ready for a batch, and the queue that it must go to.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use apogeemq_protocol::Timestamp;
+use apogeemq_protocol::batch::{Attributes, Compressed, RunBuilder};
+use apogeemq_protocol::checksum::crc32c;
+use apogeemq_protocol::limits::MessageLimits;
+
+use super::Load;
+use super::receipt::message_id;
+use crate::{Compression, Error, Message};
+
+pub(super) type Selector = Arc<dyn Fn(&Message, usize) -> usize + Send + Sync>;
+
+/// The most that a message adds to a frame besides its own bytes, its keys and its properties: its
+/// entry, and the run and target that it may open.
+const MESSAGE_OVERHEAD_BYTES: usize = 96;
+/// The most that the encoding of a key or property adds.
+const FIELD_OVERHEAD_BYTES: usize = 11;
+
+pub(super) struct Parcel {
+    message: Message,
+    packed: Option<(Compressed, Vec<u8>)>,
+}
+
+impl Parcel {
+    pub fn new(message: Message, compression: Compression) -> Self {
+        Self { packed: compression.pack(message.body()), message }
+    }
+
+    pub fn check(&self, limits: Option<&MessageLimits>) -> Result<(), Error> {
+        self.message.check()?;
+        let (body, text) = (self.message.body().len(), self.message.attributes().text_bytes());
+        Ok(limits.map_or(Ok(()), |limits| limits.check(body, text))?)
+    }
+
+    pub fn push_onto(&self, run: &mut RunBuilder, id: u128, born_at: Timestamp) {
+        let compressed = self.packed.as_ref().map(|(declared, _)| *declared);
+        let attributes = Attributes { born_at, compressed, ..self.message.attributes() };
+        run.push(&message_id(id), &attributes, self.stored_body());
+    }
+
+    fn stored_body(&self) -> &[u8] {
+        self.packed.as_ref().map_or(self.message.body(), |(_, packed)| packed)
+    }
+
+    fn frame_bytes(&self) -> usize {
+        let attributes = self.message.attributes();
+        MESSAGE_OVERHEAD_BYTES
+            + FIELD_OVERHEAD_BYTES * (attributes.keys.len() + attributes.properties.len())
+            + attributes.text_bytes()
+            + self.stored_body().len()
+    }
+
+    fn queue(&self, selector: Option<&Selector>, queues: usize) -> Result<Option<usize>, Error> {
+        let Some(selector) = selector else {
+            return Ok(self.message.get_order_key().map(|key| queue_of_key(key, queues)));
+        };
+        // This may run on a connection's task, which a user's panic must not end.
+        match catch_unwind(AssertUnwindSafe(|| selector(&self.message, queues))) {
+            Ok(index) if index < queues => Ok(Some(index)),
+            Ok(index) => Err(Error::invalid(format!(
+                "the queue selector chose index {index}, but the topic has {queues} queues"
+            ))),
+            Err(_) => Err(Error::invalid("the queue selector panicked")),
+        }
+    }
+}
+
+/// No less than `parcels` take up in a frame.
+pub(super) fn load(parcels: &[Parcel]) -> Load {
+    Load { messages: parcels.len(), bytes: parcels.iter().map(Parcel::frame_bytes).sum() }
+}
+
+/// The index among a topic's `queues` that `parcels` must go to, or `None` if any will do.
+pub(super) fn required_queue(
+    parcels: &[Parcel],
+    selector: Option<&Selector>,
+    queues: usize,
+) -> Result<Option<usize>, Error> {
+    parcels.iter().try_fold(None, |required, parcel| {
+        match (required, parcel.queue(selector, queues)?) {
+            (Some(one), Some(other)) if one != other => Err(Error::invalid(format!(
+                "a batch goes to one queue, but its messages belong on queues {one} and {other}"
+            ))),
+            (one, other) => Ok(one.or(other)),
+        }
+    })
+}
+
+/// Every version and every other SDK must agree on this, or a key's order breaks between them.
+fn queue_of_key(key: &str, queues: usize) -> usize {
+    crc32c(key.as_bytes()) as usize % queues
+}
+
+#[cfg(test)]
+mod tests {
+    use apogeemq_protocol::batch::Batch;
+
+    use super::*;
+
+    fn parcels(keys: &[Option<&str>]) -> Vec<Parcel> {
+        let message =
+            |key: &Option<&str>| key.iter().fold(Message::new("x"), |m, k| m.order_key(*k));
+        keys.iter().map(|key| Parcel::new(message(key), Compression::None)).collect()
+    }
+
+    #[test]
+    fn an_order_key_maps_by_its_crc32c() {
+        assert_eq!(queue_of_key("123456789", 1000), 0xE306_9283 % 1000);
+    }
+
+    #[test]
+    fn a_batch_needs_its_keys_to_agree_on_a_queue() {
+        let required = |keys| required_queue(&parcels(keys), None, 1000);
+        assert_eq!(required(&[None, None]).unwrap(), None);
+        assert_eq!(required(&[None, Some("a"), Some("a")]).unwrap(), Some(queue_of_key("a", 1000)));
+        assert!(required(&[Some("a"), None, Some("b")]).is_err());
+    }
+
+    #[test]
+    fn the_load_covers_the_encoding() {
+        /// A target in the header: a tag and a length around a topic id and a queue.
+        const TARGET_BYTES: usize = 2 + 11 + 3;
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            let mut text = || "t".repeat([1, 127, 128, 20_000][rng.usize(..4)]);
+            let message = Message::new(text()).tag(text()).order_key(text());
+            let message = message.key(text()).key(text()).property(text(), text());
+            let parcel = [Parcel::new(message, Compression::Lz4)];
+            let mut run = RunBuilder::default();
+            parcel[0].push_onto(&mut run, u128::MAX, Timestamp(u64::MAX));
+            let encoded = Batch::from_runs(&[run.finish().unwrap()]).bytes().len();
+            assert!(encoded + TARGET_BYTES <= load(&parcel).bytes);
+        }
+    }
+}

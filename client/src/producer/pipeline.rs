@@ -1,0 +1,357 @@
+//! Everything that one client is sending to one topic: its window, its route and its lanes.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::batch::{Load, Promise};
+use super::lane::{Consignment, Lane, Lanes, Placed, Unfinished};
+use super::parcel::{self, Parcel, Selector};
+use super::receipt::{self, Fate, PendingSend};
+use super::ticket::{LaneKey, Ticket};
+use crate::Error;
+use crate::cluster::{Route, RouteWatch, Routes};
+use crate::context::{Context, OnDrop};
+
+pub(crate) struct Pipeline {
+    pub(super) topic: String,
+    pub(super) routes: Arc<Routes>,
+    context: Arc<Context>,
+    window: Load,
+    state: Mutex<State>,
+    needs_route: Notify,
+    /// Signals that runs have finished or that the line has become shorter.
+    progress: Notify,
+}
+
+struct State {
+    /// While this shows a change that `lanes` does not have yet, sends wait in line.
+    route: RouteWatch,
+    lanes: Option<Lanes>,
+    unfinished: Unfinished,
+    /// The sends that wait for a route or for room, in the order of their ids.
+    ///
+    /// The line holds the messages themselves, and whoever makes room moves them on. If each sender
+    /// did that for itself, their order would be the scheduler's, and one who is not being polled
+    /// would hold up the rest.
+    line: VecDeque<Waiting>,
+    next_id: u128,
+    is_closed: bool,
+    /// The first failure since it was closed.
+    drain_error: Option<Error>,
+}
+
+struct Waiting {
+    parcels: Vec<Parcel>,
+    selector: Option<Selector>,
+    first_id: u128,
+    deadline: Instant,
+    sender: oneshot::Sender<PendingSend>,
+}
+
+enum Admission {
+    Placed(Placed),
+    InLine(oneshot::Receiver<PendingSend>),
+}
+
+impl Pipeline {
+    pub fn spawn(
+        context: &Arc<Context>,
+        routes: &Arc<Routes>,
+        topic: &str,
+        window: Load,
+    ) -> Arc<Self> {
+        let mut route = routes.watch(topic);
+        route.mark_changed();
+        let pipeline = Arc::new(Self {
+            topic: topic.into(),
+            routes: routes.clone(),
+            context: context.clone(),
+            window,
+            state: Mutex::new(State {
+                route,
+                lanes: None,
+                unfinished: Unfinished::default(),
+                line: VecDeque::new(),
+                next_id: receipt::first_id(context),
+                is_closed: false,
+                drain_error: None,
+            }),
+            needs_route: Notify::new(),
+            progress: Notify::new(),
+        });
+        let (for_task, for_stop) = (pipeline.clone(), pipeline.clone());
+        let stop = OnDrop(move || for_stop.stop());
+        context.spawn(async move {
+            let _stop = stop;
+            tokio::join!(biased; for_task.follow_cluster(), for_task.fetch_routes());
+        });
+        pipeline
+    }
+
+    /// Puts messages in a batch, as soon as the route is known and the window has room.
+    pub(super) async fn submit(
+        self: &Arc<Self>,
+        parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>,
+        selector: Option<&Selector>,
+    ) -> PendingSend {
+        let deadline = self.context.deadline();
+        let (id, admission) = {
+            let mut state = self.state.lock();
+            let id = state.next_id;
+            state.next_id += parcels.as_ref().len() as u128;
+            (id, self.admit(&mut state, parcels, selector, id, deadline))
+        };
+        match admission {
+            Ok(Admission::Placed(placed)) => {
+                // A loop of sends never waits until the window is full, and would keep the link's
+                // task off this thread until then.
+                if placed.closed_a_batch {
+                    tokio::task::yield_now().await;
+                }
+                placed.pending
+            }
+            // Boxed, to keep the future of the common case small.
+            Ok(Admission::InLine(turn)) => Box::pin(self.wait_in_line(turn, id, deadline)).await,
+            Err(error) => PendingSend::refused(id, error),
+        }
+    }
+
+    /// Whether a body of that size is known to be over the limit. Small ones are spared the lock.
+    pub(super) fn would_refuse(&self, body_bytes: usize) -> bool {
+        let is_over = |lanes: &Lanes| body_bytes > lanes.route.limits.max_body_bytes;
+        body_bytes > 1 << 20 && self.state.lock().lanes.as_ref().is_some_and(is_over)
+    }
+
+    pub(super) async fn flush(&self) {
+        let horizon = self.state.lock().unfinished.next_serial;
+        self.until(|state| state.unfinished.serials.first().is_none_or(|&s| s >= horizon)).await;
+    }
+
+    /// Refuses further sends and waits for the others. Returns the first failure among those.
+    pub async fn drain(&self) -> Result<(), Error> {
+        self.state.lock().is_closed = true;
+        let is_idle = |state: &State| state.line.is_empty() && state.unfinished.serials.is_empty();
+        // A sender who is no longer polled stays in line past its deadline.
+        _ = timeout_at(self.context.deadline(), self.until(is_idle)).await;
+        self.flush().await;
+        self.state.lock().drain_error.take().map_or(Ok(()), Err)
+    }
+
+    /// Calls `change` on a lane if it still exists, and has the link come back if there is more.
+    pub(super) fn with_lane<T>(
+        self: &Arc<Self>,
+        key: &LaneKey,
+        change: impl FnOnce(&mut Lane, &Route) -> T,
+    ) -> Option<T> {
+        let mut state = self.state.lock();
+        let lanes = state.lanes.as_mut().filter(|lanes| lanes.route.topic_id == key.topic_id)?;
+        let lane = lanes.lanes.iter_mut().find(|lane| lane.share.set == key.set)?;
+        let result = change(lane, &lanes.route);
+        Ticket::offer(self, key.topic_id, lane);
+        Some(result)
+    }
+
+    /// Concludes runs that were never written.
+    pub(super) fn fail(self: &Arc<Self>, promises: Vec<Promise>, error: &Error) {
+        let fates = vec![Fate::NotStored(error.clone()); promises.len()];
+        self.conclude(promises, fates);
+    }
+
+    /// Tells the senders of runs their fates, and gives their room to those in line.
+    pub(super) fn conclude(self: &Arc<Self>, promises: Vec<Promise>, fates: Vec<Fate>) {
+        let failure = match fates.first() {
+            Some(Fate::NotStored(error) | Fate::Unknown(error)) => Some(error.clone()),
+            _ => None,
+        };
+        if let Some(error) = &failure {
+            let messages: usize = promises.iter().map(|promise| promise.load.messages).sum();
+            tracing::warn!(topic = self.topic, messages, "a batch failed: {error}");
+        }
+        promises.iter().zip(fates).for_each(|(promise, fate)| promise.outcome.set(fate));
+
+        let mut state = self.state.lock();
+        for promise in &promises {
+            state.unfinished.load -= promise.load;
+            state.unfinished.serials.remove(&promise.serial);
+        }
+        if state.is_closed && state.drain_error.is_none() {
+            state.drain_error = failure;
+        }
+        self.advance_line(&mut state);
+    }
+
+    fn admit(
+        self: &Arc<Self>,
+        state: &mut State,
+        parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>,
+        selector: Option<&Selector>,
+        first_id: u128,
+        deadline: Instant,
+    ) -> Result<Admission, Error> {
+        if state.is_closed {
+            return Err(Error::Closed);
+        }
+        let load = parcel::load(parcels.as_ref());
+        let consignment =
+            Consignment { parcels: parcels.as_ref(), selector, load, first_id, deadline };
+        let is_first = state.line.is_empty();
+        if let Some(placed) = self.try_place(state, &consignment, is_first)? {
+            return Ok(Admission::Placed(placed));
+        }
+        if state.lanes.is_none() {
+            self.needs_route.notify_one();
+        }
+        let (sender, turn) = oneshot::channel();
+        let (parcels, selector) = (parcels.into(), selector.cloned());
+        state.line.push_back(Waiting { parcels, selector, first_id, deadline, sender });
+        Ok(Admission::InLine(turn))
+    }
+
+    /// Refuses the messages, or places them, or returns `None` if they have to wait.
+    fn try_place(
+        self: &Arc<Self>,
+        state: &mut State,
+        consignment: &Consignment<'_>,
+        is_first: bool,
+    ) -> Result<Option<Placed>, Error> {
+        let is_current = !state.route.has_changed().unwrap_or(false);
+        let Some(lanes) = state.lanes.as_mut().filter(|_| is_current) else {
+            consignment.parcels.iter().try_for_each(|parcel| parcel.check(None))?;
+            return Ok(None);
+        };
+        lanes.check(consignment.parcels, consignment.load)?;
+        let held = state.unfinished.load;
+        if !is_first || held.messages > 0 && !(held + consignment.load).within(self.window) {
+            return Ok(None);
+        }
+        let placed = lanes.place(consignment, &mut state.unfinished, &self.context)?;
+        Ticket::offer(self, lanes.route.topic_id, &mut lanes.lanes[placed.lane]);
+        Ok(Some(placed))
+    }
+
+    fn advance_line(self: &Arc<Self>, state: &mut State) {
+        while let Some(waiting) = state.line.pop_front() {
+            let Waiting { ref parcels, ref selector, first_id, deadline, .. } = waiting;
+            let (selector, load) = (selector.as_ref(), parcel::load(parcels));
+            let consignment = Consignment { parcels, selector, load, first_id, deadline };
+            let pending = match self.try_place(state, &consignment, true) {
+                Ok(Some(placed)) => placed.pending,
+                Err(error) => PendingSend::refused(first_id, error),
+                Ok(None) => {
+                    state.line.push_front(waiting);
+                    break;
+                }
+            };
+            _ = waiting.sender.send(pending);
+        }
+        self.progress.notify_waiters();
+    }
+
+    async fn wait_in_line(
+        self: &Arc<Self>,
+        mut turn: oneshot::Receiver<PendingSend>,
+        id: u128,
+        deadline: Instant,
+    ) -> PendingSend {
+        let leave = OnDrop(|| {
+            let mut state = self.state.lock();
+            if let Ok(index) = state.line.binary_search_by_key(&id, |waiting| waiting.first_id) {
+                state.line.remove(index);
+                self.advance_line(&mut state);
+            }
+        });
+        if let Ok(Ok(pending)) = timeout_at(deadline, &mut turn).await {
+            return pending;
+        }
+        // Only once it has left the line is it certain whether the message went into a batch.
+        drop(leave);
+        turn.try_recv().unwrap_or_else(|_| {
+            let has_route = self.state.lock().lanes.is_some();
+            let cause = if has_route {
+                "the send window stayed full, because earlier sends got no answer".into()
+            } else {
+                self.routes.nameservers.obstacle()
+            };
+            PendingSend::refused(id, self.context.timed_out(cause))
+        })
+    }
+
+    async fn until(&self, holds: impl Fn(&State) -> bool) {
+        loop {
+            let progress = pin!(self.progress.notified());
+            if holds(&self.state.lock()) {
+                return;
+            }
+            progress.await;
+        }
+    }
+
+    /// Keeps the lanes in step with the route and with the state of the links.
+    async fn follow_cluster(self: &Arc<Self>) {
+        let mut route = self.routes.watch(&self.topic);
+        let mut links = self.context.links_changed.subscribe();
+        loop {
+            let orphans = self.rearrange();
+            self.fail(orphans, &Error::topic_deleted(&self.topic));
+            tokio::select! {
+                biased;
+                _ = route.changed() => {}
+                _ = links.changed() => {}
+            }
+        }
+    }
+
+    /// Returns the promises of batches whose topic is gone.
+    fn rearrange(self: &Arc<Self>) -> Vec<Promise> {
+        let mut state = self.state.lock();
+        let route = state.route.borrow_and_update().route.clone();
+        let Some(route) = route else {
+            self.needs_route.notify_one();
+            return state.lanes.take().map_or(Vec::new(), Lanes::into_promises);
+        };
+        let (mut lanes, orphans) = Lanes::new(route, state.lanes.take(), &self.context);
+        lanes.evacuate();
+        lanes.lanes.iter_mut().for_each(|lane| Ticket::offer(self, lanes.route.topic_id, lane));
+        state.lanes = Some(lanes);
+        orphans
+    }
+
+    /// Asks for the route whenever sends wait for one.
+    async fn fetch_routes(&self) {
+        let wanted = |state: &State| !state.line.is_empty() && state.route.borrow().route.is_none();
+        loop {
+            if !wanted(&self.state.lock()) {
+                self.needs_route.notified().await;
+                continue;
+            }
+            match self.routes.fetch(&self.topic, true, self.context.deadline()).await {
+                // Those in line have deadlines of their own.
+                Ok(_) | Err(Error::Timeout { .. }) => {}
+                Err(error) => self.dismiss_line(&error),
+            }
+        }
+    }
+
+    fn dismiss_line(&self, error: &Error) {
+        let line = std::mem::take(&mut self.state.lock().line);
+        for waiting in line {
+            _ = waiting.sender.send(PendingSend::refused(waiting.first_id, error.clone()));
+        }
+        self.progress.notify_waiters();
+    }
+
+    /// Fails whatever is left when the pipeline's task ends, as it does with its runtime.
+    fn stop(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        let orphans = state.lanes.take().map_or(Vec::new(), Lanes::into_promises);
+        drop(state);
+        self.dismiss_line(&Error::Closed);
+        self.fail(orphans, &Error::Closed);
+    }
+}

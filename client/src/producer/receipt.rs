@@ -1,0 +1,278 @@
+//! How a send ended.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use apogeemq_protocol::MessageId;
+
+use crate::Error;
+use crate::context::Context;
+use crate::outcome::{Outcome, Watcher};
+
+/// How well a message is stored. It displays as `SEND_OK`, `FLUSH_DISK_TIMEOUT` and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SendStatus {
+    /// As durably as its broker set is configured to.
+    SendOk,
+    /// It is in the master's log, but the sync did not finish in time.
+    FlushDiskTimeout,
+    /// It is in the master's log, but a slave did not confirm in time.
+    FlushSlaveTimeout,
+    /// It is in the master's log, but there are too few copies.
+    SlaveNotAvailable,
+}
+
+/// Where a message is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    id: u128,
+    stored: Stored,
+}
+
+/// Why a send is not `SEND_OK`. The variant answers "may I send it again?".
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SendError {
+    /// The message is not stored. Sending it again makes no duplicate.
+    #[error("message {message_id} was not stored: {cause}")]
+    #[non_exhaustive]
+    NotStored {
+        /// The id that it was given.
+        message_id: MessageId,
+        /// Why.
+        cause: Error,
+    },
+    /// The message is stored, but less durably than its broker set is configured to.
+    #[error("message {} was stored with a shortfall: {}", receipt.message_id(), receipt.status())]
+    #[non_exhaustive]
+    Shortfall {
+        /// Where it is. Its status names the shortfall.
+        receipt: Receipt,
+    },
+    /// The message may be stored. Sending it again may make a duplicate.
+    #[error("message {message_id} may or may not be stored: {cause}")]
+    #[non_exhaustive]
+    Unknown {
+        /// The id under which it can be looked up.
+        message_id: MessageId,
+        /// Why no answer came.
+        cause: Error,
+    },
+}
+
+/// The result of an enqueued message. It borrows nothing, and dropping it does not stop the send.
+pub struct PendingSend {
+    id: u128,
+    run: Watcher<Fate>,
+    /// The message's place in its run.
+    index: u32,
+}
+
+/// What became of a run.
+#[derive(Clone, Debug)]
+pub(super) enum Fate {
+    Stored(Stored),
+    /// It was never queued.
+    Refused(Error),
+    NotStored(Error),
+    Unknown(Error),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Stored {
+    pub broker: Arc<str>,
+    pub queue: u32,
+    pub offset: u64,
+    pub status: SendStatus,
+}
+
+/// The first of a series of ids: 64 random bits, then a counter that starts from the time, so that
+/// two producers who draw the same bits are still unlikely to meet.
+pub(super) fn first_id(context: &Context) -> u128 {
+    u128::from(context.random()) << 64 | u128::from(context.wall_time().0 << 20 & u64::MAX >> 1)
+}
+
+pub(super) fn message_id(id: u128) -> MessageId {
+    MessageId::from_bytes(id.to_be_bytes())
+}
+
+impl SendStatus {
+    /// The name by which RocketMQ and the CLI know it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::SendOk => "SEND_OK",
+            Self::FlushDiskTimeout => "FLUSH_DISK_TIMEOUT",
+            Self::FlushSlaveTimeout => "FLUSH_SLAVE_TIMEOUT",
+            Self::SlaveNotAvailable => "SLAVE_NOT_AVAILABLE",
+        }
+    }
+}
+
+impl fmt::Display for SendStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl Receipt {
+    /// The id that the message was given.
+    pub fn message_id(&self) -> MessageId {
+        message_id(self.id)
+    }
+
+    /// The name of the broker set.
+    pub fn broker(&self) -> &str {
+        &self.stored.broker
+    }
+
+    /// The queue's number on that set.
+    pub fn queue(&self) -> u32 {
+        self.stored.queue
+    }
+
+    /// The message's place in the queue, from 0.
+    pub fn offset(&self) -> u64 {
+        self.stored.offset
+    }
+
+    /// `SEND_OK`, unless this receipt is in a [`SendError::Shortfall`].
+    pub fn status(&self) -> SendStatus {
+        self.stored.status
+    }
+
+    /// The receipt of the message `count` later in the same batch.
+    pub(super) fn later(&self, count: u64) -> Self {
+        Self { id: self.id + u128::from(count), stored: self.stored.later(count) }
+    }
+}
+
+impl Stored {
+    fn later(&self, count: u64) -> Self {
+        Self { offset: self.offset.saturating_add(count), ..self.clone() }
+    }
+}
+
+impl SendError {
+    /// The id that the message was given.
+    pub fn message_id(&self) -> MessageId {
+        match self {
+            Self::NotStored { message_id, .. } | Self::Unknown { message_id, .. } => {
+                message_id.clone()
+            }
+            Self::Shortfall { receipt } => receipt.message_id(),
+        }
+    }
+
+    /// Where the message is, if it is known to be stored.
+    pub fn receipt(&self) -> Option<&Receipt> {
+        match self {
+            Self::Shortfall { receipt } => Some(receipt),
+            _ => None,
+        }
+    }
+
+    /// What went wrong, unless this is a shortfall, whose cause is its receipt's status.
+    pub fn cause(&self) -> Option<&Error> {
+        match self {
+            Self::NotStored { cause, .. } | Self::Unknown { cause, .. } => Some(cause),
+            Self::Shortfall { .. } => None,
+        }
+    }
+
+    /// `NOT_STORED`, `UNKNOWN`, or the status of the shortfall.
+    pub fn status_name(&self) -> &'static str {
+        match self {
+            Self::NotStored { .. } => "NOT_STORED",
+            Self::Shortfall { receipt } => receipt.status().as_str(),
+            Self::Unknown { .. } => "UNKNOWN",
+        }
+    }
+}
+
+impl Fate {
+    fn result(&self, id: u128, index: u32) -> Result<Receipt, SendError> {
+        match self {
+            Self::Stored(first) => {
+                let receipt = Receipt { id, stored: first.later(index.into()) };
+                match first.status {
+                    SendStatus::SendOk => Ok(receipt),
+                    _ => Err(SendError::Shortfall { receipt }),
+                }
+            }
+            Self::Refused(cause) | Self::NotStored(cause) => {
+                Err(SendError::NotStored { message_id: message_id(id), cause: cause.clone() })
+            }
+            Self::Unknown(cause) => {
+                Err(SendError::Unknown { message_id: message_id(id), cause: cause.clone() })
+            }
+        }
+    }
+}
+
+impl PendingSend {
+    pub(super) fn new(id: u128, run: Watcher<Fate>, index: u32) -> Self {
+        Self { id, run, index }
+    }
+
+    pub(super) fn refused(id: u128, cause: Error) -> Self {
+        let outcome = Outcome::new();
+        outcome.set(Fate::Refused(cause));
+        Self::new(id, outcome.watch(), 0)
+    }
+
+    /// The id that the message was given.
+    pub fn message_id(&self) -> MessageId {
+        message_id(self.id)
+    }
+
+    /// Whether the result is known, so that awaiting it would not wait.
+    pub fn is_finished(&self) -> bool {
+        self.run.get().is_some()
+    }
+
+    pub(super) fn then(self, callback: impl FnOnce(Result<Receipt, SendError>) + Send + 'static) {
+        let Self { id, run, index } = self;
+        run.then(move |fate| callback(fate.result(id, index)));
+    }
+
+    pub(super) fn into_refusal(self) -> Option<SendError> {
+        let fate = self.run.get().filter(|fate| matches!(fate, Fate::Refused(_)))?;
+        fate.result(self.id, self.index).err()
+    }
+}
+
+impl Future for PendingSend {
+    type Output = Result<Receipt, SendError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let (id, index) = (self.id, self.index);
+        self.run.poll(cx).map(|fate| fate.result(id, index))
+    }
+}
+
+impl fmt::Debug for PendingSend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PendingSend")
+            .field("message_id", &self.message_id())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortfall_is_an_error_that_keeps_its_receipt() {
+        let status = SendStatus::FlushDiskTimeout;
+        let run = Fate::Stored(Stored { broker: "a".into(), queue: 2, offset: 40, status });
+        let error = run.result(0xAB, 3).unwrap_err();
+        assert_eq!((error.receipt().unwrap().offset(), error.status_name()), (43, status.as_str()));
+        assert_eq!(
+            error.to_string(),
+            "message 000000000000000000000000000000AB was stored with a shortfall: FLUSH_DISK_TIMEOUT"
+        );
+    }
+}

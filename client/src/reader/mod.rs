@@ -1,0 +1,299 @@
+//! Reading queues with a cursor.
+
+mod cursor;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::SystemTime;
+
+use futures_util::future::{BoxFuture, join_all, try_join_all};
+use futures_util::{FutureExt, Stream};
+use tokio::time::Instant;
+
+use self::cursor::{Cursor, Fetched, Origin, Source};
+use crate::cluster::Route;
+use crate::{Client, Error, RefusalCode, Start, StoredMessage};
+
+/// Where [`Reader::seek`] goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Seek {
+    /// In every queue, to the oldest message that is still kept.
+    First,
+    /// In every queue, to after the newest message.
+    Last,
+    /// In every queue, to the first message stored at or after this time.
+    Time(SystemTime),
+    /// To an offset in one queue. The others stay where they are.
+    Offset {
+        /// The name of the broker set.
+        broker: String,
+        /// The queue's number on that set.
+        queue: u32,
+        /// The offset of the next message to read.
+        offset: u64,
+    },
+}
+
+/// The settings of a [`Reader`], from [`Client::reader`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ReaderBuilder {
+    client: Client,
+    topic: String,
+    group: Option<String>,
+    start: Start,
+    /// Empty means all.
+    queues: Vec<(String, u32)>,
+}
+
+impl ReaderBuilder {
+    pub(crate) fn new(client: Client, topic: String) -> Self {
+        Self { client, topic, group: None, start: Start::First, queues: Vec::new() }
+    }
+
+    /// Reads this queue of this broker set. Repeat it for more. Without it, all queues are read.
+    pub fn queue(mut self, broker: impl Into<String>, queue: u32) -> Self {
+        self.queues.push((broker.into(), queue));
+        self
+    }
+
+    /// Starts at this group's floors, and lets [`Reader::commit`] raise them. The group and the
+    /// topic are created if the cluster allows that.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.group = Some(group.into());
+        self
+    }
+
+    /// Where to start, unless the group already has floors. The default is [`Start::First`].
+    pub fn start(mut self, start: Start) -> Self {
+        self.start = start;
+        self
+    }
+
+    /// Finds the starting positions. A set that has no live master is read when it returns.
+    pub async fn open(self) -> Result<Reader, Error> {
+        let core = self.client.core.clone();
+        let deadline = core.context.deadline();
+        let (group_id, route) = match &self.group {
+            Some(group) => core.routes.subscribe(group, &self.topic, self.start, deadline).await?,
+            None => (0, core.routes.current(&self.topic, deadline).await?),
+        };
+        for (broker, queue) in &self.queues {
+            if !route.shares.iter().any(|share| *share.set == **broker && *queue < share.queues) {
+                let topic = &self.topic;
+                let fault = format!("the topic {topic:?} has no queue {queue} on {broker:?}");
+                return Err(Error::invalid(fault));
+            }
+        }
+        let origin = match self.start {
+            _ if self.group.is_some() => Origin::Floors,
+            Start::First => Origin::First,
+            Start::Last => Origin::Last,
+        };
+        let mut reader = Reader {
+            change: next_change(&self.client, &route),
+            client: self.client,
+            route,
+            group_id,
+            chosen: self.queues,
+            cursors: Vec::new(),
+            fetched: VecDeque::new(),
+            has_ended: false,
+        };
+        reader.add_cursors();
+        reader.place(origin, deadline).await?;
+        Ok(reader)
+    }
+}
+
+/// A cursor over a topic's queues: a [`Stream`] of their messages, each queue's in order.
+///
+/// It takes no leases, so readers do not share work or affect each other. It outlasts broken
+/// connections and restarts. After [`Error::PositionMoved`] or [`Error::Undecodable`] the stream goes
+/// on. Any other error is its last item. It also ends when the client shuts down.
+///
+/// ```no_run
+/// # use {apogeemq_client::{Client, Error, Seek}, std::time::{Duration, SystemTime}};
+/// # async fn run(client: Client) -> Result<(), Error> {
+/// let mut reader = client.reader("orders").open().await?;
+/// reader.seek(Seek::Time(SystemTime::now() - Duration::from_secs(3600))).await?;
+/// while let Some(message) = reader.try_next().await? {
+///     println!("{} {:?}", message.id(), message.tag());
+/// }
+/// # Ok(()) }
+/// ```
+pub struct Reader {
+    client: Client,
+    route: Arc<Route>,
+    /// Zero without a group.
+    group_id: u64,
+    chosen: Vec<(String, u32)>,
+    cursors: Vec<Cursor>,
+    /// Each with the index of its cursor. Answers are taken only when this is empty, which bounds it.
+    fetched: VecDeque<(usize, Fetched)>,
+    change: BoxFuture<'static, Result<Arc<Route>, Error>>,
+    has_ended: bool,
+}
+
+impl Reader {
+    /// Waits for the next message, for as long as that takes. Cancel safe.
+    pub async fn next(&mut self) -> Option<Result<StoredMessage, Error>> {
+        poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
+    }
+
+    /// Like [`Self::next`], in the shape that suits `?`. Cancel safe.
+    pub async fn try_next(&mut self) -> Result<Option<StoredMessage>, Error> {
+        self.next().await.transpose()
+    }
+
+    /// Moves the reader. If this fails or is dropped, the reader stays where it was.
+    pub async fn seek(&mut self, to: Seek) -> Result<(), Error> {
+        let deadline = self.client.core.context.deadline();
+        let (broker, queue, offset) = match to {
+            Seek::First => return self.place(Origin::First, deadline).await,
+            Seek::Last => return self.place(Origin::Last, deadline).await,
+            Seek::Time(time) => return self.place(Origin::Time(time.into()), deadline).await,
+            Seek::Offset { broker, queue, offset } => (broker, queue, offset),
+        };
+        let Some(index) = self.cursors.iter().position(|cursor| cursor.reads(&broker, queue))
+        else {
+            return Err(Error::invalid(format!("the reader has no queue {queue} on {broker:?}")));
+        };
+        self.cursors[index].seek_queue(queue, offset, deadline).await?;
+        self.fetched.retain(|(cursor, _)| *cursor != index);
+        Ok(())
+    }
+
+    /// Acks, for the reader's group, everything before the reader's position in each of its queues.
+    /// A floor never moves back. If this fails or is dropped, some queues may have been committed.
+    pub async fn commit(&mut self) -> Result<(), Error> {
+        if self.group_id == 0 {
+            return Err(Error::invalid("a reader without a group cannot commit"));
+        }
+        let deadline = self.client.core.context.deadline();
+        let commits = self.cursors.iter_mut().map(|cursor| cursor.commit(deadline));
+        join_all(commits).await.into_iter().collect()
+    }
+
+    /// Moves every cursor, or none. One whose set is down finds its place when the set returns.
+    async fn place(&mut self, origin: Origin, deadline: Instant) -> Result<(), Error> {
+        let core = self.client.core.clone();
+        let latest = core.routes.watch(&self.route.topic).borrow().route.clone();
+        let shares = &latest.as_ref().unwrap_or(&self.route).shares;
+        let sources: Vec<_> = self.cursors.iter().map(|cursor| cursor.source.clone()).collect();
+        let now = core.context.wall_time();
+        let places = sources.iter().map(|source| async move {
+            if shares.iter().any(|share| share.set == source.set && share.has_master) {
+                source.locate(origin, deadline).await.map(Some)
+            } else {
+                Ok(None)
+            }
+        });
+        let places = try_join_all(places).await?;
+        for (cursor, place) in self.cursors.iter_mut().zip(places) {
+            match (place, origin) {
+                (Some(place), _) => cursor.move_to(&place),
+                // Its end when it returns may lie past messages that were sent after this call.
+                (None, Origin::Last) => cursor.move_later(Origin::Time(now)),
+                (None, origin) => cursor.move_later(origin),
+            }
+        }
+        self.fetched.clear();
+        Ok(())
+    }
+
+    /// Adds a cursor for each set of the route that is wanted and has none.
+    fn add_cursors(&mut self) {
+        for share in &self.route.shares {
+            let is_chosen = |queue: &u32| {
+                self.chosen.is_empty()
+                    || self.chosen.iter().any(|(set, n)| **set == *share.set && n == queue)
+            };
+            let queues: Vec<_> = (0..share.queues).filter(is_chosen).collect();
+            if !queues.is_empty() && !self.cursors.iter().any(|c| c.source.set == share.set) {
+                let source = Source::new(share, &self.route, self.group_id);
+                let origin = if self.group_id == 0 { Origin::First } else { Origin::Floors };
+                self.cursors.push(Cursor::new(source, &queues, origin));
+            }
+        }
+    }
+
+    fn take_fetched(&mut self) -> Option<Result<StoredMessage, Error>> {
+        loop {
+            let (cursor, fetched) = self.fetched.front_mut()?;
+            if let Some(item) = self.cursors[*cursor].take(fetched) {
+                return Some(item);
+            }
+            self.fetched.pop_front();
+        }
+    }
+
+    /// Ready once something has been fetched.
+    fn poll_fetch(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        while let Poll::Ready(route) = self.change.poll_unpin(cx) {
+            self.route = route?;
+            self.change = next_change(&self.client, &self.route);
+            self.add_cursors();
+        }
+        for (index, cursor) in self.cursors.iter_mut().enumerate() {
+            if let Poll::Ready(fetched) = cursor.poll_fetch(cx) {
+                self.fetched.extend(fetched?.into_iter().map(|fetched| (index, fetched)));
+            }
+        }
+        if self.fetched.is_empty() { Poll::Pending } else { Poll::Ready(Ok(())) }
+    }
+}
+
+/// The next route of the same topic, or why there will be none.
+fn next_change(
+    client: &Client,
+    seen: &Arc<Route>,
+) -> BoxFuture<'static, Result<Arc<Route>, Error>> {
+    let (mut watch, seen) = (client.core.routes.watch(&seen.topic), seen.clone());
+    let closing = client.core.closing.clone();
+    Box::pin(async move {
+        let changed =
+            watch.wait_for(|now| !now.route.as_ref().is_some_and(|r| Arc::ptr_eq(r, &seen)));
+        let known = closing.run_until_cancelled(changed).await.and_then(Result::ok);
+        let route = known.ok_or(Error::Closed)?.route.clone();
+        route
+            .filter(|r| r.topic_id == seen.topic_id)
+            .ok_or_else(|| Error::topic_deleted(&seen.topic))
+    })
+}
+
+impl Stream for Reader {
+    type Item = Result<StoredMessage, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        // Without this, a loop over what was fetched keeps the link from writing the next read.
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        while !self.has_ended {
+            if let Some(item) = self.take_fetched() {
+                budget.made_progress();
+                return Poll::Ready(Some(item));
+            }
+            if let Err(error) = ready!(self.poll_fetch(cx)) {
+                self.has_ended = true;
+                if error.refusal_code() == Some(RefusalCode::UnknownTopic) {
+                    self.client.core.routes.doubt(&self.route.topic);
+                }
+                if !matches!(error, Error::Closed) {
+                    return Poll::Ready(Some(Err(error)));
+                }
+            }
+        }
+        Poll::Ready(None)
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("topic", &self.route.topic).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,192 @@
+//! A message that came back from a broker.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use apogeemq_protocol::batch::{Batch, Entry, Run};
+use apogeemq_protocol::{MessageId, Timestamp, wire};
+use bytes::Bytes;
+
+use crate::{Error, Undecodable, compression};
+
+/// A message as a broker holds it.
+///
+/// It is a view on the bytes that it arrived with, and decodes a field when asked for it. Cloning is
+/// cheap. Keeping it keeps its neighbours' bytes in memory too, so copy what you keep for long.
+#[derive(Clone)]
+pub struct StoredMessage {
+    /// A run of one message.
+    run: Run,
+    /// The body, if the stored one is compressed.
+    expanded: Option<Bytes>,
+    place: Arc<Place>,
+    offset: u64,
+}
+
+/// What the messages of one run have in common.
+struct Place {
+    topic: Arc<str>,
+    broker: Arc<str>,
+    span: wire::Span,
+}
+
+impl StoredMessage {
+    /// The topic that it was sent to.
+    pub fn topic(&self) -> &str {
+        &self.place.topic
+    }
+
+    /// The id that its producer gave it.
+    pub fn id(&self) -> MessageId {
+        self.entry().id()
+    }
+
+    /// The name of the broker set that holds it.
+    pub fn broker(&self) -> &str {
+        &self.place.broker
+    }
+
+    /// The number of its queue on that set.
+    pub fn queue(&self) -> u32 {
+        self.place.span.queue
+    }
+
+    /// Its place in the queue, from 0.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Which delivery to the group this is, from 1. It is 0 for a reader or a look-up.
+    pub fn attempt(&self) -> u32 {
+        self.place.span.attempt
+    }
+
+    /// The body, decompressed.
+    pub fn body(&self) -> &[u8] {
+        self.shared_body()
+    }
+
+    /// The body in a form that can be cloned without a copy.
+    pub fn shared_body(&self) -> &Bytes {
+        self.expanded.as_ref().unwrap_or(self.run.bodies())
+    }
+
+    /// The tag.
+    pub fn tag(&self) -> Option<&str> {
+        self.entry().tag()
+    }
+
+    /// The look-up keys.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entry().keys()
+    }
+
+    /// The order key.
+    pub fn order_key(&self) -> Option<&str> {
+        self.entry().order_key()
+    }
+
+    /// The properties' names and values.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.entry().properties()
+    }
+
+    /// The value of a property.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.properties().find_map(|(known, value)| (known == name).then_some(value))
+    }
+
+    /// When it was sent, by its producer's clock.
+    pub fn born_at(&self) -> SystemTime {
+        self.entry().born_at().into()
+    }
+
+    /// When it was stored, by the broker's clock.
+    pub fn stored_at(&self) -> SystemTime {
+        Timestamp(self.place.span.stored_at_ms).into()
+    }
+
+    fn entry(&self) -> Entry<'_> {
+        self.run.first().0
+    }
+
+    fn expand(mut self) -> Result<Self, Error> {
+        let expanded = match self.entry().compressed() {
+            Ok(None) => return Ok(self),
+            Ok(Some(declared)) => compression::unpack(declared, self.run.bodies()),
+            Err(error) => Err(std::io::Error::other(error)),
+        };
+        let expanded = expanded.map_err(|cause| {
+            Error::Undecodable(Box::new(Undecodable {
+                message_id: self.id(),
+                broker: self.broker().into(),
+                queue: self.queue(),
+                offset: self.offset,
+                cause: cause.to_string(),
+            }))
+        })?;
+        self.expanded = Some(expanded.into());
+        Ok(self)
+    }
+}
+
+impl fmt::Debug for StoredMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoredMessage")
+            .field("topic", &self.topic())
+            .field("id", &self.id())
+            .field("broker", &self.broker())
+            .field("queue", &self.queue())
+            .field("offset", &self.offset)
+            .field("body_bytes", &self.body().len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The messages of one run that have not been handed out yet.
+pub(crate) struct Arrivals {
+    singles: Box<dyn Iterator<Item = Run> + Send + Sync>,
+    place: Arc<Place>,
+    /// The offsets of those messages.
+    pub offsets: std::ops::Range<u64>,
+}
+
+impl Arrivals {
+    /// Checks the batch that came with `spans`, and splits it into its runs.
+    pub fn parse(
+        topic: &Arc<str>,
+        broker: &Arc<str>,
+        spans: &[wire::Span],
+        attachment: Bytes,
+    ) -> Result<Vec<Self>, Error> {
+        if spans.is_empty() {
+            return Ok(Vec::new());
+        }
+        let batch = Batch::parse(attachment).map_err(|error| Error::Protocol(error.to_string()))?;
+        if batch.runs().len() != spans.len() {
+            return Err(Error::Protocol("a batch does not have one run for each span".into()));
+        }
+        let arrivals = batch.runs().iter().zip(spans).map(|(run, &span)| Self {
+            singles: Box::new(run.clone().into_singles()),
+            place: Arc::new(Place { topic: topic.clone(), broker: broker.clone(), span }),
+            offsets: span.offset..span.offset.saturating_add(run.count().into()),
+        });
+        Ok(arrivals.collect())
+    }
+
+    pub fn queue(&self) -> u32 {
+        self.place.span.queue
+    }
+}
+
+impl Iterator for Arrivals {
+    /// A message's offset, and the message unless it is [`Error::Undecodable`].
+    type Item = (u64, Result<StoredMessage, Error>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (offset, run) = (self.offsets.next()?, self.singles.next()?);
+        let message = StoredMessage { run, expanded: None, place: self.place.clone(), offset };
+        Some((offset, message.expand()))
+    }
+}
