@@ -1,0 +1,82 @@
+//! The catalog as the data of a snapshot: a [`Head`], then its sets, topics and groups, each behind
+//! its length.
+
+use apogeemq_protocol::wire::{Group, Nameserver, Topic};
+use prost::Message;
+
+use super::{COUNTER_CEILING, Catalog, Change, Process, SetRecord};
+
+/// Above the largest item that the settings allow. An item takes more memory decoded than encoded,
+/// so a peer must not be able to make one of any size.
+const MAX_ITEM_BYTES: usize = 16 << 20;
+
+#[derive(PartialEq, prost::Message)]
+struct Head {
+    #[prost(uint64, tag = "1")]
+    version: u64,
+    #[prost(fixed64, tag = "2")]
+    cluster_id: u64,
+    #[prost(uint64, tag = "3")]
+    last_id: u64,
+    #[prost(message, repeated, tag = "4")]
+    nameservers: Vec<Nameserver>,
+    #[prost(message, repeated, tag = "5")]
+    retired: Vec<Process>,
+    #[prost(uint64, tag = "6")]
+    sets: u64,
+    #[prost(uint64, tag = "7")]
+    topics: u64,
+    #[prost(uint64, tag = "8")]
+    groups: u64,
+}
+
+impl Catalog {
+    pub fn to_image(&self) -> Vec<u8> {
+        let head = Head {
+            version: self.version,
+            cluster_id: self.cluster_id,
+            last_id: self.last_id,
+            nameservers: self.nameservers().collect(),
+            retired: self.retired.iter().cloned().collect(),
+            sets: self.sets.len() as u64,
+            topics: self.topics.len() as u64,
+            groups: self.groups.len() as u64,
+        };
+        let mut image = head.encode_length_delimited_to_vec();
+        self.sets.values().for_each(|set| put(&**set, &mut image));
+        self.topics.values().for_each(|topic| put(&**topic, &mut image));
+        self.groups.values().for_each(|group| put(&**group, &mut image));
+        image
+    }
+
+    /// Returns `None` for bytes that no catalog gives.
+    pub fn from_image(mut image: &[u8]) -> Option<Self> {
+        let Head { version, cluster_id, last_id, nameservers, retired, sets, topics, groups } =
+            take(&mut image)?;
+        let mut catalog = Self { version, cluster_id, last_id, ..Self::default() };
+        nameservers.into_iter().for_each(|nameserver| catalog.make(Change::Nameserver(nameserver)));
+        retired.into_iter().for_each(|process| catalog.make(Change::Retired(process)));
+        for _ in 0..sets {
+            let whole = |set: &SetRecord| set.processes.len() == set.view.brokers.len();
+            catalog.make(Change::Set(take(&mut image).filter(whole)?.into()));
+        }
+        for _ in 0..topics {
+            let placed = |topic: &Topic| catalog.sets_of(topic).count() == topic.shares.len();
+            catalog.make(Change::Topic(take(&mut image).filter(placed)?.into()));
+        }
+        for _ in 0..groups {
+            catalog.make(Change::Group(take::<Group>(&mut image)?.into()));
+        }
+        (image.is_empty() && version.max(catalog.last_id) < COUNTER_CEILING).then_some(catalog)
+    }
+}
+
+fn put(item: &impl Message, image: &mut Vec<u8>) {
+    item.encode_length_delimited(image).expect("a vector grows as needed");
+}
+
+fn take<T: Message + Default>(image: &mut &[u8]) -> Option<T> {
+    let length =
+        prost::decode_length_delimiter(&mut *image).ok().filter(|n| *n <= MAX_ITEM_BYTES)?;
+    T::decode(image.split_off(..length)?).ok()
+}

@@ -1,0 +1,277 @@
+//! The replicated state: nameservers, broker sets, topics and groups.
+//!
+//! [`Catalog::plan`] decides what a command would change, or refuses it, and alters nothing.
+//! [`Catalog::run`] makes those changes. So one piece of code tells a nameserver that a request
+//! needs no quorum, and decides the request once it is committed. Neither reads anything but the
+//! catalog and the command.
+
+mod brokers;
+mod command;
+mod groups;
+mod image;
+#[cfg(test)]
+pub mod tests;
+mod topics;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::transport::split_address;
+use apogeemq_protocol::wire::{
+    BrokerSet, Group, Groups, Nameserver, Refusal, RefusalCode, Route, Topic, Topics,
+};
+use prost::Message;
+
+pub use brokers::Rivals;
+pub use command::{Action, Command, Found, Limits, Process, Registration, Verdict};
+pub use topics::unknown_topic;
+
+/// A page of a list or of the catalog ends with the item that takes it past this.
+pub const PAGE_BYTES: usize = 256 << 10;
+/// The topics and groups together, so that a snapshot always fits in a frame.
+const MAX_BYTES: usize = 128 << 20;
+/// How many replaced or removed broker processes are remembered.
+const MAX_RETIRED: usize = 1024;
+/// No honest counter gets here, and none below it overflows.
+pub const COUNTER_CEILING: u64 = 1 << 62;
+
+/// What a command would change: nothing, if the list is empty.
+pub type Plan = Result<Vec<Change>, Refusal>;
+
+/// Each replaces what the catalog has under that name or id.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    ClusterId(u64),
+    Nameserver(Nameserver),
+    Set(Arc<SetRecord>),
+    SetRemoved(String),
+    Topic(Arc<Topic>),
+    TopicRemoved(Arc<Topic>),
+    Group(Arc<Group>),
+    GroupRemoved(Arc<Group>),
+    Retired(Process),
+}
+
+/// A broker set, with what only the nameservers know about it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SetRecord {
+    #[prost(message, required, tag = "1")]
+    pub view: BrokerSet,
+    /// One for each of `view.brokers`, in the same order.
+    #[prost(message, repeated, tag = "2")]
+    processes: Vec<Process>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    version: u64,
+    cluster_id: u64,
+    /// Of topics and groups alike.
+    last_id: u64,
+    nameservers: BTreeMap<u64, String>,
+    sets: BTreeMap<String, Arc<SetRecord>>,
+    topics: BTreeMap<String, Arc<Topic>>,
+    groups: BTreeMap<String, Arc<Group>>,
+    /// Oldest first.
+    retired: VecDeque<Process>,
+
+    // The rest is derived, so that no command has to walk through the topics or the groups.
+    /// A topic's id and a group's name.
+    subscriptions: BTreeSet<(u64, String)>,
+    topics_per_set: BTreeMap<String, usize>,
+    bytes: usize,
+}
+
+impl Catalog {
+    /// The catalog of a cluster that has not been founded.
+    pub fn new(nameservers: BTreeMap<u64, String>) -> Self {
+        Self { nameservers, ..Self::default() }
+    }
+
+    /// How many commands have changed something.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Zero until the cluster is founded.
+    pub fn cluster_id(&self) -> u64 {
+        self.cluster_id
+    }
+
+    pub fn nameservers(&self) -> impl Iterator<Item = Nameserver> {
+        self.nameservers.iter().map(|(&id, address)| Nameserver { id, address: address.clone() })
+    }
+
+    pub fn sets(&self) -> impl Iterator<Item = &BrokerSet> {
+        self.sets.values().map(|set| &set.view)
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        self.topics.get(name).map(Arc::as_ref)
+    }
+
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.get(name).map(Arc::as_ref)
+    }
+
+    pub fn route(&self, topic: &str) -> Option<Route> {
+        let topic = self.topic(topic)?;
+        let sets = self.sets_of(topic).cloned().collect();
+        Some(Route { catalog_version: self.version, topic: Some(topic.clone()), sets })
+    }
+
+    pub fn topics_after(&self, after: &str) -> Topics {
+        let (topics, more) = page(&self.topics, after);
+        Topics { catalog_version: self.version, topics, more }
+    }
+
+    pub fn groups_after(&self, after: &str) -> Groups {
+        let (groups, more) = page(&self.groups, after);
+        Groups { catalog_version: self.version, groups, more }
+    }
+
+    /// The sets, topics and groups, as the changes that would make them.
+    pub fn contents(&self) -> Vec<Change> {
+        let sets = self.sets.values().cloned().map(Change::Set);
+        let topics = self.topics.values().cloned().map(Change::Topic);
+        sets.chain(topics).chain(self.groups.values().cloned().map(Change::Group)).collect()
+    }
+
+    pub fn plan(&self, command: &Command) -> Plan {
+        let limits = &command.limits;
+        match &command.action {
+            Some(Action::Found(found)) => self.found(found),
+            Some(Action::MoveNameserver(nameserver)) => self.move_nameserver(nameserver),
+            Some(Action::CreateTopic(request)) => self.create_topic(request, limits),
+            Some(Action::UseTopic(name)) => {
+                self.use_topic(name, limits).map(|(_, changes)| changes)
+            }
+            Some(Action::DeleteTopic(name)) => self.delete_topic(name),
+            Some(Action::Subscribe(request)) => self.subscribe(request, limits),
+            Some(Action::CreateGroup(name)) => self.create_group(name, limits),
+            Some(Action::DeleteGroup(name)) => self.delete_group(name),
+            Some(Action::Register(registration)) => self.register(registration, limits),
+            Some(Action::RemoveBroker(request)) => self.remove_broker(request),
+            Some(Action::Judge(verdict)) => self.judge(verdict),
+            None => {
+                Err(Refusal::new(RefusalCode::Unsupported, "the command is of an unknown kind"))
+            }
+        }
+    }
+
+    /// Makes the changes of the command's plan, and returns them.
+    pub fn run(&mut self, command: &Command) -> Plan {
+        let changes = self.plan(command)?;
+        self.version += u64::from(!changes.is_empty());
+        changes.iter().for_each(|change| self.make(change.clone()));
+        Ok(changes)
+    }
+
+    fn make(&mut self, change: Change) {
+        match change {
+            Change::ClusterId(id) => self.cluster_id = id,
+            Change::Nameserver(Nameserver { id, address }) => {
+                drop(self.nameservers.insert(id, address))
+            }
+            Change::Set(set) => drop(self.sets.insert(set.view.name.clone(), set)),
+            Change::SetRemoved(name) => drop(self.sets.remove(&name)),
+            Change::Topic(topic) => self.put_topic(topic),
+            Change::TopicRemoved(topic) => self.take_topic(&topic.name),
+            Change::Group(group) => self.replace_group(&group.name, Some(group.clone())),
+            Change::GroupRemoved(group) => self.replace_group(&group.name, None),
+            Change::Retired(process) => {
+                if self.retired.len() >= MAX_RETIRED {
+                    self.retired.pop_front();
+                }
+                self.retired.push_back(process);
+            }
+        }
+    }
+
+    fn found(&self, found: &Found) -> Plan {
+        if self.cluster_id != 0 {
+            return Ok(Vec::new());
+        }
+        // Each founder started from its own --peers. From here on they all have the leader's.
+        let mut changes = vec![Change::ClusterId(found.cluster_id)];
+        for nameserver in &found.nameservers {
+            self.move_nameserver(nameserver)?;
+            changes.push(Change::Nameserver(nameserver.clone()));
+        }
+        Ok(changes)
+    }
+
+    fn move_nameserver(&self, nameserver: &Nameserver) -> Plan {
+        check_address(&nameserver.address)?;
+        match self.nameservers.get(&nameserver.id) {
+            Some(address) if *address == nameserver.address => Ok(Vec::new()),
+            Some(_) => Ok(vec![Change::Nameserver(nameserver.clone())]),
+            None => Err(conflict(format_args!("there is no nameserver {}", nameserver.id))),
+        }
+    }
+
+    fn sets_of(&self, topic: &Topic) -> impl Iterator<Item = &BrokerSet> {
+        topic.shares.iter().filter_map(|share| Some(&self.sets.get(&share.set)?.view))
+    }
+
+    /// Refuses one more of `things` if there are `count` already. Their setting is `max_<things>`.
+    fn check_room(&self, things: &str, count: usize, limit: u64) -> Result<(), Refusal> {
+        let reason = if count as u64 >= limit {
+            format!(
+                "this would make {} {things} but the limit is {limit}; remove some or raise the \
+                 nameservers' `max_{things}`",
+                count + 1
+            )
+        } else if self.bytes >= MAX_BYTES {
+            format!(
+                "the topics and groups take {} bytes but the limit is {MAX_BYTES}; remove some",
+                self.bytes
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::new(RefusalCode::OverLimit, reason))
+    }
+}
+
+fn page<T: Message + Clone>(items: &BTreeMap<String, Arc<T>>, after: &str) -> (Vec<T>, bool) {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for (_, item) in items.range::<str, _>((Bound::Excluded(after), Bound::Unbounded)) {
+        if bytes >= PAGE_BYTES {
+            return (page, true);
+        }
+        bytes += item.encoded_len();
+        page.push(T::clone(item));
+    }
+    (page, false)
+}
+
+pub fn check_name(kind: NameKind, name: &str) -> Result<(), Refusal> {
+    kind.check(name).map_err(invalid)
+}
+
+fn check_address(address: &str) -> Result<(), Refusal> {
+    /// The longest host name, a colon and a port. Only zeros before the port could make more.
+    const MAX_LENGTH: usize = 259;
+
+    match address.len() {
+        ..=MAX_LENGTH => split_address(address).map(drop).map_err(invalid),
+        length => Err(invalid(format_args!(
+            "the address has {length} bytes but the limit is {MAX_LENGTH}"
+        ))),
+    }
+}
+
+fn invalid(reason: impl std::fmt::Display) -> Refusal {
+    Refusal::new(RefusalCode::Invalid, reason)
+}
+
+pub fn conflict(reason: impl std::fmt::Display) -> Refusal {
+    Refusal::new(RefusalCode::Conflict, reason)
+}
+
+pub fn unavailable(reason: impl std::fmt::Display) -> Refusal {
+    Refusal::new(RefusalCode::Unavailable, reason)
+}

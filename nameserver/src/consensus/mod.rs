@@ -1,0 +1,238 @@
+//! The Raft group, from the side of those who use it.
+//!
+//! [`Consensus`] is a handle to the [`Driver`] task, which alone touches the Raft node. The group
+//! uses pre-vote and check-quorum, so a nameserver that was cut off does not unseat the leader when
+//! it returns, and a leader that is cut off steps down.
+
+mod driver;
+mod guard;
+mod link;
+#[cfg(test)]
+mod tests;
+mod waiters;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogeemq_node::Env;
+use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::wire::{RaftMessage, Refusal, RefusalCode};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prost::Message as _;
+use raft::eraftpb::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout_at};
+
+use crate::catalog::{Catalog, Command, check_name, conflict, unavailable};
+use crate::log::{Base, Contents, LogFile};
+use crate::registry::Registry;
+use crate::{Config, Error};
+pub use driver::Driver;
+pub use link::Link;
+pub use waiters::Fate;
+use waiters::Waiters;
+
+const MAX_QUEUED_INPUTS: usize = 1024;
+/// The limit on peers' messages that wait for the driver. A larger one waits alone.
+const MAX_QUEUED_BYTES: usize = 4 << 20;
+/// How long a read waits for a leader that may be gone before it settles for what is here.
+const REFRESH_LIMIT: Duration = Duration::from_millis(500);
+
+/// What this nameserver knows of the group.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Status {
+    pub leader: Option<u64>,
+    /// The term, if this nameserver leads and has applied all that earlier leaders committed.
+    pub leading: Option<u64>,
+    /// Zero until the cluster is founded.
+    pub cluster_id: u64,
+}
+
+pub enum Input {
+    Peer(Box<Message>, OwnedSemaphorePermit),
+    CatchUp(oneshot::Sender<()>),
+    Propose { command: Vec<u8>, term: Option<u64>, waiter: oneshot::Sender<Fate> },
+}
+
+#[derive(Debug)]
+pub struct Consensus {
+    id: u64,
+    cluster: String,
+    members: Vec<u64>,
+    inputs: mpsc::Sender<Input>,
+    queued_bytes: Arc<Semaphore>,
+    status: watch::Receiver<Status>,
+}
+
+/// A data folder that has been locked and read.
+pub struct Recovered {
+    file: LogFile,
+    contents: Contents,
+    catalog: Catalog,
+}
+
+impl Recovered {
+    /// Blocks.
+    pub fn open(env: &Env, config: &Config) -> Result<Self, Error> {
+        let mut members: BTreeMap<_, _> =
+            config.peers.iter().map(|peer| (peer.id, peer.address.clone())).collect();
+        members.entry(config.own_id()).or_insert_with(|| config.listen.clone());
+        let fresh = Base {
+            cluster: config.cluster.clone(),
+            nameserver_id: config.own_id(),
+            voters: members.keys().copied().collect(),
+            image: Catalog::new(members).to_image().into(),
+            ..Base::default()
+        };
+        let (file, contents) = LogFile::open(env.fs.clone(), &config.data_dir, fresh)?;
+        let mut catalog =
+            Catalog::from_image(&contents.base.image).ok_or_else(|| file.bad_snapshot())?;
+        for entry in contents.split_at_commit().0 {
+            if driver::valid_ticket(entry).is_some() {
+                // A command that is refused now was refused when it was first applied.
+                let _ = catalog.run(&Command::from_entry(&entry.data));
+            }
+        }
+        Ok(Self { file, contents, catalog })
+    }
+
+    /// The group's parts. The driver and each link are to be run as tasks.
+    pub fn into_parts(self, env: &Env, config: &Config) -> (Consensus, Driver, Vec<Link>) {
+        let Self { file, contents, catalog } = self;
+        let Base { nameserver_id: id, cluster, voters: members, .. } = contents.base.clone();
+        let (links, senders) = (config.peers.iter().filter(|peer| peer.id != id))
+            .map(|peer| {
+                let (link, sender) = Link::new(env.clone(), peer.id, peer.address.clone());
+                (link, (peer.id, sender))
+            })
+            .unzip();
+        let (sender, inputs) = mpsc::channel(MAX_QUEUED_INPUTS);
+        let driver = Driver {
+            env: env.clone(),
+            node: driver::new_node(contents).expect("the ids have been checked"),
+            file: Arc::new(Mutex::new(file)),
+            status: watch::Sender::new(Status {
+                cluster_id: catalog.cluster_id(),
+                ..Status::default()
+            }),
+            registry: Arc::new(Registry::new(catalog)),
+            links: senders,
+            inputs,
+            waiters: Waiters::new(env.random_u64()),
+            snapshot_entries: config.snapshot_entries,
+            election_ticks: 0,
+        };
+        let (queued_bytes, status) =
+            (Semaphore::new(MAX_QUEUED_BYTES).into(), driver.status.subscribe());
+        (Consensus { id, cluster, members, inputs: sender, queued_bytes, status }, driver, links)
+    }
+}
+
+impl Consensus {
+    pub fn status(&self) -> Status {
+        *self.status.borrow()
+    }
+
+    pub fn is_lone(&self) -> bool {
+        self.members.len() == 1
+    }
+
+    /// Waits until all that was committed before this call has been applied here, and the cluster
+    /// has been founded. That takes a quorum.
+    pub async fn catch_up(&self, deadline: Instant) -> Result<(), Refusal> {
+        let (waiter, caught_up) = oneshot::channel();
+        self.submit(Input::CatchUp(waiter), deadline).await?;
+        match timeout_at(deadline, caught_up).await {
+            Ok(Ok(())) => Ok(()),
+            _ => Err(unavailable(self.trouble())),
+        }
+    }
+
+    /// Catches up if that can be done at once, and says whether it was.
+    pub async fn refresh(&self) -> bool {
+        self.status().leader.is_some()
+            && self.catch_up(Instant::now() + REFRESH_LIMIT).await.is_ok()
+    }
+
+    /// Proposes a command, in `term` or not at all if that is given, and waits for its fate.
+    pub async fn propose(
+        &self,
+        command: &Command,
+        term: Option<u64>,
+        deadline: Instant,
+    ) -> Result<Fate, Refusal> {
+        let (waiter, fate) = oneshot::channel();
+        self.submit(Input::Propose { command: command.encode_to_vec(), term, waiter }, deadline)
+            .await?;
+        timeout_at(deadline, fate).await.ok().and_then(Result::ok).ok_or_else(|| {
+            let reason =
+                format!("the change was proposed and may yet take effect, but {}", self.trouble());
+            Refusal::new(RefusalCode::OutcomeUnknown, reason)
+        })
+    }
+
+    /// Takes a peer's message. A refusal means that the connection should end.
+    pub async fn receive(&self, header: &RaftMessage, attachment: Bytes) -> Result<(), Refusal> {
+        self.check_sender(header)?;
+        let bytes = attachment.len().min(MAX_QUEUED_BYTES) as u32;
+        let memory =
+            self.queued_bytes.clone().acquire_many_owned(bytes).await.expect("never closed");
+        let message = link::unpack(header, attachment)?;
+        if message.to != self.id {
+            let (id, to) = (self.id, message.to);
+            return Err(conflict(format_args!("this is nameserver {id}, not {to}; check --peers")));
+        }
+        let sent = self.inputs.send(Input::Peer(message.into(), memory)).await;
+        sent.map_err(|_| unavailable(self.trouble()))
+    }
+
+    /// Refuses those who are configured for another cluster.
+    pub fn check_cluster_name(&self, name: &str) -> Result<(), Refusal> {
+        check_name(NameKind::Cluster, name)?;
+        if name == self.cluster {
+            return Ok(());
+        }
+        Err(conflict(format_args!(
+            "this nameserver belongs to cluster {:?}, not {name:?}; check --cluster and the address",
+            self.cluster
+        )))
+    }
+
+    fn check_sender(&self, header: &RaftMessage) -> Result<(), Refusal> {
+        self.check_cluster_name(&header.cluster)?;
+        match (self.status().cluster_id, header.cluster_id) {
+            (0, _) | (_, 0) if header.members != self.members => Err(conflict(format_args!(
+                "this nameserver's --peers has the ids {:?}; give every nameserver the same ones",
+                self.members
+            ))),
+            (ours @ 1.., theirs @ 1..) if ours != theirs => Err(conflict(format_args!(
+                "this nameserver keeps the cluster with id {ours:016x}, not {theirs:016x}; one of \
+                 the two has the data folder of another cluster"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn submit(&self, input: Input, deadline: Instant) -> Result<(), Refusal> {
+        match timeout_at(deadline, self.inputs.send(input)).await {
+            Ok(Ok(())) => Ok(()),
+            _ => Err(unavailable(self.trouble())),
+        }
+    }
+
+    /// Why the driver has not answered.
+    fn trouble(&self) -> String {
+        match self.members.len() {
+            _ if self.inputs.is_closed() => "the nameserver is stopping".into(),
+            1 => "the nameserver's disk has not answered in time".into(),
+            count => format!(
+                "nameserver {} has no quorum: {} of the {count} nameservers must be running and \
+                 reach each other",
+                self.id,
+                count / 2 + 1
+            ),
+        }
+    }
+}

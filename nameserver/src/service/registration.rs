@@ -1,0 +1,80 @@
+//! Letting a broker in.
+//!
+//! Incarnations are random, so nothing in two registrations says which is the newer. Four rules
+//! keep a late one, from a process that is gone, from displacing its successor:
+//!
+//! | The late registration | is stopped because |
+//! |---|---|
+//! | had been committed before | the catalog remembers retired processes |
+//! | was on its way through Raft | it names the incarnation that it expects to replace |
+//! | lay unread in a socket | a connection that has ended registers nothing |
+//! | comes from a process that lives on | nobody replaces a process that is still heard from |
+
+use apogeemq_protocol::wire::{Refusal, RefusalCode, Register, Registered};
+use tokio::time::{Instant, sleep};
+
+use super::{QUORUM_WAIT, RETRY_PAUSE, Service};
+use crate::catalog::{Action, Process, Registration, Rivals, unavailable};
+
+impl Service {
+    /// Registers a broker, provided that `is_connected` holds up to the last moment.
+    pub(super) async fn register(
+        &self,
+        request: Register,
+        is_connected: impl Fn() -> bool,
+    ) -> Result<Registered, Refusal> {
+        self.consensus.check_cluster_name(&request.cluster)?;
+        let process = Process::from(&request);
+        match (self.rivals(&request), self.registered(&process)) {
+            (Ok(_), Ok(registered)) => return Ok(registered),
+            (Err(refusal), _) if refusal.code() == RefusalCode::Invalid => return Err(refusal),
+            _ => {}
+        }
+        let replaces = self.outwait_rivals(&request).await?.map(|known| known.incarnation);
+        if !is_connected() {
+            return Err(unavailable("the connection ended before the broker was registered"));
+        }
+        self.change(Action::Register(Registration { request, replaces })).await?;
+        self.registered(&process)
+    }
+
+    /// Waits until it is clear whether those in the way are running, and returns the predecessor.
+    async fn outwait_rivals(&self, request: &Register) -> Result<Option<Process>, Refusal> {
+        let arrived = Instant::now();
+        loop {
+            self.consensus.catch_up(Instant::now() + QUORUM_WAIT).await?;
+            let (Rivals { predecessor, address_holder }, now) =
+                (self.rivals(request)?, Instant::now());
+            let heard = |process| self.liveness.lock().last_sign_of_life(process, now);
+            let obstacle = match (&predecessor, &address_holder) {
+                (Some(predecessor), _) if heard(predecessor).is_some() => format!(
+                    "{predecessor} is still running with the same data folder or a copy of it; stop \
+                     that process first"
+                ),
+                // It may be dead and not yet known to be, and a CONFLICT would be final.
+                (_, Some(holder)) if heard(holder).is_none_or(|at| at <= arrived) => {
+                    format!("{holder} had the same address and is not yet known to be dead")
+                }
+                _ => return Ok(predecessor),
+            };
+            if now >= arrived + QUORUM_WAIT {
+                return Err(unavailable(obstacle));
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    fn rivals(&self, request: &Register) -> Result<Rivals, Refusal> {
+        self.registry.lock().catalog.rivals(request)
+    }
+
+    fn registered(&self, process: &Process) -> Result<Registered, Refusal> {
+        let catalog = &self.registry.lock().catalog;
+        let epoch = catalog.epoch_of(process)?;
+        Ok(Registered {
+            cluster_id: catalog.cluster_id(),
+            epoch,
+            catalog_version: catalog.version(),
+        })
+    }
+}

@@ -1,0 +1,225 @@
+//! The answers to one connection's requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::wire::request::Kind as Ask;
+use apogeemq_protocol::wire::response::Kind as Answer;
+use apogeemq_protocol::wire::{
+    Cluster, Done, GetRoute, Refusal, RefusalCode, Register, Request, Route, Subscribe, Subscribed,
+};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::{QUORUM_WAIT, Service};
+use crate::catalog::{Action, Catalog, Process, check_name, unavailable, unknown_topic};
+use crate::registry::State;
+use crate::watchers::WatcherId;
+
+/// How long a request waits for the catalog version that it relies on.
+const VERSION_WAIT: Duration = Duration::from_secs(3);
+const DONE: Answer = Answer::Done(Done {});
+
+/// What a nameserver knows about one connection.
+#[derive(Debug)]
+pub struct Session<'a> {
+    service: &'a Service,
+    watcher: WatcherId,
+    wake: Arc<Notify>,
+    caller: Mutex<Caller>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Caller {
+    Anonymous,
+    Broker(Process),
+    Gone,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(service: &'a Service) -> Self {
+        let wake = Arc::<Notify>::default();
+        let watcher = service.registry.lock().watchers.add(wake.clone());
+        Self { service, watcher, wake, caller: Mutex::new(Caller::Anonymous) }
+    }
+
+    /// Whether the requests behind this one have to wait for its answer.
+    pub fn holds_up_others(&self, request: &Request) -> bool {
+        matches!(request.kind, Some(Ask::Register(_)))
+            || request.catalog_version > self.service.registry.version()
+    }
+
+    pub async fn answer(&self, request: Request) -> Answer {
+        self.try_answer(request).await.unwrap_or_else(Answer::Refusal)
+    }
+
+    pub fn next_push(&self) -> Option<Answer> {
+        let State { catalog, watchers } = &mut *self.service.registry.lock();
+        watchers.next_push(self.watcher, catalog)
+    }
+
+    /// Waits until [`Self::next_push`] may have something new.
+    pub async fn push_due(&self) {
+        self.wake.notified().await;
+    }
+
+    /// No more requests will come.
+    pub fn hang_up(&self) {
+        self.become_caller(Caller::Gone);
+    }
+
+    async fn try_answer(&self, request: Request) -> Result<Answer, Refusal> {
+        let Service { registry, .. } = self.service;
+        timeout(VERSION_WAIT, registry.reach(request.catalog_version)).await.map_err(|_| {
+            unavailable(format_args!(
+                "the request needs catalog version {} but this nameserver has {}",
+                request.catalog_version,
+                registry.version()
+            ))
+        })?;
+        let change = async |action| self.service.change(action).await.map(|()| DONE);
+        match request.kind {
+            Some(Ask::Ping(_)) => Ok(DONE),
+            Some(Ask::GetRoute(request)) => self.get_route(request).await.map(Answer::Route),
+            Some(Ask::CreateTopic(mut request)) => {
+                // Repeats would only swell the log.
+                request.sets.sort();
+                request.sets.dedup();
+                let name = request.name.clone();
+                change(Action::CreateTopic(request)).await?;
+                let route = registry.lock().catalog.route(&name);
+                route.map(Answer::Route).ok_or_else(|| unknown_topic(&name))
+            }
+            Some(Ask::DeleteTopic(request)) => change(Action::DeleteTopic(request.name)).await,
+            Some(Ask::ListTopics(page)) => {
+                Ok(Answer::Topics(self.read(|c| c.topics_after(&page.after)).await))
+            }
+            Some(Ask::Subscribe(request)) => self.subscribe(request).await.map(Answer::Subscribed),
+            Some(Ask::CreateGroup(request)) => change(Action::CreateGroup(request.name)).await,
+            Some(Ask::DeleteGroup(request)) => change(Action::DeleteGroup(request.name)).await,
+            Some(Ask::ListGroups(page)) => {
+                Ok(Answer::Groups(self.read(|c| c.groups_after(&page.after)).await))
+            }
+            Some(Ask::GetCluster(_)) => Ok(Answer::Cluster(self.read(|c| self.cluster(c)).await)),
+            Some(Ask::RemoveBroker(request)) => change(Action::RemoveBroker(request)).await,
+            Some(Ask::Register(request)) => self.register(request).await,
+            Some(Ask::Heartbeat(_)) => self.heartbeat(),
+            Some(Ask::WatchCatalog(_)) => {
+                registry.lock().watchers.watch_catalog(self.watcher);
+                Ok(DONE)
+            }
+            Some(_) => Err(unsupported("this is a nameserver, and the request is for a broker")),
+            None => Err(unsupported("the request is of a kind that this nameserver does not know")),
+        }
+    }
+
+    async fn read<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
+        self.service.consensus.refresh().await;
+        look(&self.service.registry.lock().catalog)
+    }
+
+    fn cluster(&self, catalog: &Catalog) -> Cluster {
+        Cluster {
+            catalog_version: catalog.version(),
+            name: self.service.config.cluster.clone(),
+            answered_by: self.service.config.own_id(),
+            leader: self.service.consensus.status().leader,
+            nameservers: catalog.nameservers().collect(),
+            sets: catalog.sets().cloned().collect(),
+        }
+    }
+
+    async fn get_route(&self, request: GetRoute) -> Result<Route, Refusal> {
+        let (GetRoute { topic, create }, Service { consensus, registry, .. }) =
+            (request, self.service);
+        let deadline = Instant::now() + QUORUM_WAIT;
+        self.check_watch(&registry.lock(), &topic)?;
+        if create {
+            self.service.change(Action::UseTopic(topic.clone())).await?;
+        } else if !consensus.refresh().await && registry.lock().catalog.topic(&topic).is_none() {
+            // An election may be all that is missing. If not, what is here is the best there is,
+            // unless nothing has ever been here.
+            match consensus.catch_up(deadline).await {
+                Err(refusal) if consensus.status().cluster_id == 0 => return Err(refusal),
+                _ => {}
+            }
+        }
+        self.watch(&mut registry.lock(), &topic)
+    }
+
+    async fn subscribe(&self, request: Subscribe) -> Result<Subscribed, Refusal> {
+        self.check_watch(&self.service.registry.lock(), &request.topic)?;
+        let action = Action::Subscribe(request.clone());
+        self.service.change(action.clone()).await?;
+        let state = &mut *self.service.registry.lock();
+        let holds = state.catalog.plan(&self.service.command(action)).is_ok_and(|c| c.is_empty());
+        let group = state.catalog.group(&request.group).filter(|_| holds);
+        let group_id =
+            group.ok_or_else(|| unavailable("the topic or the group was deleted meanwhile"))?.id;
+        Ok(Subscribed { group_id, route: Some(self.watch(state, &request.topic)?) })
+    }
+
+    fn check_watch(&self, state: &State, topic: &str) -> Result<(), Refusal> {
+        check_name(NameKind::Topic, topic)?;
+        let count = state.watchers.count_with(self.watcher, topic);
+        let limit = self.service.config.max_watched_topics;
+        if count <= limit {
+            return Ok(());
+        }
+        let reason = format!(
+            "this connection would watch {count} topics but the limit is {limit}; use another \
+             connection or raise the nameservers' `max_watched_topics`"
+        );
+        Err(Refusal::new(RefusalCode::OverLimit, reason))
+    }
+
+    fn watch(&self, state: &mut State, topic: &str) -> Result<Route, Refusal> {
+        self.check_watch(state, topic)?;
+        let route = state.catalog.route(topic).ok_or_else(|| unknown_topic(topic))?;
+        state.watchers.watch_topic(self.watcher, topic);
+        Ok(route)
+    }
+
+    async fn register(&self, request: Register) -> Result<Answer, Refusal> {
+        let (process, is_connected) =
+            (Process::from(&request), || *self.caller.lock() != Caller::Gone);
+        let registered = self.service.register(request, is_connected).await?;
+        if is_connected() {
+            self.become_caller(Caller::Broker(process));
+        }
+        Ok(Answer::Registered(registered))
+    }
+
+    fn heartbeat(&self) -> Result<Answer, Refusal> {
+        let Caller::Broker(process) = self.caller.lock().clone() else {
+            let reason = "no broker has registered on this connection; send Register first";
+            return Err(Refusal::new(RefusalCode::Invalid, reason));
+        };
+        self.service.registry.lock().catalog.epoch_of(&process)?;
+        self.service.liveness.lock().heard(&process, Instant::now());
+        Ok(DONE)
+    }
+
+    fn become_caller(&self, new: Caller) {
+        let (mut liveness, now) = (self.service.liveness.lock(), Instant::now());
+        if let Caller::Broker(process) = &new {
+            liveness.connected(process.clone(), now);
+        }
+        if let Caller::Broker(process) = std::mem::replace(&mut *self.caller.lock(), new) {
+            liveness.disconnected(&process, now);
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.hang_up();
+        self.service.registry.lock().watchers.remove(self.watcher);
+    }
+}
+
+fn unsupported(reason: &str) -> Refusal {
+    Refusal::new(RefusalCode::Unsupported, reason)
+}
