@@ -1,1 +1,28 @@
-//! The ApogeeMQ broker.
+//! The ApogeeMQ broker: the `apogee-broker` program, and a [`Broker`] to run in a process of your own.
+//!
+//! ```text
+//!  clients ──▶ gateway ──operations──▶ ┌────────┐ ──effects──▶ store: write, sync, read
+//!          ◀──         ◀──outcomes──── │  core  │ ◀──inputs───
+//!  nameservers ◀──▶ membership ──────▶ └────────┘ ◀──────────▶ janitor: index, checkpoint, expire
+//! ```
+//!
+//! - `state` is what the log's committed records add up to. It reads nothing but records.
+//! - `core` decides everything and does nothing: it takes inputs and the time, and returns effects.
+//! - `driver` is the one task that owns the core and carries out its effects.
+//! - A `gateway` translates a wire protocol into the core's operations, and keeps nothing durable.
+//! - `membership` registers with the nameservers and follows their catalog.
+//! - `janitor` does the store's background work.
+
+mod config;
+mod core;
+mod driver;
+mod error;
+mod gateway;
+mod janitor;
+mod membership;
+mod server;
+mod state;
+
+pub use config::{Config, Flush};
+pub use error::BrokerError;
+pub use server::Broker;

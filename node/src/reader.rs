@@ -116,6 +116,8 @@ pub struct RequestReader<R> {
     taken: usize,
     /// Kept here and not in a future, so that a cancelled call loses neither bytes nor its turn.
     large: Option<LargeFrame>,
+    /// The budget of the large frame last returned, held until the caller has made room for it.
+    handed_over: Option<OwnedSemaphorePermit>,
     last_heard: Instant,
     last_busy: Instant,
 }
@@ -135,6 +137,7 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
             buffer: Vec::with_capacity(IDLE_BUFFER_BYTES),
             taken: 0,
             large: None,
+            handed_over: None,
             last_heard: Instant::now(),
             last_busy: Instant::now(),
         }
@@ -143,8 +146,10 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
     /// The next request, or `None` once the peer has closed between two frames.
     ///
     /// Cancel safe. A large frame that is partly read keeps its share of the budget and its
-    /// deadline, so a caller that wants to pause should do so after a frame.
+    /// deadline, so a caller that wants to pause should do so after a frame. A whole one keeps its
+    /// share until the next call, so that paused connections cannot hold more than the budget.
     pub async fn next(&mut self) -> Result<Option<Frame<Request>>, ReadError> {
+        self.handed_over = None;
         while self.large.is_none() {
             if let Some(frame) = self.next_buffered()? {
                 return Ok(Some(frame));
@@ -161,8 +166,12 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
             }
         }
         let frame = self.read_large().await;
-        self.large = None;
-        Ok(Some(self.decoder.parse(frame?)?))
+        let large = self.large.take();
+        let frame = self.decoder.parse(frame?)?;
+        if let Some(LargeFrame::Arriving { reserved, .. }) = large {
+            self.handed_over = Some(reserved);
+        }
+        Ok(Some(frame))
     }
 
     /// The next request if all of it has been read already.

@@ -115,9 +115,10 @@ impl Store {
         self.writer.sync_with_mark(&self.table).map(drop)
     }
 
-    /// Whether a checkpoint at `committed` would spare recovery a segment.
-    pub fn checkpoint_is_due(&self, committed: Sequence) -> bool {
+    /// Whether a checkpoint at `committed` would spare recovery a segment, or remove one.
+    pub fn checkpoint_is_due(&self, committed: Sequence, keep_from: Sequence) -> bool {
         self.segment_holding(committed) > *self.checkpointed.lock()
+            || self.segment_holding(keep_from.min(committed)) > self.start()
     }
 
     /// Saves `state`, which is the result of the committed records up to `tip`, and removes the

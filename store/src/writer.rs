@@ -177,8 +177,10 @@ impl Writer {
             records.iter().flat_map(|record| record.parts()).map(|part| &part[..]).collect();
         let end = position + parts.iter().map(|part| part.len() as u64).sum::<u64>();
         if end > active.allocated_bytes {
-            let ahead =
-                end.next_multiple_of(ALLOCATION_STEP_BYTES).min(self.segment_bytes).max(end);
+            // The last of the disk is left to indexes and snapshots.
+            let spare =
+                table.folder.fs.space(&table.folder.root).map_or(0, |space| space.free_bytes / 16);
+            let ahead = (end + spare.min(ALLOCATION_STEP_BYTES)).min(self.segment_bytes).max(end);
             // A nearly full disk may refuse the step and still have room for the write.
             active.allocated_bytes = active.file.allocate(ahead).map_or(end, |()| ahead);
         }

@@ -1,0 +1,197 @@
+//! A broker's settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use apogeemq_node::{Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings};
+use apogeemq_protocol::limits::{
+    DEFAULT_MAX_FRAME_BYTES, DEFAULT_QUEUES, FRAME_CEILING_BYTES, MAX_QUEUES_PER_SET, MessageLimits,
+};
+use apogeemq_protocol::names::NameKind;
+use apogeemq_store::{Options, Retention};
+
+const MIN_SEGMENT_BYTES: u64 = 4 << 10;
+/// Half the ceiling, so that a reply can hold the largest message beside others.
+const MAX_FRAME_BYTES: usize = FRAME_CEILING_BYTES / 2;
+
+/// When a message counts as stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flush {
+    /// Once it is written. The log is synced every [`Config::flush_interval`].
+    #[default]
+    Async,
+    /// Once it is synced. Messages that wait together share a sync.
+    Sync,
+}
+
+/// A broker's settings. `docs/broker.md` explains each.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The address to bind.
+    pub listen: String,
+    /// The address that clients are given, if not the bound one.
+    pub advertise: Option<String>,
+    /// The data folder.
+    pub data_dir: PathBuf,
+    /// The name of the cluster.
+    pub cluster: String,
+    /// The limit on open connections.
+    pub max_connections: usize,
+    /// Every nameserver's address.
+    pub nameservers: Vec<String>,
+    /// The name of its broker set.
+    pub name: String,
+    /// Its number in the set.
+    pub id: u32,
+    /// When a message counts as stored.
+    pub flush: Flush,
+    /// How often the log is synced under [`Flush::Async`].
+    pub flush_interval: Duration,
+    /// How long a send waits for the disk before it is answered with a shortfall.
+    pub flush_timeout: Duration,
+    /// The size of a log file.
+    pub segment_bytes: u64,
+    /// How long messages are kept.
+    pub retention: Duration,
+    /// The size above which the oldest messages go early.
+    pub retention_bytes: Option<u64>,
+    /// The free space below which sends are refused. At most a quarter of the disk is reserved.
+    pub disk_reserve_bytes: u64,
+    /// The limit on a body.
+    pub max_body_bytes: usize,
+    /// The limit on a message's tag, keys and properties.
+    pub max_attribute_bytes: usize,
+    /// The limit on a frame. If unset, 16 MiB or what the largest message needs.
+    pub max_frame_bytes: Option<usize>,
+    /// How long a consumer may hold a message.
+    pub consume_timeout: Duration,
+    /// Whether topics are created here on first use.
+    pub auto_create_topics: bool,
+    /// Whether groups are created on first use.
+    pub auto_create_groups: bool,
+    /// The queues that a topic gets here unless its creator says otherwise.
+    pub default_queues: u32,
+    /// Whether to cut the log where recovery finds damage, rather than refuse to start.
+    pub cut_damaged_log: bool,
+}
+
+impl Config {
+    /// The defaults, with this data folder.
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        let MessageLimits { max_body_bytes, max_attribute_bytes } = MessageLimits::default();
+        Self {
+            listen: "127.0.0.1:10911".into(),
+            advertise: None,
+            data_dir: data_dir.into(),
+            cluster: DEFAULT_CLUSTER.into(),
+            max_connections: DEFAULT_MAX_CONNECTIONS,
+            nameservers: vec!["127.0.0.1:9876".into()],
+            name: "broker-a".into(),
+            id: 0,
+            flush: Flush::Async,
+            flush_interval: Duration::from_millis(500),
+            flush_timeout: Duration::from_secs(5),
+            segment_bytes: 128 << 20,
+            retention: Duration::from_secs(72 * 3600),
+            retention_bytes: None,
+            disk_reserve_bytes: 256 << 20,
+            max_body_bytes,
+            max_attribute_bytes,
+            max_frame_bytes: None,
+            consume_timeout: Duration::from_secs(15 * 60),
+            auto_create_topics: true,
+            auto_create_groups: true,
+            default_queues: DEFAULT_QUEUES,
+            cut_damaged_log: false,
+        }
+    }
+
+    /// The flags, variables and file keys of `apogee-broker`.
+    #[rustfmt::skip]
+    pub fn settings() -> Settings<Self> {
+        const FLUSH_MODES: &[(&str, Flush)] = &[("ASYNC_FLUSH", Flush::Async), ("SYNC_FLUSH", Flush::Sync)];
+        let at_least_ms = |ms| Kind::duration(Duration::from_millis(ms)..);
+        Settings::new("apogee-broker", "Stores and delivers messages.", Self::new("apogee-data/broker"))
+            .common(|c| Common {
+                listen: &mut c.listen,
+                advertise: &mut c.advertise,
+                data_dir: &mut c.data_dir,
+                cluster: &mut c.cluster,
+                max_connections: &mut c.max_connections,
+            })
+            .add("nameservers", "Every nameserver's address",
+                Kind::reachable_address().list(), |c| &mut c.nameservers)
+            .add("name", "The name of its broker set",
+                Kind::name(NameKind::BrokerSet), |c| &mut c.name)
+            .add("id", "Its number in the set",
+                Kind::number(0..), |c| &mut c.id)
+            .add("flush", "Whether a send waits until its message is on disk",
+                Kind::one_of(FLUSH_MODES), |c| &mut c.flush)
+            .add("flush_interval", "How often the log is synced under ASYNC_FLUSH",
+                at_least_ms(1), |c| &mut c.flush_interval)
+            .add("flush_timeout", "How long a send waits for the disk",
+                at_least_ms(1), |c| &mut c.flush_timeout)
+            .add("segment_size", "The size of a log file",
+                Kind::size(MIN_SEGMENT_BYTES..=Options::MAX_SEGMENT_BYTES), |c| &mut c.segment_bytes)
+            .add("retention", "How long messages are kept",
+                at_least_ms(1000), |c| &mut c.retention)
+            .add("retention_size", "The log size above which the oldest messages go early",
+                Kind::size(4 * MIN_SEGMENT_BYTES..).optional(), |c| &mut c.retention_bytes)
+            .add("disk_reserve", "The free space below which sends are refused",
+                Kind::size(0..), |c| &mut c.disk_reserve_bytes)
+            .add("max_body_size", "The largest body",
+                Kind::size(1..=100 << 20), |c| &mut c.max_body_bytes)
+            .add("max_attribute_size", "The most tag, keys and properties on one message",
+                Kind::size(1..=4 << 20), |c| &mut c.max_attribute_bytes)
+            .add("max_frame_size", "The largest frame [default: 16MiB, or what the largest message needs]",
+                Kind::size(..=MAX_FRAME_BYTES).optional(), |c| &mut c.max_frame_bytes)
+            .add("consume_timeout", "How long a consumer may hold a message",
+                at_least_ms(100), |c| &mut c.consume_timeout)
+            .add("auto_create_topics", "Create topics on first use",
+                Kind::boolean(), |c| &mut c.auto_create_topics)
+            .add("auto_create_groups", "Create groups on first use",
+                Kind::boolean(), |c| &mut c.auto_create_groups)
+            .add("default_queues", "The queues that a new topic gets on this set",
+                Kind::number(1..=MAX_QUEUES_PER_SET), |c| &mut c.default_queues)
+            .add("cut_damaged_log", "Cut the log at any damage found at start, giving up what follows",
+                Kind::boolean(), |c| &mut c.cut_damaged_log)
+            .check(|config| config.check())
+    }
+
+    /// Checks the settings against each other.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let (frame, needed) = (self.frame_limit(), self.message_limits().frame_bytes_needed());
+        if !(needed..=MAX_FRAME_BYTES).contains(&frame) {
+            return Err(format!(
+                "`max_frame_size` is {frame} bytes, but `max_body_size` and `max_attribute_size` \
+                 need it to be from {needed} to {MAX_FRAME_BYTES}"
+            ));
+        }
+        if self.nameservers.is_empty() {
+            return Err("`nameservers` is empty".into());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn message_limits(&self) -> MessageLimits {
+        MessageLimits {
+            max_body_bytes: self.max_body_bytes,
+            max_attribute_bytes: self.max_attribute_bytes,
+        }
+    }
+
+    pub(crate) fn frame_limit(&self) -> usize {
+        self.max_frame_bytes
+            .unwrap_or(DEFAULT_MAX_FRAME_BYTES.max(self.message_limits().frame_bytes_needed()))
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        Retention { max_age: self.retention, max_bytes: self.retention_bytes }
+    }
+
+    /// Only whole segments expire, so a small log needs small ones.
+    pub(crate) fn effective_segment_bytes(&self) -> u64 {
+        self.segment_bytes.min(self.retention_bytes.map_or(u64::MAX, |bytes| bytes / 4))
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads from given offsets, which wait here until there is something to answer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use apogeemq_protocol::limits::{MAX_QUEUES_PER_SET, MAX_RUNS_PER_BATCH};
+use apogeemq_protocol::{QueueId, TopicId};
+use tokio::time::Instant;
+
+use super::cache::Lookup;
+use super::outbox::Outbox;
+use super::{Amount, Cause, Now, Outcome, Read, Refused, Serving, SessionId, Ticket, queries};
+use crate::state::State;
+
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(super) struct Cursors {
+    waiting: BTreeMap<TopicId, Vec<Waiting>>,
+}
+
+#[derive(Debug)]
+struct Waiting {
+    ticket: Ticket,
+    read: Read,
+    deadline: Instant,
+}
+
+impl Cursors {
+    pub fn open(
+        &mut self,
+        now: Now,
+        state: &State,
+        ticket: Ticket,
+        read: Read,
+    ) -> Result<(), Refused> {
+        queries::topic(state, read.topic)?;
+        if read.limit.is_spent()
+            || !(1..=MAX_QUEUES_PER_SET as usize).contains(&read.positions.len())
+        {
+            return Err(Cause::Invalid.because(format_args!(
+                "a read needs limits above zero and 1 to {MAX_QUEUES_PER_SET} positions"
+            )));
+        }
+        let deadline = now.instant + read.wait.min(MAX_WAIT);
+        self.waiting.entry(read.topic).or_default().push(Waiting { ticket, read, deadline });
+        Ok(())
+    }
+
+    pub fn serve(&mut self, topic: TopicId, serving: &mut Serving<'_>) {
+        let Some(reads) = self.waiting.get_mut(&topic) else { return };
+        reads.retain(|waiting| {
+            let outcome = waiting.attempt(serving).transpose();
+            outcome.map(|outcome| serving.outbox.answer(waiting.ticket, outcome)).is_none()
+        });
+        if reads.is_empty() {
+            self.waiting.remove(&topic);
+        }
+    }
+
+    pub fn end_session(&mut self, session: SessionId, outbox: &mut Outbox) {
+        self.waiting.retain(|_, reads| {
+            for ended in reads.extract_if(.., |waiting| waiting.ticket.session == session) {
+                outbox.answer(
+                    ended.ticket,
+                    Err(Cause::Unavailable.because("the connection is closing")),
+                );
+            }
+            !reads.is_empty()
+        });
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
+        self.waiting.keys().copied()
+    }
+
+    pub fn overdue_topics(&self, now: Instant) -> impl Iterator<Item = TopicId> {
+        let overdue =
+            move |reads: &Vec<Waiting>| reads.iter().any(|waiting| waiting.deadline <= now);
+        self.waiting.iter().filter(move |(_, reads)| overdue(reads)).map(|(topic, _)| *topic)
+    }
+}
+
+impl Waiting {
+    /// Returns `None` to wait on. A read is never answered as empty while messages exist for it.
+    fn attempt(&self, serving: &mut Serving<'_>) -> Result<Option<Outcome>, Refused> {
+        let Read { topic, ref positions, limit, .. } = self.read;
+        let queues = queries::topic(serving.state, topic)?.queues.len();
+        let mut room =
+            limit.min(Amount { bytes: serving.outbox.room(self.ticket.session, topic), ..limit });
+        let (mut runs, mut moved, mut fault, mut more) = (Vec::new(), Vec::new(), None, false);
+
+        for position in positions {
+            let id = QueueId { topic, number: position.queue };
+            let queue = queries::queue(serving.state, id)?;
+            let end = queue.end_as_of(position.epoch.unwrap_or(serving.epoch));
+            let mut offset = position.offset.min(end).max(queue.start);
+            if offset != position.offset {
+                moved.push((position.queue, offset));
+                continue;
+            }
+            more |= offset < queue.end;
+            while offset < queue.end && !room.is_spent() && runs.len() < MAX_RUNS_PER_BATCH {
+                let found = match serving.cache.get(id, offset, queues) {
+                    Lookup::Hit(found) => {
+                        found.slice((offset.0 - found.offset.0) as u32, room.messages, room.bytes)
+                    }
+                    Lookup::Coming => None,
+                    Lookup::Unreadable(cause) => {
+                        fault = Some(cause.clone());
+                        None
+                    }
+                };
+                let Some(found) =
+                    found.filter(|found| runs.is_empty() || found.run.size() <= room.bytes)
+                else {
+                    break;
+                };
+                (offset, room) = (found.end(), room.minus(Amount::of(&found)));
+                runs.push(found);
+            }
+        }
+
+        let has_news = !runs.is_empty() || !moved.is_empty();
+        match fault {
+            Some(fault) if !has_news => Err(fault),
+            _ if has_news || !more && self.deadline <= serving.now.instant => {
+                Ok(Some(Outcome::Messages { epoch: serving.epoch, runs, moved }))
+            }
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Gateways: each translates one wire protocol into the core's operations, and back.
+
+pub(crate) mod native;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+
+use crate::core::{Cause, Output, Refused, Reservation, SessionId};
+use crate::driver::{Command, CoreHandle};
+
+/// The memory for records that are not committed yet. When it is taken, gateways stop reading, and
+/// TCP slows the senders down.
+const UNCOMMITTED_BYTES: usize = 32 << 20;
+/// About what an uncommitted record costs besides its own bytes.
+const RECORD_OVERHEAD_BYTES: usize = 512;
+const CATALOG_WAIT: Duration = Duration::from_secs(3);
+
+/// The way into the core, which all gateways share.
+#[derive(Debug)]
+pub(crate) struct Entrance {
+    pub core: CoreHandle,
+    uncommitted: Arc<Semaphore>,
+    next_session: AtomicU64,
+}
+
+impl Entrance {
+    pub fn new(core: CoreHandle) -> Self {
+        Self {
+            core,
+            uncommitted: Arc::new(Semaphore::new(UNCOMMITTED_BYTES)),
+            next_session: AtomicU64::new(1),
+        }
+    }
+
+    pub async fn open_session(&self) -> (SessionId, mpsc::UnboundedReceiver<Output>) {
+        let session = SessionId(self.next_session.fetch_add(1, Ordering::Relaxed));
+        let (sender, outputs) = mpsc::unbounded_channel();
+        self.core.send(Command::Attach(session, sender)).await;
+        (session, outputs)
+    }
+
+    /// Waits, in turn with other connections, for the memory that a record of this size needs.
+    pub async fn reserve(&self, bytes: usize) -> Reservation {
+        let share = (bytes + RECORD_OVERHEAD_BYTES).min(UNCOMMITTED_BYTES);
+        self.uncommitted.clone().acquire_many_owned(share as u32).await.ok()
+    }
+
+    /// Waits until the core serves, knowing whatever a client learnt at this catalog version.
+    pub async fn catch_up(&self, version: u64) -> Result<(), Refused> {
+        let is_ready = |readiness: &crate::core::Readiness| {
+            readiness.serving && readiness.catalog_version >= version
+        };
+        if is_ready(&self.core.readiness.borrow()) {
+            return Ok(());
+        }
+        match timeout(CATALOG_WAIT, self.core.readiness.clone().wait_for(is_ready)).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(Cause::Unavailable.because(
+                "the broker has not caught up with its nameservers; check that it can reach them",
+            )),
+        }
+    }
+}

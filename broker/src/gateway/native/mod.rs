@@ -1,0 +1,186 @@
+//! The native gateway: one task for each connection, reading and writing side by side.
+
+mod requests;
+mod responses;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogeemq_node::{ReadLimits, RequestReader, ResponseWriter};
+use apogeemq_protocol::frame::Frame;
+use apogeemq_protocol::limits::MessageLimits;
+use apogeemq_protocol::transport::Stream;
+use apogeemq_protocol::wire::{Refusal, RefusalCode, Request, Response, response};
+use tokio::io::{ReadHalf, WriteHalf};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::debug;
+
+use self::requests::Translated;
+use super::Entrance;
+use crate::Config;
+use crate::core::{Input, Output, SessionId, Ticket};
+use crate::driver::Command;
+
+/// The weight of a connection's requests whose answers are not written yet. At that, reading stops.
+const WINDOW: u32 = 16_384;
+/// The memory for large frames that are being read.
+const READ_BUDGET_BYTES: usize = 64 << 20;
+/// How much longer than the disk may take a closing connection waits for its last answers.
+const CLOSING_MARGIN: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct NativeGateway {
+    entrance: Arc<Entrance>,
+    read_limits: ReadLimits,
+    message_limits: MessageLimits,
+    closing_time: Duration,
+    stop: CancellationToken,
+}
+
+/// What the two halves of a connection share.
+struct Connection<'a> {
+    gateway: &'a NativeGateway,
+    session: SessionId,
+    window: Semaphore,
+    /// Answers that did not need the core.
+    direct: mpsc::UnboundedSender<(Ticket, response::Kind)>,
+}
+
+impl NativeGateway {
+    pub fn new(config: &Config, entrance: Arc<Entrance>, stop: CancellationToken) -> Self {
+        Self {
+            entrance,
+            read_limits: ReadLimits::new(config.frame_limit(), READ_BUDGET_BYTES),
+            message_limits: config.message_limits(),
+            closing_time: config.flush_timeout + CLOSING_MARGIN,
+            stop,
+        }
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: Stream, peer: SocketAddr) {
+        let (read_half, write_half) = tokio::io::split(stream);
+        let (mut reader, mut writer) =
+            (RequestReader::new(read_half, &self.read_limits), ResponseWriter::new(write_half));
+        let (session, outputs) = self.entrance.open_session().await;
+        let (direct, direct_answers) = mpsc::unbounded_channel();
+        let connection =
+            Connection { gateway: &self, session, window: Semaphore::new(WINDOW as usize), direct };
+
+        let read_and_finish = async {
+            let stopping =
+                || Some(Refusal::new(RefusalCode::Unavailable, "the broker is stopping"));
+            let farewell = self
+                .stop
+                .run_until_cancelled(connection.read(&mut reader))
+                .await
+                .unwrap_or_else(stopping);
+            connection.end_session().await;
+            let _ = timeout(self.closing_time, connection.window.acquire_many(WINDOW)).await;
+            farewell
+        };
+        let farewell = tokio::select! {
+            biased;
+            farewell = read_and_finish => farewell,
+            () = connection.write(&mut writer, outputs, direct_answers) => {
+                connection.end_session().await;
+                None
+            }
+        };
+        // With answers still owed, the client must not hear that its open requests had no effect.
+        let answered = connection.window.available_permits() == WINDOW as usize;
+        self.entrance.core.send(Command::Detach(session)).await;
+        if let Some(refusal) = farewell.filter(|_| answered) {
+            debug!(%peer, "closing a connection: {refusal}");
+            writer.goodbye(reader.into_inner(), refusal).await;
+        }
+    }
+}
+
+impl Connection<'_> {
+    /// Reads until the connection has to end, and returns what to tell the client.
+    async fn read(&self, reader: &mut RequestReader<ReadHalf<Stream>>) -> Option<Refusal> {
+        loop {
+            match reader.next().await {
+                Ok(frame) => self.handle(frame?).await,
+                Err(error) => return error.refusal(),
+            }
+        }
+    }
+
+    /// Cancel safe: the request takes effect, and its weight is taken, only in the last step.
+    async fn handle(&self, Frame { header, attachment }: Frame<Request>) {
+        let entrance = &self.gateway.entrance;
+        let translated = requests::translate(header.kind, attachment, &self.gateway.message_limits);
+        let ticket =
+            Ticket { session: self.session, request: header.id, weight: translated.weight() };
+        let weight =
+            self.window.acquire_many(ticket.weight).await.expect("the window is never closed");
+        match translated {
+            Translated::Answer(answer) => _ = self.direct.send((ticket, answer)),
+            Translated::Operation(operation) => {
+                match entrance.catch_up(header.catalog_version).await {
+                    Err(refused) => {
+                        _ = self
+                            .direct
+                            .send((ticket, response::Kind::Refusal(responses::refusal(refused))))
+                    }
+                    Ok(()) => {
+                        let reservation = match requests::logged_bytes(&operation) {
+                            Some(bytes) => entrance.reserve(bytes).await,
+                            None => None,
+                        };
+                        entrance.core.input(Input::Operation(ticket, operation, reservation)).await;
+                    }
+                }
+            }
+        }
+        weight.forget();
+    }
+
+    /// Writes whatever has gathered, until the connection or the core fails.
+    async fn write(
+        &self,
+        writer: &mut ResponseWriter<WriteHalf<Stream>>,
+        mut outputs: mpsc::UnboundedReceiver<Output>,
+        mut direct_answers: mpsc::UnboundedReceiver<(Ticket, response::Kind)>,
+    ) {
+        const GATHER: usize = 256;
+        let (mut gathered, mut direct) = (Vec::new(), Vec::new());
+        loop {
+            tokio::select! {
+                biased;
+                _ = direct_answers.recv_many(&mut direct, GATHER) => {}
+                count = outputs.recv_many(&mut gathered, GATHER) => if count == 0 { return },
+            }
+            let (mut weight, mut message_bytes) = (0, 0);
+            let direct = direct.drain(..).map(|(ticket, kind)| (Some(ticket), kind, Vec::new()));
+            let translated = gathered.drain(..).map(|output| {
+                message_bytes += output.message_bytes();
+                responses::translate(output)
+            });
+            for (ticket, kind, attachment) in direct.chain(translated) {
+                weight += ticket.map_or(0, |ticket| ticket.weight);
+                match ticket {
+                    Some(Ticket { request: 0, .. }) => {}
+                    Some(ticket) => writer.push(&Response::to(ticket.request, kind), &attachment),
+                    None => writer.push(&Response::push(kind), &attachment),
+                }
+            }
+            if writer.flush().await.is_err() {
+                return;
+            }
+            self.window.add_permits(weight as usize);
+            if message_bytes > 0 {
+                self.gateway.entrance.core.input(Input::Sent(self.session, message_bytes)).await;
+            }
+        }
+    }
+
+    async fn end_session(&self) {
+        let (session, blameless) = (self.session, self.gateway.stop.is_cancelled());
+        self.gateway.entrance.core.input(Input::SessionEnded { session, blameless }).await;
+    }
+}

@@ -1,0 +1,171 @@
+//! From native requests to the core's operations.
+//!
+//! Batches are checked here, in their connection's task, so that the core never looks at a message.
+
+use std::time::Duration;
+
+use apogeemq_protocol::batch::{Batch, BatchError};
+use apogeemq_protocol::limits::{MAX_RANGES_PER_SETTLE, MessageLimits};
+use apogeemq_protocol::wire::request::Kind;
+use apogeemq_protocol::wire::{self, Done, Refusal, RefusalCode, find_messages, response};
+use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Timestamp, TopicId};
+use apogeemq_store::Needle;
+use bytes::Bytes;
+
+use super::WINDOW;
+use crate::core::{Amount, Offsets, Operation, Position, Read, Settle};
+
+pub(super) enum Translated {
+    Operation(Operation),
+    Answer(response::Kind),
+}
+
+impl Translated {
+    /// A rough measure of the memory that it takes until its answer is written. The messages of a
+    /// read are left out, because the core accounts for those.
+    pub fn weight(&self) -> u32 {
+        match self {
+            Self::Operation(
+                Operation::Find { .. } | Operation::Lag { .. } | Operation::OffsetsAt { .. },
+            ) => WINDOW / 4,
+            Self::Operation(Operation::Bounds { .. }) => 64,
+            Self::Operation(Operation::Read(read)) => {
+                1 + read.positions.len().min(4096) as u32 / 16
+            }
+            Self::Operation(Operation::Append { queues, .. }) => {
+                1 + queues.len().min(4096) as u32 / 16
+            }
+            _ => 1,
+        }
+    }
+}
+
+/// The size of the record that an operation logs, if it logs one.
+pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
+    match operation {
+        Operation::Append { batch, .. } => Some(batch.bytes().len() + 128 * batch.runs().len()),
+        Operation::Settle(settle) => Some(32 * (settle.acked.len() + settle.failed.len())),
+        _ => None,
+    }
+}
+
+pub(super) fn translate(
+    kind: Option<Kind>,
+    attachment: Bytes,
+    limits: &MessageLimits,
+) -> Translated {
+    if let Some(Kind::Ping(_)) = kind {
+        return Translated::Answer(response::Kind::Done(Done {}));
+    }
+    let refused = |refusal| Translated::Answer(response::Kind::Refusal(refusal));
+    operation(kind, attachment, limits).map_or_else(refused, Translated::Operation)
+}
+
+fn operation(
+    kind: Option<Kind>,
+    attachment: Bytes,
+    limits: &MessageLimits,
+) -> Result<Operation, Refusal> {
+    let unless_zero = |number: u64| (number != 0).then_some(number);
+    let amount =
+        |messages, bytes: u64| Amount { messages, bytes: bytes.try_into().unwrap_or(usize::MAX) };
+    Ok(match kind {
+        Some(Kind::Send(send)) => {
+            let batch = Batch::parse(attachment).map_err(bad_batch)?;
+            batch.check_messages(limits).map_err(bad_batch)?;
+            let queues = send
+                .targets
+                .iter()
+                .map(|target| QueueId { topic: TopicId(target.topic_id), number: target.queue });
+            Operation::Append { queues: queues.collect(), batch }
+        }
+        Some(Kind::Settle(settle)) => {
+            let ranges = settle.acked.len() + settle.failed.len();
+            if ranges > MAX_RANGES_PER_SETTLE {
+                let reason = format!(
+                    "the request settles {ranges} ranges but the limit is {MAX_RANGES_PER_SETTLE}"
+                );
+                return Err(Refusal::new(RefusalCode::OverLimit, reason));
+            }
+            Operation::Settle(Settle {
+                group: GroupId(settle.group_id),
+                topic: TopicId(settle.topic_id),
+                consumer: settle.consumer_id,
+                epoch: unless_zero(settle.epoch).map(Epoch),
+                acked: offsets(settle.acked),
+                failed: offsets(settle.failed),
+            })
+        }
+        Some(Kind::Read(read)) => {
+            let positions = read.positions.iter().map(|position| Position {
+                queue: position.queue,
+                offset: QueueOffset(position.offset),
+                epoch: unless_zero(position.epoch).map(Epoch),
+            });
+            Operation::Read(Read {
+                topic: TopicId(read.topic_id),
+                positions: positions.collect(),
+                limit: amount(read.max_messages, read.max_bytes),
+                wait: Duration::from_millis(read.wait_ms.into()),
+            })
+        }
+        Some(Kind::OpenConsumer(open)) => Operation::OpenConsumer {
+            consumer: open.consumer_id,
+            group: GroupId(open.group_id),
+            topic: TopicId(open.topic_id),
+            credit: amount(open.max_messages, open.max_bytes),
+        },
+        Some(Kind::CloseConsumer(close)) => {
+            Operation::CloseConsumer { consumer: close.consumer_id }
+        }
+        Some(Kind::GetQueues(get)) => Operation::Bounds {
+            topic: TopicId(get.topic_id),
+            group: unless_zero(get.group_id).map(GroupId),
+        },
+        Some(Kind::GetLag(get)) => Operation::Lag {
+            group: unless_zero(get.group_id).map(GroupId),
+            topic: unless_zero(get.topic_id).map(TopicId),
+        },
+        Some(Kind::FindOffsets(find)) => {
+            Operation::OffsetsAt { topic: TopicId(find.topic_id), time: Timestamp(find.time_ms) }
+        }
+        Some(Kind::FindMessages(find)) => {
+            let needle = match find.by {
+                Some(find_messages::By::MessageId(id)) => Needle::Id(
+                    id.parse().map_err(|error| Refusal::new(RefusalCode::Invalid, error))?,
+                ),
+                Some(find_messages::By::Key(key)) => Needle::Key(key),
+                None => {
+                    return Err(Refusal::new(
+                        RefusalCode::Invalid,
+                        "a look-up needs a message id or a key",
+                    ));
+                }
+            };
+            Operation::Find { topic: TopicId(find.topic_id), needle, limit: find.limit }
+        }
+        Some(_) => {
+            let reason = "this is a broker, and the request is for a nameserver; check the address";
+            return Err(Refusal::new(RefusalCode::Unsupported, reason));
+        }
+        None => {
+            return Err(Refusal::new(
+                RefusalCode::Unsupported,
+                "this broker does not know the request's kind",
+            ));
+        }
+    })
+}
+
+fn offsets(ranges: Vec<wire::OffsetRange>) -> Vec<Offsets> {
+    ranges.into_iter().map(|range| (range.queue, range.start..range.end)).collect()
+}
+
+fn bad_batch(error: BatchError) -> Refusal {
+    let code = match error {
+        BatchError::TooLarge(_) => RefusalCode::OverLimit,
+        BatchError::Unsupported(..) => RefusalCode::Unsupported,
+        _ => RefusalCode::Invalid,
+    };
+    Refusal::new(code, error)
+}

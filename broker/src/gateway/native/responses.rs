@@ -1,0 +1,117 @@
+//! From the core's outputs to native responses.
+
+use apogeemq_protocol::batch::Batch;
+use apogeemq_protocol::wire::response::Kind;
+use apogeemq_protocol::wire::{self, Refusal, RefusalCode, SendStatus};
+use apogeemq_store::Found;
+use bytes::Bytes;
+
+use crate::core::{Cause, Outcome, Output, Refused, Status, Ticket};
+
+/// The request that an output answers, if any, and the frame's header and attachment.
+pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
+    match output {
+        Output::Answer(ticket, Ok(outcome)) => {
+            let (kind, attachment) = answer(outcome);
+            (Some(ticket), kind, attachment)
+        }
+        Output::Answer(ticket, Err(refused)) => {
+            (Some(ticket), Kind::Refusal(refusal(refused)), Vec::new())
+        }
+        Output::Delivery { consumer, epoch, runs } => {
+            let spans = runs.iter().map(|(found, attempt)| span(found, *attempt)).collect();
+            let delivery = wire::Delivery { consumer_id: consumer, epoch: epoch.0, spans };
+            (
+                None,
+                Kind::Delivery(delivery),
+                Batch::encode(runs.iter().map(|(found, _)| &found.run)),
+            )
+        }
+        Output::ConsumerEnded { consumer, cause } => {
+            let ended = wire::ConsumerEnded { consumer_id: consumer, cause: Some(refusal(cause)) };
+            (None, Kind::ConsumerEnded(ended), Vec::new())
+        }
+    }
+}
+
+pub(super) fn refusal(Refused { cause, reason }: Refused) -> Refusal {
+    let code = match cause {
+        Cause::Invalid => RefusalCode::Invalid,
+        Cause::OverLimit => RefusalCode::OverLimit,
+        Cause::UnknownTopic => RefusalCode::UnknownTopic,
+        Cause::UnknownGroup => RefusalCode::UnknownGroup,
+        Cause::Unavailable => RefusalCode::Unavailable,
+        Cause::DiskFull => RefusalCode::DiskFull,
+        Cause::Damaged => RefusalCode::Damaged,
+        Cause::OutcomeUnknown => RefusalCode::OutcomeUnknown,
+    };
+    Refusal { code: code.into(), reason }
+}
+
+fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
+    let mut attachment = Vec::new();
+    let kind = match outcome {
+        Outcome::Done => Kind::Done(wire::Done {}),
+        Outcome::Stored { status, offsets, epoch, sequence } => {
+            let status = match status {
+                Status::Ok => SendStatus::SendOk,
+                Status::FlushDiskTimeout => SendStatus::FlushDiskTimeout,
+            };
+            let offsets = offsets.into_iter().map(|offset| offset.0).collect();
+            Kind::Sent(wire::Sent {
+                status: status.into(),
+                offsets,
+                epoch: epoch.0,
+                sequence: sequence.0,
+            })
+        }
+        Outcome::Messages { epoch, runs, moved } => {
+            if !runs.is_empty() {
+                attachment = Batch::encode(runs.iter().map(|found| &found.run));
+            }
+            let spans = runs.iter().map(|found| span(found, 0)).collect();
+            let moved = moved
+                .into_iter()
+                .map(|(queue, offset)| wire::Moved { queue, offset: offset.0 })
+                .collect();
+            Kind::Messages(wire::Messages { epoch: epoch.0, spans, moved })
+        }
+        Outcome::Bounds { epoch, queues } => {
+            let queues = queues.iter().map(|queue| wire::QueueBounds {
+                start: queue.start.0,
+                end: queue.end.0,
+                floor: queue.floor.0,
+            });
+            Kind::Queues(wire::Queues { epoch: epoch.0, queues: queues.collect() })
+        }
+        Outcome::Offsets { epoch, offsets } => Kind::Offsets(wire::Offsets {
+            epoch: epoch.0,
+            offsets: offsets.into_iter().map(|offset| offset.0).collect(),
+        }),
+        Outcome::Lag(rows) => {
+            let queues = rows.iter().map(|row| wire::QueueLag {
+                group_id: row.group.0,
+                topic_id: row.queue.topic.0,
+                queue: row.queue.number,
+                floor: row.floor.0,
+                end: row.end.0,
+                waiting: row.waiting,
+                in_flight: row.in_flight,
+                expired: row.expired,
+            });
+            Kind::Lag(wire::Lag { queues: queues.collect() })
+        }
+    };
+    (kind, attachment)
+}
+
+fn span(found: &Found, attempt: u32) -> wire::Span {
+    wire::Span {
+        queue: found.queue.number,
+        offset: found.offset.0,
+        sequence: found.sequence.0,
+        epoch: found.epoch.0,
+        stored_at_ms: found.time.0,
+        attempt,
+    }
+}

@@ -1,0 +1,112 @@
+//! The store's background work: indexing, checkpoints, retention, and watching the free space.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogeemq_node::Env;
+use apogeemq_store::{Retention, Store, StoreError};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::core::Input;
+use crate::driver::{Committed, CoreHandle};
+use crate::error::Failure;
+
+const PERIOD: Duration = Duration::from_millis(500);
+/// Rebuilding many indexes must not hold up checkpoints and retention.
+const MAX_INDEXES_PER_ROUND: usize = 16;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(crate) struct Janitor {
+    pub env: Env,
+    pub store: Arc<Store>,
+    pub core: CoreHandle,
+    pub retention: Retention,
+    pub failure: Failure,
+    pub stop: CancellationToken,
+}
+
+impl Janitor {
+    /// Runs until `stop`, finishing the step that it is at.
+    pub async fn run(self) {
+        tokio::join!(self.watch_space(), self.tidy());
+    }
+
+    async fn watch_space(&self) {
+        while self.pause().await {
+            if let Ok(space) = self.with_store(Store::space).await {
+                self.core.input(Input::Space(space)).await;
+            }
+        }
+    }
+
+    async fn tidy(&self) {
+        let mut next_warning = Instant::now();
+        while self.pause().await {
+            let Some(committed) = self.core.describe(false).await else { return };
+            // Each goes on if another fails: on a full disk, retention is what makes room.
+            let results = [
+                self.checkpoint(&committed).await,
+                self.index(&committed).await,
+                self.expire(&committed).await,
+            ];
+            for error in results.into_iter().filter_map(Result::err) {
+                if let StoreError::SyncFailed(_) = error {
+                    return self.failure.report(error);
+                }
+                if Instant::now() >= next_warning {
+                    next_warning = Instant::now() + WARNING_INTERVAL;
+                    tracing::error!("background work on the log failed: {error}");
+                }
+            }
+        }
+    }
+
+    async fn checkpoint(&self, committed: &Committed) -> Result<(), StoreError> {
+        if self.store.checkpoint_is_due(committed.tip.next, committed.expired_before)
+            && let Some(Committed { tip, expired_before, state }) = self.core.describe(true).await
+        {
+            self.with_store(move |store| store.checkpoint(tip, state, expired_before)).await?;
+        }
+        Ok(())
+    }
+
+    async fn index(&self, committed: &Committed) -> Result<(), StoreError> {
+        let committed = committed.tip.next;
+        for _ in 0..MAX_INDEXES_PER_ROUND {
+            if self.stop.is_cancelled()
+                || !self.with_store(move |store| store.index_one_segment(committed)).await?
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn expire(&self, committed: &Committed) -> Result<(), StoreError> {
+        let (retention, now, expired) = (self.retention, self.env.now(), committed.expired_before);
+        let (expiry, sealed) = self
+            .with_store(move |store| {
+                store.release_maps();
+                (store.find_expiry(retention, now, expired), store.seal_if_old(retention, now))
+            })
+            .await;
+        if let Some(expiry) = expiry? {
+            self.core.input(Input::Expire(expiry)).await;
+        }
+        sealed
+    }
+
+    /// Returns whether to go on.
+    async fn pause(&self) -> bool {
+        self.stop.run_until_cancelled(sleep(PERIOD)).await.is_some()
+    }
+
+    async fn with_store<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> T {
+        let store = self.store.clone();
+        self.env.blocking(move || job(&store)).await
+    }
+}

@@ -1,0 +1,59 @@
+//! From the nameservers' catalog updates to the changes that a set logs.
+
+use apogeemq_protocol::wire::{CatalogUpdate, Start};
+
+use crate::core::Input;
+use crate::state::stored::{self, CatalogChange};
+
+/// Gathers the pages of one catalog version.
+#[derive(Debug, Default)]
+pub(super) struct Pages {
+    changes: Vec<CatalogChange>,
+    /// Set while a whole catalog is being gathered.
+    survivors: Option<stored::Survivors>,
+}
+
+impl Pages {
+    /// Returns the version once it is complete. Each page becomes a record.
+    pub fn add(&mut self, set: &str, update: CatalogUpdate) -> Option<Input> {
+        if update.reset {
+            *self = Self { changes: Vec::new(), survivors: Some(stored::Survivors::default()) };
+        }
+        let topics = update.topics.into_iter().filter_map(|topic| {
+            let queues = topic.shares.iter().find(|share| share.set == set)?.queues;
+            Some(stored::Topic { id: topic.id, name: topic.name, queues })
+        });
+        let groups = update.groups.into_iter().map(|group| {
+            let subscriptions =
+                group.subscriptions.iter().map(|subscription| stored::Subscription {
+                    topic_id: subscription.topic_id,
+                    start_at_end: subscription.start() == Start::Last,
+                });
+            stored::Group { id: group.id, subscriptions: subscriptions.collect(), name: group.name }
+        });
+        let change = CatalogChange {
+            topics: topics.collect(),
+            groups: groups.collect(),
+            removed_topics: update.removed_topics,
+            removed_groups: update.removed_groups,
+            ..CatalogChange::default()
+        };
+        if let Some(survivors) = &mut self.survivors {
+            survivors.topics.extend(change.topics.iter().map(|topic| topic.id));
+            survivors.groups.extend(change.groups.iter().map(|group| group.id));
+        }
+        if change != CatalogChange::default() || self.survivors.is_some() {
+            self.changes.push(change);
+        }
+        if update.more {
+            return None;
+        }
+
+        let (Self { mut changes, survivors }, version) =
+            (std::mem::take(self), update.catalog_version);
+        if let Some(last) = changes.last_mut() {
+            (last.version, last.survivors) = (version, survivors);
+        }
+        Some(Input::Catalog { version, changes })
+    }
+}

@@ -1,0 +1,49 @@
+//! Rebuilding the state at a start.
+
+use std::collections::VecDeque;
+
+use apogeemq_store::{Record, Replay, Tip};
+use bytes::Bytes;
+
+use prost::Message;
+
+use super::{State, stored};
+
+/// A recovered log, split where it is known to be committed.
+#[derive(Debug, Default)]
+pub(crate) struct Replayed {
+    pub state: State,
+    /// The records after the latest commit mark. They count once a new epoch is committed.
+    pub undecided: VecDeque<Record>,
+}
+
+impl Replayed {
+    /// Whose log it is, unless no master has written to it yet.
+    pub fn identity(&self) -> Option<stored::Identity> {
+        self.state.identity.clone().or_else(|| {
+            let notes =
+                self.undecided.iter().filter_map(|record| stored::Note::decode(record.note()).ok());
+            notes.flat_map(|note| note.changes).find_map(|change| match change.kind? {
+                stored::change::Kind::BeginEpoch(identity) => Some(identity),
+                _ => None,
+            })
+        })
+    }
+}
+
+impl Replay for Replayed {
+    fn restore(saved: Bytes, tip: Tip) -> Result<Self, String> {
+        Ok(Self { state: State::restore(&saved, tip)?, undecided: VecDeque::new() })
+    }
+
+    fn replay(&mut self, record: Record) -> Result<(), String> {
+        while let Some(earlier) = self.undecided.front()
+            && earlier.sequence() < record.commit_mark()
+        {
+            self.state.apply(earlier)?;
+            self.undecided.pop_front();
+        }
+        self.undecided.push_back(record);
+        Ok(())
+    }
+}
