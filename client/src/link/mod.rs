@@ -7,8 +7,6 @@
 mod call;
 mod connection;
 mod dial;
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

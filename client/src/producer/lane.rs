@@ -183,8 +183,9 @@ impl Lanes {
         let closed_a_batch = needs_batch && lane.batches.len() > 1;
         let batch = lane.batches.back_mut().expect("there was a batch, or one was just opened");
         batch.load += load;
-        // Room is set aside for the first run only: a batch may have a thousand small ones.
-        let room = if batch.runs.is_empty() { lane.run_bytes } else { 0 };
+        // A thousand small runs may follow one large one, and must not each get as much room.
+        let has_spare = batch.runs.len() * lane.run_bytes < 2 * FULL_BATCH.bytes;
+        let room = if has_spare { lane.run_bytes } else { 0 };
         let born_at = batch.born_at;
         let run = batch.run(queue, || {
             let serial = unfinished.next_serial;

@@ -1,0 +1,67 @@
+//! The SDK against scripted servers on a paused clock, for what real ones cannot be made to do on
+//! cue: exact timing, stale routes and odd answers. Real processes are in the workspace's `tests/`.
+
+mod connections;
+mod consuming;
+mod network;
+mod sending;
+
+use std::time::Duration;
+
+use apogeemq_client::{Client, ClientBuilder, Message, Producer};
+use apogeemq_protocol::wire::{self, response};
+
+use network::{Asked, Host, Network};
+
+/// Returns once every task is waiting, since only then does a paused clock move.
+async fn idle() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
+/// The route of `orders`, with four queues on a set for each of the masters' addresses.
+fn route(catalog_version: u64, masters: &[&str]) -> wire::Route {
+    let sets = masters.iter().enumerate().map(|(index, address)| wire::BrokerSet {
+        name: format!("set-{index}"),
+        master: Some(0),
+        brokers: vec![wire::Broker { address: address.to_string(), ..Default::default() }],
+        ..Default::default()
+    });
+    let sets: Vec<_> = sets.collect();
+    let shares = sets.iter().map(|set| wire::TopicShare { set: set.name.clone(), queues: 4 });
+    let topic = wire::Topic { id: 7, name: "orders".into(), shares: shares.collect() };
+    wire::Route { catalog_version, topic: Some(topic), sets }
+}
+
+/// A client of the nameserver `ns:1`.
+struct Rig {
+    network: Network,
+    nameserver: Host,
+    client: Client,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        Self::with(|builder| builder).await
+    }
+
+    async fn with(configure: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Self {
+        let network = Network::default();
+        let nameserver = network.host("ns:1");
+        let builder = Client::builder("ns:1,ns:2").dialer(network.clone()).seed(1);
+        Self { client: configure(builder).connect().await.unwrap(), network, nameserver }
+    }
+
+    /// A producer that has been given its route, and the request on which routes can be pushed.
+    async fn producer(&mut self, masters: &[&str]) -> (Producer, Asked) {
+        let producer = self.client.producer("orders");
+        let oversized = producer.send(Message::new(vec![0; 5 << 20]));
+        let (refused, asked) = tokio::join!(oversized, async {
+            let asked = self.nameserver.asked().await;
+            asked.answer(response::Kind::Route(route(10, masters)));
+            asked
+        });
+        assert_eq!(refused.unwrap_err().status_name(), "NOT_STORED");
+        idle().await;
+        (producer, asked)
+    }
+}
