@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::{File, FileSystem, Readable, Space, clamp, parent_of};
 
@@ -26,6 +26,8 @@ struct Disk {
     inodes: Vec<Inode>,
     capacity: Option<u64>,
     failing_syncs: bool,
+    /// Set while syncs hang, and notified when that ends.
+    stall: Option<Arc<Condvar>>,
     /// How many more changes succeed.
     changes_left: Option<u64>,
 }
@@ -82,7 +84,8 @@ impl SimulatedFileSystem {
     /// The disk as a restart would find it if the process were killed now: nothing is lost, and
     /// nothing more is durable.
     pub fn after_kill(&self) -> Self {
-        let mut disk = Disk { failing_syncs: false, changes_left: None, ..self.0.lock().clone() };
+        let mut disk =
+            Disk { failing_syncs: false, stall: None, changes_left: None, ..self.0.lock().clone() };
         disk.inodes.iter_mut().for_each(|inode| inode.locked = false);
         Self(Arc::new(Mutex::new(disk)))
     }
@@ -95,6 +98,12 @@ impl SimulatedFileSystem {
     /// Makes syncs fail, or work again.
     pub fn fail_syncs(&self, failing: bool) {
         self.0.lock().failing_syncs = failing;
+    }
+
+    /// Makes the syncs of files hang, or lets them finish.
+    pub fn stall_syncs(&self, stalled: bool) {
+        let ended = std::mem::replace(&mut self.0.lock().stall, stalled.then(Arc::default));
+        ended.inspect(|waiting| _ = waiting.notify_all());
     }
 
     /// Lets `count` more changes (writes, syncs, renames and so on) succeed, and fails all others.
@@ -261,6 +270,9 @@ impl File for Handle {
 
     fn sync(&self) -> io::Result<()> {
         let mut disk = self.disk.lock();
+        while let Some(stall) = disk.stall.clone() {
+            stall.wait(&mut disk);
+        }
         disk.change()?;
         let failing = disk.failing_syncs;
         let Inode { bytes, durable, dropped, .. } = &mut disk.inodes[self.inode];

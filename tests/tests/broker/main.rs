@@ -1,0 +1,8 @@
+//! The broker: as a real process, and in this process on a disk that can stall and lose power.
+
+mod bad_input;
+mod disk;
+mod lifecycle;
+mod retention;
+mod settings;
+mod support;
