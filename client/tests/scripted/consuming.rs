@@ -111,3 +111,18 @@ async fn a_listener_holds_a_failed_message_for_a_second_and_cancels_a_stuck_hand
     });
     assert_eq!(stopped.unwrap_err().to_string(), "gave up after 10s: a handler was still running");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_set_that_a_pushed_route_adds_is_attached() {
+    let mut rig = Rig::new().await;
+    let (mut a, mut b) = (rig.network.host("a:1"), rig.network.host("b:1"));
+    let (_, pushes) = rig.producer(&["a:1"]).await;
+    let subscribe = rig.client.consumer("billing").topic("orders").subscribe();
+    let mut consumer = tokio::join!(subscribe, admit(&mut rig.nameserver, &mut a)).0.unwrap();
+
+    pushes.push(response::Kind::Route(route(11, &["a:1", "b:1"])), Default::default());
+    let open = b.asked().await;
+    assert_eq!(open.catalog_version, 11);
+    deliver(&open, 1);
+    assert_eq!(consumer.try_next().await.unwrap().unwrap().broker(), "set-1");
+}

@@ -65,3 +65,24 @@ impl Rig {
         (producer, asked)
     }
 }
+
+/// Fails to compile if a handle or a future can no longer move to another task.
+const _: fn(Client) = |client| {
+    fn shareable(_: impl Clone + Send + Sync + 'static) {}
+    shareable((client.producer("t"), client.admin(), client.clone()));
+    tokio::spawn(async move {
+        let (admin, producer) = (client.admin(), client.producer("t"));
+        let receipt = producer.send_batch([Message::new("")]).await?.remove(0);
+        admin.find_by_id("t", &receipt.message_id()).await?;
+        admin.lag(None, None).await?;
+        admin.topic("t").await?;
+        admin.cluster().await?;
+        admin.delete_topic("t").await?;
+        let mut reader = client.reader("t").open().await?;
+        reader.seek(apogeemq_client::Seek::First).await?;
+        reader.next().await;
+        reader.commit().await?;
+        client.consumer("g").subscribe().await?.close().await?;
+        Ok::<_, apogeemq_client::HandlerError>(client.shutdown().await?)
+    });
+};
