@@ -46,9 +46,12 @@ async fn frames_of_every_size_survive_short_reads_and_cancelled_calls() {
                 }
             };
             assert_eq!((frame.header.id, frame.attachment), (id, vec![id as u8; size].into()));
-            assert_eq!(limits.budget.available_permits(), MIB);
+            let frame_bytes = encode(id, &[]).await.len() + size;
+            let held = if frame_bytes > BUSY_BUFFER_BYTES { frame_bytes } else { 0 };
+            assert_eq!(limits.budget.available_permits(), MIB - held);
         }
         assert!(reader.next().await.unwrap().is_none());
+        assert_eq!(limits.budget.available_permits(), MIB);
     }
 }
 
