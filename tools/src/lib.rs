@@ -1,6 +1,58 @@
-//! apogee, the command line of ApogeeMQ.
+//! `apogee`, the command line of ApogeeMQ. `docs/cli.md` is its manual.
+//!
+//! Each noun is a module that holds its flags, its work and its report. It reaches a cluster only
+//! through the SDK, except that `dev` starts the servers' libraries in this process.
 
-/// Runs the command line.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+mod arguments;
+mod bench;
+mod broker;
+mod cluster;
+mod consume;
+mod dev;
+mod failure;
+mod group;
+mod in_order;
+mod lag;
+mod message;
+mod output;
+mod send;
+mod topic;
+mod values;
+
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command};
+use failure::Failure;
+
+/// The whole of `apogee`'s `main`.
+pub fn main() -> ExitCode {
+    let arguments = match Arguments::from_process() {
+        Ok(arguments) => arguments,
+        Err(status) => return status,
+    };
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::new(format!("cannot start: {error}")))
+        .and_then(|runtime| {
+            // The command has this thread to itself, so it may block without stalling a connection.
+            let outcome = runtime.block_on(run(arguments));
+            // A read of stdin or a write to stdout may be blocked for good.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
+    match command {
+        Command::Dev(dev) => dev.run(&global).await,
+        Command::Send(send) => send.run(&global).await,
+        Command::Consume(consume) => consume.run(&global).await,
+        Command::Lag(lag) => lag.run(&global).await,
+        Command::Topic(topic) => topic.run(&global).await,
+        Command::Group(group) => group.run(&global).await,
+        Command::Message(message) => message.run(&global).await,
+        Command::Cluster(cluster) => cluster.run(&global).await,
+        Command::Broker(broker) => broker.run(&global).await,
+        Command::Bench(bench) => bench.run(&global).await,
+    }
 }

@@ -1,0 +1,179 @@
+//! The list of commands, and the flags that they all take.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use apogeemq_client::{Admin, Client, ClientBuilder};
+use clap::Parser;
+
+use crate::failure::{Failure, WRONG_USAGE};
+use crate::output::{Format, Report, note};
+use crate::{bench, broker, cluster, consume, dev, group, lag, message, send, topic, values};
+
+pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
+/// The first that is set counts. The second is RocketMQ's.
+const NAMESERVER_VARIABLES: [&str; 2] = ["APOGEE_NAMESERVERS", "NAMESRV_ADDR"];
+
+/// The command line of ApogeeMQ
+#[derive(Debug, Parser)]
+#[command(name = "apogee", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  apogee dev
+  apogee send orders hello
+  apogee consume orders --group billing --idle 2s
+  apogee lag")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Run a nameserver and brokers in this process, for development
+    Dev(dev::Dev),
+    /// Send one message, or one for each line of stdin
+    Send(send::Send),
+    /// Print a group's messages and ack them
+    Consume(consume::Consume),
+    /// Show what groups have not acked yet
+    Lag(lag::Lag),
+    /// Create, list, show and delete topics
+    #[command(subcommand)]
+    Topic(topic::Topic),
+    /// Create, list and delete consumer groups
+    #[command(subcommand)]
+    Group(group::Group),
+    /// Look up stored messages by id or key
+    #[command(subcommand)]
+    Message(message::Message),
+    /// Show the nameservers and broker sets
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
+    /// Remove a dead broker
+    #[command(subcommand)]
+    Broker(broker::Broker),
+    /// Measure throughput and latency
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The nameservers [default: $APOGEE_NAMESERVERS, $NAMESRV_ADDR or 127.0.0.1:9876]
+    #[arg(short, long, global = true, value_name = "HOST:PORT,...")]
+    #[arg(value_parser = values::address_list)]
+    nameservers: Option<String>,
+    /// Print JSON for scripts
+    #[arg(long, global = true)]
+    json: bool,
+    /// How long to wait for any one answer from the cluster
+    #[arg(long, global = true, value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = values::duration)]
+    pub timeout: Duration,
+}
+
+impl Arguments {
+    /// The process's arguments, or else the exit status once help or a mistake has been shown.
+    pub fn from_process() -> Result<Self, ExitCode> {
+        Self::try_parse().map_err(|error| {
+            if error.use_stderr() {
+                // Not `error.print()`, which repeats the offending argument unescaped.
+                note(error.render());
+                WRONG_USAGE.into()
+            } else {
+                let _ = error.print();
+                ExitCode::SUCCESS
+            }
+        })
+    }
+}
+
+impl Global {
+    pub fn format(&self) -> Format {
+        if self.json { Format::Json } else { Format::People }
+    }
+
+    pub fn print(&self, report: &impl Report) -> Result<(), Failure> {
+        self.format().print(report)
+    }
+
+    pub fn client(&self) -> Result<ClientBuilder, Failure> {
+        Ok(Client::builder(self.nameservers()?).timeout(self.timeout))
+    }
+
+    pub async fn connect(&self) -> Result<Client, Failure> {
+        Ok(self.client()?.connect().await?)
+    }
+
+    pub async fn admin(&self) -> Result<Admin, Failure> {
+        Ok(self.connect().await?.admin())
+    }
+
+    fn nameservers(&self) -> Result<String, Failure> {
+        if let Some(list) = &self.nameservers {
+            return Ok(list.clone());
+        }
+        let set = |name| Some((name, std::env::var_os(name).filter(|value| !value.is_empty())?));
+        match NAMESERVER_VARIABLES.into_iter().find_map(set) {
+            Some((name, list)) => values::address_list(&list.to_string_lossy())
+                .map_err(|error| Failure::usage(format!("in the variable {name}: {error}"))),
+            None => Ok(DEFAULT_NAMESERVER.into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// Checks that each line of `text` that runs `apogee` parses, and returns those lines.
+    fn parse_examples(text: &str) -> Vec<&str> {
+        let commands =
+            text.lines().filter(|line| !line.starts_with('|')).flat_map(|line| line.split(" | "));
+        let commands = commands.map(|command| command.trim().trim_start_matches("$ "));
+        let examples: Vec<_> = commands.filter(|command| command.starts_with("apogee ")).collect();
+        for example in &examples {
+            let words = example.split(' ').take_while(|word| !["<", ">", "#"].contains(word));
+            if let Err(error) = Arguments::try_parse_from(words.filter(|word| !word.is_empty())) {
+                panic!("`{example}`: {error}");
+            }
+        }
+        examples
+    }
+
+    fn for_each_command(parent: &clap::Command, path: &str, visit: fn(&clap::Command, &str)) {
+        if !parent.has_subcommands() {
+            visit(parent, path);
+        }
+        for child in parent.get_subcommands() {
+            for_each_command(child, &format!("{path} {}", child.get_name()), visit);
+        }
+    }
+
+    #[test]
+    fn every_command_has_examples_of_itself_that_parse() {
+        let root = Arguments::command();
+        assert!(!parse_examples(&root.get_after_help().unwrap().to_string()).is_empty());
+        for_each_command(&root, "apogee", |command, path| {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(parse_examples(&help).iter().any(|line| line.starts_with(path)), "{path}");
+        });
+    }
+
+    #[test]
+    fn the_manual_covers_every_command_and_flag_with_examples_that_parse() {
+        const MANUAL: &str = include_str!("../../docs/cli.md");
+        assert!(!parse_examples(MANUAL).is_empty());
+        for_each_command(&Arguments::command(), "apogee", |command, path| {
+            assert!(MANUAL.contains(path), "{path}");
+            for flag in command.get_arguments().filter_map(clap::Arg::get_long) {
+                assert!(MANUAL.contains(&format!("--{flag}")), "{path} --{flag}");
+            }
+        });
+    }
+}

@@ -1,0 +1,134 @@
+//! `apogee message`, and the form in which every command shows a stored message.
+
+use std::fmt;
+
+use apogeemq_client::{MessageId, StoredMessage};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use clap::builder::NonEmptyStringValueParser;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::arguments::Global;
+use crate::failure::{Failure, MissingSets};
+use crate::output::{Escaped, Format, unless_closed, write_stdout};
+use crate::values;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Message {
+    /// Show the message that has an id
+    #[command(after_help = "Example:
+  apogee message get orders 5F3A9C0E17B2D84619B58C31A7E00000")]
+    Get {
+        /// The topic that it was sent to
+        #[arg(value_parser = values::topic)]
+        topic: String,
+        /// The id that `apogee send` printed
+        id: MessageId,
+    },
+    /// Show the newest messages that have a key
+    #[command(after_help = "Example:\n  apogee message query orders --key order-17")]
+    Query {
+        /// The topic that they were sent to
+        #[arg(value_parser = values::topic)]
+        topic: String,
+        /// One of their keys
+        #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+        key: String,
+        /// The most to show
+        #[arg(long, value_name = "N", default_value_t = 32)]
+        #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+        limit: u32,
+    },
+}
+
+impl Message {
+    pub async fn run(self, global: &Global) -> Result<(), Failure> {
+        let admin = global.admin().await?;
+        let (found, wanted) = match &self {
+            Self::Get { topic, id } => {
+                (admin.find_by_id(topic, id).await?, format!("{topic} has the id {id}"))
+            }
+            Self::Query { topic, key, limit } => {
+                (admin.find_by_key(topic, key, *limit).await?, format!("{topic} has the key {key}"))
+            }
+        };
+        for (index, message) in found.messages.iter().enumerate() {
+            if index > 0 && global.format() == Format::People {
+                write_stdout(b"\n").or_else(unless_closed)?;
+            }
+            global.print(&Shown(message))?;
+        }
+        MissingSets::new(&found.unreachable).check("the search is incomplete")?;
+        match found.undecodable.first() {
+            Some(message) => Err(Failure::new(message)),
+            None if found.messages.is_empty() => {
+                Err(Failure::new(format!("no message in {wanted}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// A stored message with all its attributes.
+pub struct Shown<'a>(pub &'a StoredMessage);
+
+impl Serialize for Shown<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        struct Properties<'a>(&'a StoredMessage);
+
+        impl Serialize for Properties<'_> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_map(self.0.properties())
+            }
+        }
+
+        let (message, mut map) = (self.0, serializer.serialize_map(None)?);
+        map.serialize_entry("topic", message.topic())?;
+        map.serialize_entry("message_id", &format_args!("{}", message.id()))?;
+        map.serialize_entry("broker", message.broker())?;
+        map.serialize_entry("queue", &message.queue())?;
+        map.serialize_entry("offset", &message.offset())?;
+        // A look-up is no attempt.
+        if message.attempt() > 0 {
+            map.serialize_entry("attempt", &message.attempt())?;
+        }
+        map.serialize_entry("stored_at", &self.stored_at())?;
+        map.serialize_entry("tag", &message.tag())?;
+        map.serialize_entry("keys", &message.keys().collect::<Vec<_>>())?;
+        if let Some(key) = message.order_key() {
+            map.serialize_entry("order_key", key)?;
+        }
+        map.serialize_entry("properties", &Properties(message))?;
+        match str::from_utf8(message.body()) {
+            Ok(text) => map.serialize_entry("body", text)?,
+            Err(_) => {
+                map.serialize_entry("body_base64", &BASE64_STANDARD.encode(message.body()))?
+            }
+        }
+        map.end()
+    }
+}
+
+impl Shown<'_> {
+    fn stored_at(&self) -> String {
+        humantime::format_rfc3339_millis(self.0.stored_at()).to_string()
+    }
+}
+
+impl fmt::Display for Shown<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = self.0;
+        let mut field = |name: &str, value: &[u8]| writeln!(f, "{name:<10} {}", Escaped(value));
+        let (set, queue, offset) = (message.broker(), message.queue(), message.offset());
+        field("Id", message.id().to_string().as_bytes())?;
+        field("Place", format!("{set}, queue {queue}, offset {offset}").as_bytes())?;
+        field("Stored", self.stored_at().as_bytes())?;
+        message.tag().iter().try_for_each(|tag| field("Tag", tag.as_bytes()))?;
+        message.keys().try_for_each(|key| field("Key", key.as_bytes()))?;
+        message.order_key().iter().try_for_each(|key| field("Order key", key.as_bytes()))?;
+        for (name, value) in message.properties() {
+            field("Property", format!("{name}={value}").as_bytes())?;
+        }
+        field("Body", message.body())
+    }
+}

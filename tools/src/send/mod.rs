@@ -1,0 +1,145 @@
+//! `apogee send`.
+
+mod encoding;
+mod lines;
+mod pipeline;
+mod results;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+
+use apogeemq_client::{Client, Compression, Message, Producer};
+use apogeemq_protocol::limits::FRAME_CEILING_BYTES;
+use bytes::Bytes;
+use clap::builder::NonEmptyStringValueParser;
+use tokio::sync::mpsc;
+
+use self::lines::read_lines;
+use self::pipeline::Pipeline;
+use self::results::{Outcome, Results};
+use crate::arguments::Global;
+use crate::failure::Failure;
+use crate::output::{Format, Progress, note};
+use crate::values;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  apogee send orders paid --tag payment --key order-17 --property region=eu
+  apogee send events --compress zstd < events.jsonl
+  tail -f app.log | apogee send logs --order-key app --json")]
+pub struct Send {
+    /// The topic, which is created on first use unless the brokers forbid that
+    #[arg(value_parser = values::topic)]
+    topic: String,
+    /// The message. Without it, each line of stdin is one
+    #[arg(allow_negative_numbers = true)]
+    body: Option<OsString>,
+    /// The kind of message
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    tag: Option<String>,
+    /// A key to look the message up by; may be repeated
+    #[arg(long = "key", value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    keys: Vec<String>,
+    /// A property; may be repeated
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = values::property)]
+    properties: Vec<(String, String)>,
+    /// Messages that share an order key go to one queue, in order
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    order_key: Option<String>,
+    /// Compress each body
+    #[arg(long, value_enum, ignore_case = true, value_name = "CODEC")]
+    compress: Option<Codec>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Codec {
+    Lz4,
+    Zstd,
+}
+
+impl Send {
+    pub async fn run(mut self, global: &Global) -> Result<(), Failure> {
+        let producer = global.client()?.connect().await.map(|client| self.producer(&client));
+        match self.body.take() {
+            Some(body) => self.send_one(producer, body.into_vec().into(), global).await,
+            None => self.send_lines(producer, global).await,
+        }
+    }
+
+    fn producer(&self, client: &Client) -> Producer {
+        client.producer(&self.topic).compression(match self.compress {
+            None => Compression::None,
+            Some(Codec::Lz4) => Compression::Lz4,
+            Some(Codec::Zstd) => Compression::Zstd,
+        })
+    }
+
+    fn message(&self, body: Bytes) -> Message {
+        let message = self.tag.iter().fold(Message::new(body), Message::tag);
+        let message = self.keys.iter().fold(message, Message::key);
+        let message = self.order_key.iter().fold(message, Message::order_key);
+        self.properties.iter().fold(message, |message, (name, value)| message.property(name, value))
+    }
+
+    async fn send_one(
+        &self,
+        producer: Result<Producer, apogeemq_client::Error>,
+        body: Bytes,
+        global: &Global,
+    ) -> Result<(), Failure> {
+        let (outcome, verdict) = match producer {
+            Ok(producer) => {
+                let result = producer.send(self.message(body)).await;
+                (Outcome::of(&result), result.map(drop).map_err(Failure::from))
+            }
+            Err(error) => (Outcome::not_sent(&error), Err(error.into())),
+        };
+        if verdict.is_ok() || global.format() == Format::Json {
+            global.print(&outcome)?;
+        }
+        verdict
+    }
+
+    async fn send_lines(
+        &self,
+        producer: Result<Producer, apogeemq_client::Error>,
+        global: &Global,
+    ) -> Result<(), Failure> {
+        let is_typed = io::stdin().is_terminal();
+        match &producer {
+            // Only a script is owed an answer to each line.
+            Err(error) if is_typed || global.format() == Format::People => {
+                return Err(error.clone().into());
+            }
+            Ok(_) if is_typed => note("Each line is a message. Ctrl-D ends the input."),
+            _ => {}
+        }
+        let shares_terminal = global.format() == Format::Json && io::stdout().is_terminal();
+        let progress = match is_typed || shares_terminal {
+            true => Progress::hidden(),
+            false => Progress::start("Sending", size_of_stdin()),
+        };
+
+        let (sender, input) = mpsc::channel(1);
+        let reading = tokio::task::spawn_blocking(move || {
+            let deliver = |lines| sender.blocking_send(lines).is_ok();
+            read_lines(io::stdin().lock(), FRAME_CEILING_BYTES, deliver)
+        });
+        let mut results = Results::new(global.format(), progress);
+        Pipeline::new(producer, &mut results).run(input, |body| self.message(body)).await?;
+        let read = reading.await.expect("reading does not panic");
+        let lines = results.lines();
+        let sent = results.finish(&self.topic);
+        read.map_err(|error| Failure::new(format!("cannot read stdin after line {lines}: {error}")))
+            .and(sent)
+    }
+}
+
+/// Its length in bytes, if it is a file.
+fn size_of_stdin() -> Option<u64> {
+    let metadata = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?).metadata().ok()?;
+    metadata.is_file().then_some(metadata.len())
+}

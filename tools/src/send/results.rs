@@ -1,0 +1,181 @@
+//! What became of each message, and of them all.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::time::Instant;
+
+use apogeemq_client::{Error, MessageId, Receipt, SendError, SendStatus};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::failure::Failure;
+use crate::output::{Format, Progress, counted, grouped, push_json_line, write_stdout};
+
+const WRITE_BYTES: usize = 64 << 10;
+/// How many failures are told on stderr as they happen. The summary counts them all.
+const TOLD_FAILURES: u32 = 10;
+
+/// What became of one message.
+pub struct Outcome {
+    status: &'static str,
+    id: Option<MessageId>,
+    receipt: Option<Receipt>,
+    /// Set unless the status is `SEND_OK`.
+    error: Option<String>,
+}
+
+impl Outcome {
+    pub fn of(result: &Result<Receipt, SendError>) -> Self {
+        match result {
+            Ok(receipt) => Self {
+                status: SendStatus::SendOk.as_str(),
+                id: Some(receipt.message_id()),
+                receipt: Some(receipt.clone()),
+                error: None,
+            },
+            Err(error) => Self {
+                status: error.status_name(),
+                id: Some(error.message_id()),
+                receipt: error.receipt().cloned(),
+                error: Some(error.cause().map_or_else(|| error.to_string(), Error::to_string)),
+            },
+        }
+    }
+
+    /// A message that was never handed to the SDK, and so has no id.
+    pub fn not_sent(reason: impl Display) -> Self {
+        Self { status: "NOT_STORED", id: None, receipt: None, error: Some(reason.to_string()) }
+    }
+}
+
+impl Serialize for Outcome {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (receipt, mut map) = (self.receipt.as_ref(), serializer.serialize_map(None)?);
+        map.serialize_entry("status", self.status)?;
+        map.serialize_entry("message_id", &self.id.as_ref().map(MessageId::to_string))?;
+        map.serialize_entry("broker", &receipt.map(Receipt::broker))?;
+        map.serialize_entry("queue", &receipt.map(Receipt::queue))?;
+        map.serialize_entry("offset", &receipt.map(Receipt::offset))?;
+        if let Some(error) = &self.error {
+            map.serialize_entry("error", error)?;
+        }
+        map.end()
+    }
+}
+
+impl Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.status)?;
+        if let Some(receipt) = &self.receipt {
+            let (set, queue, offset) = (receipt.broker(), receipt.queue(), receipt.offset());
+            write!(f, " {} at {set}, queue {queue}, offset {offset}", receipt.message_id())?;
+        }
+        self.error.iter().try_for_each(|error| write!(f, ": {error}"))
+    }
+}
+
+/// The outcomes of the lines of stdin, in order: a JSON line each, or else a summary.
+pub struct Results {
+    format: Format,
+    progress: Progress,
+    started: Instant,
+    unwritten: Vec<u8>,
+    lines: u64,
+    input_bytes: u64,
+    /// How many lines have each status other than `SEND_OK`.
+    failed: BTreeMap<&'static str, u64>,
+    last_error: Option<String>,
+    told_failures: u32,
+    /// The cause that the summary's hint is about.
+    cause: Option<Error>,
+}
+
+impl Results {
+    pub fn new(format: Format, progress: Progress) -> Self {
+        Self {
+            format,
+            progress,
+            started: Instant::now(),
+            unwritten: Vec::new(),
+            lines: 0,
+            input_bytes: 0,
+            failed: BTreeMap::new(),
+            last_error: None,
+            told_failures: 0,
+            cause: None,
+        }
+    }
+
+    pub fn lines(&self) -> u64 {
+        self.lines
+    }
+
+    /// Has the summary say what to do about `cause`.
+    pub fn advise(&mut self, cause: &Error) {
+        self.cause = Some(cause.clone());
+    }
+
+    /// Records one outcome for the next `lines` lines, which hold `bytes` together.
+    pub fn add(&mut self, outcome: &Outcome, lines: u64, bytes: usize) -> Result<(), Failure> {
+        if outcome.error.is_some() {
+            *self.failed.entry(outcome.status).or_default() += lines;
+            self.tell_failure(outcome);
+        }
+        self.lines += lines;
+        self.input_bytes += bytes as u64 + lines;
+        self.progress.set_at(self.lines, self.input_bytes);
+        if self.format == Format::Json {
+            for _ in 0..lines {
+                push_json_line(&mut self.unwritten, outcome);
+                if self.unwritten.len() >= WRITE_BYTES {
+                    self.flush()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_failure(&mut self, outcome: &Outcome) {
+        if outcome.error != self.last_error && self.told_failures < TOLD_FAILURES {
+            self.progress.note(format_args!("line {}: {outcome}", self.lines + 1));
+            self.last_error.clone_from(&outcome.error);
+            self.told_failures += 1;
+        }
+    }
+
+    /// Unlike other commands, this fails on a closed pipe, since it leaves input unsent.
+    pub fn flush(&mut self) -> Result<(), Failure> {
+        write_stdout(&self.unwritten).map_err(|error| {
+            let lines = self.lines;
+            Failure::new(format!("cannot write to stdout: {error}"))
+                .hint(format!("lines after line {lines} may not have been sent"))
+        })?;
+        self.unwritten.clear();
+        Ok(())
+    }
+
+    /// Prints the summary, and fails unless every line is `SEND_OK`.
+    pub fn finish(self, topic: &str) -> Result<(), Failure> {
+        drop(self.progress);
+        let failed: u64 = self.failed.values().sum();
+        if self.format == Format::People {
+            let sent = counted(self.lines - failed, "message");
+            let seconds = self.started.elapsed().as_secs_f64();
+            self.format.print(&format!("Sent {sent} to {topic} in {seconds:.2} s"))?;
+        }
+        match self.cause {
+            None if failed == 0 => Ok(()),
+            Some(cause) if failed == 0 => Err(cause.into()),
+            cause => {
+                let counts =
+                    self.failed.iter().map(|(status, &n)| format!("{} {status}", grouped(n)));
+                let failure = Failure::new(format!(
+                    "{} of {} did not get SEND_OK: {}",
+                    grouped(failed),
+                    counted(self.lines, "message"),
+                    counts.collect::<Vec<_>>().join(", "),
+                ));
+                Err(cause.iter().fold(failure, Failure::hint_for))
+            }
+        }
+    }
+}
