@@ -6,7 +6,7 @@ use std::time::Duration;
 use apogeemq_client::{Admin, Confirmation, Consumer, Delivery, Error, Start};
 use futures_util::FutureExt;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::arguments::Global;
@@ -27,6 +27,8 @@ const WRITE_BYTES: usize = 256 << 10;
 const STOP_GRACE: Duration = Duration::from_secs(2);
 /// How soon to ask again when the brokers hold messages that have not arrived.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a leased message may be on its way here. After that, another member must have it.
+const LONGEST_TRANSIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -230,17 +232,18 @@ async fn until_drained(
 ) -> Result<(), Failure> {
     const DOUBT: &str = "cannot tell whether messages are left";
     let Some(idle) = idle else { return std::future::pending().await };
-    let idle_at = Instant::now() + idle;
-    sleep_until(idle_at).await;
+    let silent_since = Instant::now();
+    sleep(idle).await;
     loop {
         let lag = admin.lag(Some(&group), Some(&topic)).await;
         let lag = lag.map_err(|error| Failure::from(error).context(DOUBT))?;
         MissingSets::new(&lag.unreachable).check(DOUBT)?;
         let waiting: u64 = lag.queues.iter().map(|queue| queue.waiting).sum();
-        if waiting == 0 {
+        let is_any_leased = lag.queues.iter().any(|queue| queue.in_flight > 0);
+        if waiting == 0 && (!is_any_leased || silent_since.elapsed() > LONGEST_TRANSIT) {
             return Ok(());
         }
-        if idle_at.elapsed() > timeout {
+        if waiting > 0 && silent_since.elapsed() > idle + timeout {
             let left = counted(waiting, "message");
             return Err(Failure::new(format!("nothing is being delivered, with {left} waiting")));
         }

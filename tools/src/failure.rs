@@ -43,12 +43,8 @@ impl Failure {
             (Error::CannotConnect { server: Server::Nameserver, .. }, _) => {
                 "start a local cluster with `apogee dev`, or name yours with -n HOST:PORT"
             }
-            (_, Some(RefusalCode::UnknownTopic)) => {
-                "`apogee topic list` shows the topics, and `apogee topic create` adds one"
-            }
-            (_, Some(RefusalCode::UnknownGroup)) => {
-                "`apogee group list` shows the groups, and `apogee group create` adds one"
-            }
+            (_, Some(RefusalCode::UnknownTopic)) => "`apogee topic list` shows the topics",
+            (_, Some(RefusalCode::UnknownGroup)) => "`apogee group list` shows the groups",
             _ if error.is_transient() => CHECK_CLUSTER,
             _ => return self,
         };

@@ -26,6 +26,13 @@ use failure::Failure;
 
 /// The whole of `apogee`'s `main`.
 pub fn main() -> ExitCode {
+    // Tokio would outlive a task's panic, and leave a command waiting or `dev` half alive.
+    let describe = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        describe(panic);
+        std::process::abort();
+    }));
+
     let arguments = match Arguments::from_process() {
         Ok(arguments) => arguments,
         Err(status) => return status,

@@ -1,6 +1,6 @@
-use std::io::Read;
+use std::io::{PipeReader, Read};
 
-use apogeemq_tests::{Cluster, Server, Signal, wait_until};
+use apogeemq_tests::{Cluster, Process, Server, Signal, wait_until};
 use serde_json::{Value, json};
 
 use crate::{apogee, closed_pipe, cluster_with, column, numbered_lines, succeed, total_lag};
@@ -13,6 +13,15 @@ fn assert_untouched(cluster: &Cluster, offset: u64, end: u64) {
     let rest = rest.json_lines();
     assert!(column(&rest, "offset") == (offset..end).collect::<Value>());
     assert!(rest.iter().all(|message| message["attempt"] == 1));
+}
+
+/// A consumer that is stuck writing the topic's one message into a full pipe.
+fn blocked_consumer() -> (Cluster, Process, PipeReader) {
+    let cluster = cluster_with(format!("{}\n", "x".repeat(2 << 20)));
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let consume = apogee(&cluster, "consume t --group g").stdout_to(writer).spawn();
+    reader.read_exact(&mut [0]).unwrap();
+    (cluster, consume, reader)
 }
 
 #[test]
@@ -74,10 +83,7 @@ fn a_signal_stops_it_with_its_acks_confirmed() {
 
 #[test]
 fn a_signal_stops_it_even_while_nobody_reads_its_output() {
-    let cluster = cluster_with(format!("{}\n", "x".repeat(2 << 20)));
-    let (mut reader, writer) = std::io::pipe().unwrap();
-    let consume = apogee(&cluster, "consume t --group g").stdout_to(writer).spawn();
-    reader.read_exact(&mut [0]).unwrap();
+    let (cluster, consume, _pipe) = blocked_consumer();
     consume.signal(Signal::TERM);
     consume.finish().assert_success();
     assert_untouched(&cluster, 0, 1);
@@ -98,12 +104,16 @@ fn what_could_not_be_written_is_not_acked() {
 
 #[test]
 fn a_killed_consumer_loses_nothing() {
-    let cluster = cluster_with(format!("{}\n", "x".repeat(2 << 20)));
-    let (mut reader, writer) = std::io::pipe().unwrap();
-    let consume = apogee(&cluster, "consume t --group g").stdout_to(writer).spawn();
-    reader.read_exact(&mut [0]).unwrap();
+    let (cluster, consume, _pipe) = blocked_consumer();
     drop(consume);
     assert_eq!(succeed(&cluster, "consume t --group g --count 1 --json").json()["attempt"], 2);
+}
+
+#[test]
+fn idle_does_not_wait_for_what_another_member_holds() {
+    let (cluster, _holder, _pipe) = blocked_consumer();
+    assert_eq!(succeed(&cluster, "consume t --group g --idle 10ms").stdout_text(), "");
+    assert_eq!(succeed(&cluster, "lag --json").json()["groups"][0]["in_flight"], 1);
 }
 
 #[test]
