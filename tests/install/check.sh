@@ -33,9 +33,9 @@ await_line() {
 
 # Sends a file to the cluster at $1, reads it back, and expects no lag.
 pipe_through() {
-    seq 20000 >lines
-    apogee -n "$1" send lines <lines
-    timeout 120 apogee -n "$1" consume lines --group readers --count 20000 | sort -n | cmp - lines
+    seq 20000 >input
+    apogee -n "$1" send lines <input
+    timeout 120 apogee -n "$1" consume lines --group readers --count 20000 | sort -n | cmp - input
     apogee -n "$1" lag --group readers --max 0
 }
 
