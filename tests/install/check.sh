@@ -15,7 +15,7 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 clean_up() {
     local status=$?
     jobs -p | xargs -r kill -KILL 2>/dev/null || true
-    wait
+    wait 2>/dev/null
     if ((status != 0)); then tail -n 30 "$scratch"/*.log >&2 || true; fi
     rm -rf "$scratch"
 }
