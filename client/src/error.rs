@@ -156,6 +156,10 @@ pub enum RefusalCode {
     Damaged,
     /// The change was started, and may or may not take effect.
     OutcomeUnknown,
+    /// Only the set's master can do this, and the broker is not it, or is handing over.
+    NotMaster,
+    /// An earlier batch of the same producer has not been stored yet.
+    OutOfOrder,
     /// A cause that this version of the SDK does not know.
     Other,
 }
@@ -177,7 +181,10 @@ impl Error {
                 | Self::ConnectionLost { .. }
                 | Self::Timeout { .. }
                 | Self::Refused {
-                    code: RefusalCode::Unavailable | RefusalCode::OutcomeUnknown,
+                    code: RefusalCode::Unavailable
+                        | RefusalCode::OutcomeUnknown
+                        | RefusalCode::NotMaster
+                        | RefusalCode::OutOfOrder,
                     ..
                 }
         )
@@ -202,6 +209,8 @@ impl Error {
             Wire::DiskFull => RefusalCode::DiskFull,
             Wire::Damaged => RefusalCode::Damaged,
             Wire::OutcomeUnknown => RefusalCode::OutcomeUnknown,
+            Wire::NotMaster => RefusalCode::NotMaster,
+            Wire::OutOfOrder => RefusalCode::OutOfOrder,
         };
         let reason = match server {
             Server::Nameserver => refusal.to_string(),

@@ -1,12 +1,15 @@
 //! The cluster's members.
 
-use apogeemq_protocol::names::NameKind;
+use std::time::Duration;
+
+use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::wire::{self, request};
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::Admin;
 use crate::Error;
+use crate::cluster::is_short_of_copies;
 use crate::link::ask_once;
 
 /// A cluster as one of its nameservers sees it.
@@ -43,12 +46,23 @@ pub struct NameserverInfo {
 pub struct SetInfo {
     /// Its name.
     pub name: String,
-    /// Rises whenever a broker starts as its master.
+    /// Rises whenever a broker is made its master.
     pub epoch: u64,
     /// The address of its live master, if it has one.
     pub master: Option<String>,
     /// Whether it syncs a message to disk before it answers: `SYNC_FLUSH`.
     pub sync_flush: bool,
+    /// Whether it waits for its in-sync slaves before it answers: `SYNC_MASTER`.
+    pub sync_replication: bool,
+    /// Under `SYNC_MASTER`, the fewest copies, the master's included, that earn a `SEND_OK`.
+    pub min_in_sync: u32,
+    /// Whether the nameservers promote a slave by themselves.
+    pub auto_failover: bool,
+    /// Whether it is a `SYNC_MASTER` set with fewer than `min_in_sync` brokers in sync, so that its
+    /// sends get `SLAVE_NOT_AVAILABLE`.
+    pub short_of_copies: bool,
+    /// The largest body that it accepts.
+    pub max_body_bytes: u64,
     /// Its brokers.
     pub brokers: Vec<BrokerInfo>,
 }
@@ -65,6 +79,24 @@ pub struct BrokerInfo {
     pub alive: bool,
     /// Whether it holds every committed record of its set.
     pub in_sync: bool,
+    /// Whether it may have lost unsynced records, and no master has vouched for it since.
+    pub suspect: bool,
+    /// How far its log had come when the answering nameserver last heard from it, if it has.
+    pub log: Option<LogPosition>,
+}
+
+/// How far a broker's log had come at one of its heartbeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogPosition {
+    /// The epoch of its last record.
+    pub epoch: u64,
+    /// The sequence number after its last record.
+    pub end: u64,
+    /// The sequence number after the last record that it knew to be committed.
+    pub committed: u64,
+    /// How long ago that was.
+    pub age: Duration,
 }
 
 const GET_CLUSTER: request::Kind = request::Kind::GetCluster(wire::GetCluster {});
@@ -88,15 +120,8 @@ impl Admin {
             NameserverInfo { id, address, answers, failure: leader.err(), is_leader }
         });
         let nameservers = join_all(nameservers).await;
-        let sets = cluster.sets.iter().map(describe).collect();
+        let sets = cluster.sets.iter().map(|set| describe(set, &cluster.logs)).collect();
         Ok(ClusterInfo { name: cluster.name.clone(), nameservers, sets })
-    }
-
-    /// Forgets a broker that is not alive, so that one with another data folder may take its place.
-    pub async fn remove_broker(&self, set: &str, broker_id: u32) -> Result<(), Error> {
-        NameKind::BrokerSet.check(set)?;
-        let remove = request::Kind::RemoveBroker(wire::RemoveBroker { set: set.into(), broker_id });
-        self.nameservers().ask::<wire::Done>(remove, self.deadline()).await.map(drop)
     }
 
     pub(super) async fn get_cluster(&self, deadline: Instant) -> Result<wire::Cluster, Error> {
@@ -106,16 +131,30 @@ impl Admin {
     }
 }
 
-fn describe(set: &wire::BrokerSet) -> SetInfo {
+fn describe(set: &wire::BrokerSet, logs: &[wire::LogReport]) -> SetInfo {
     let brokers = set.brokers.iter().cloned().map(|broker| {
-        let wire::Broker { id, address, alive, in_sync } = broker;
-        BrokerInfo { id, address, alive, in_sync }
+        let wire::Broker { id, address, alive, in_sync, suspect, .. } = broker;
+        let report = logs.iter().find(|log| log.set == set.name && log.broker_id == id);
+        let log = report.and_then(|report| {
+            let wire::LogPosition { epoch, end, committed } = report.position?;
+            Some(LogPosition { epoch, end, committed, age: Duration::from_millis(report.age_ms) })
+        });
+        BrokerInfo { id, address, alive, in_sync, suspect, log }
+    });
+    let settings = set.settings.unwrap_or(wire::SetSettings {
+        max_body_bytes: MessageLimits::default().max_body_bytes as u64,
+        ..Default::default()
     });
     SetInfo {
         name: set.name.clone(),
         epoch: set.epoch,
         master: set.master_address().map(String::from),
-        sync_flush: set.settings.is_some_and(|settings| settings.flush() == wire::FlushMode::Sync),
+        sync_flush: settings.flush() == wire::FlushMode::Sync,
+        sync_replication: settings.replication() == wire::ReplicationMode::Sync,
+        min_in_sync: settings.min_in_sync,
+        auto_failover: settings.auto_failover,
+        short_of_copies: is_short_of_copies(set),
+        max_body_bytes: settings.max_body_bytes,
         brokers: brokers.collect(),
     }
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod groups;
 mod lag;
 mod lookup;
+mod members;
 mod topics;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use apogeemq_protocol::wire::request;
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-pub use cluster::{BrokerInfo, ClusterInfo, NameserverInfo, SetInfo};
+pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
 pub use groups::GroupInfo;
 pub use lag::{Lag, QueueLag};
 pub use lookup::Found;

@@ -5,5 +5,5 @@ mod route;
 mod routes;
 
 pub(crate) use nameservers::Nameservers;
-pub(crate) use route::{Masters, Route, Share};
+pub(crate) use route::{Masters, Route, Share, is_short_of_copies};
 pub(crate) use routes::{RouteWatch, Routes};

@@ -8,7 +8,7 @@ use apogeemq_protocol::wire;
 use parking_lot::Mutex;
 
 use crate::context::Context;
-use crate::link::Link;
+use crate::link::{Link, OwnLink};
 use crate::{Error, Server};
 
 /// Where a topic's queues are.
@@ -75,6 +75,15 @@ impl Route {
     }
 }
 
+/// Whether the set's sends get `SLAVE_NOT_AVAILABLE`.
+pub(crate) fn is_short_of_copies(set: &wire::BrokerSet) -> bool {
+    let copies = set.brokers.iter().filter(|broker| broker.in_sync).count();
+    set.settings.is_some_and(|settings| {
+        settings.replication() == wire::ReplicationMode::Sync
+            && copies < settings.min_in_sync as usize
+    })
+}
+
 /// The link to each set's master, shared by all topics.
 pub(crate) struct Masters {
     context: Arc<Context>,
@@ -90,6 +99,11 @@ struct Master {
 impl Masters {
     pub fn new(context: &Arc<Context>) -> Self {
         Self { context: context.clone(), sets: Mutex::default() }
+    }
+
+    /// A link of the caller's own to one broker of `set`, whatever its role.
+    pub fn link_to(&self, set: &str, address: &str) -> OwnLink {
+        OwnLink::spawn(&self.context, Server::Broker(set.into()), vec![address.into()])
     }
 
     /// The link to `set`, pointed at its master unless something newer is known.

@@ -9,6 +9,7 @@ mod connection;
 mod dial;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use apogeemq_protocol::wire::{request, response};
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use call::FromReply;
 pub(crate) use dial::{TcpDialer, ask_once};
@@ -72,6 +74,31 @@ pub(crate) struct Link {
     has_work: Notify,
     has_earlier_deadline: Notify,
     move_on: Notify,
+    /// Ends the link before the client stops.
+    retire: CancellationToken,
+}
+
+/// A link that ends when this is dropped.
+pub(crate) struct OwnLink(Arc<Link>);
+
+impl OwnLink {
+    pub fn spawn(context: &Arc<Context>, server: Server, addresses: Vec<String>) -> Self {
+        Self(Link::spawn(context, server, addresses))
+    }
+}
+
+impl Deref for OwnLink {
+    type Target = Arc<Link>;
+
+    fn deref(&self) -> &Arc<Link> {
+        &self.0
+    }
+}
+
+impl Drop for OwnLink {
+    fn drop(&mut self) {
+        self.retire.cancel();
+    }
 }
 
 #[derive(Default)]
@@ -105,14 +132,17 @@ impl Link {
             has_work: Notify::new(),
             has_earlier_deadline: Notify::new(),
             move_on: Notify::new(),
+            retire: CancellationToken::new(),
         });
         let (for_io, for_deadlines, for_stop) = (link.clone(), link.clone(), link.clone());
         let stop = OnDrop(move || for_stop.stop());
         context.spawn(async move {
             let _stop = stop;
-            connection::maintain(&for_io).await;
+            for_io.retire.run_until_cancelled(connection::maintain(&for_io)).await;
         });
-        context.spawn(async move { for_deadlines.enforce_deadlines().await });
+        context.spawn(async move {
+            for_deadlines.retire.run_until_cancelled(for_deadlines.enforce_deadlines()).await;
+        });
         link
     }
 

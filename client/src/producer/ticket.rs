@@ -87,7 +87,7 @@ impl Job for Ticket {
             self.written.push((queue, promise));
         }
         Some(Outgoing {
-            kind: request::Kind::Send(wire::Send { targets }),
+            kind: request::Kind::Send(wire::Send { targets, numbering: None }),
             catalog_version,
             attachment: Batch::encode(runs.iter()),
             deadline: batch.deadline,

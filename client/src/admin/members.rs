@@ -1,0 +1,68 @@
+//! Changing who belongs to the cluster, and who leads a set.
+
+use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::transport::parse_address_list;
+use apogeemq_protocol::wire::{self, request};
+
+use super::Admin;
+use crate::{Error, RefusalCode, Server};
+
+impl Admin {
+    /// Has the master of `set` hand over to the in-sync slave `successor`, or to the one with the
+    /// lowest id. No message is lost, and sends wait for the new master.
+    ///
+    /// The request is made once, since a repeat would switch again.
+    pub async fn switch_master(&self, set: &str, successor: Option<u32>) -> Result<(), Error> {
+        NameKind::BrokerSet.check(set)?;
+        let deadline = self.deadline();
+        let cluster = self.get_cluster(deadline).await?;
+        let Some(found) = cluster.sets.iter().find(|found| found.name == set) else {
+            let reason = format!("there is no broker set {set:?}");
+            return Err(Error::Refused { code: RefusalCode::Invalid, reason });
+        };
+        let Some(master) = found.master_address() else {
+            let server = Server::Broker(set.into());
+            return Err(Error::CannotConnect { server, attempts: Vec::new() });
+        };
+        // The set's shared link leaves the old master as soon as a route names the new one, which
+        // may be before the answer comes.
+        let link = self.client.core.routes.masters.link_to(set, master);
+        link.reachable().await?;
+        let switch = request::Kind::SwitchMaster(wire::SwitchMaster { successor });
+        link.call::<wire::Done>(None, cluster.catalog_version, switch, deadline).await.map(drop)
+    }
+
+    /// Makes a live broker the master of a set that has none.
+    ///
+    /// Unless the broker certainly holds every committed record this needs `force`, and then the
+    /// set loses whatever that broker lacks.
+    pub async fn elect_master(&self, set: &str, broker_id: u32, force: bool) -> Result<(), Error> {
+        NameKind::BrokerSet.check(set)?;
+        let elect = wire::ElectMaster { set: set.into(), broker_id, force };
+        self.change(request::Kind::ElectMaster(elect)).await
+    }
+
+    /// Forgets a broker that is not alive.
+    pub async fn remove_broker(&self, set: &str, broker_id: u32) -> Result<(), Error> {
+        NameKind::BrokerSet.check(set)?;
+        let remove = wire::RemoveBroker { set: set.into(), broker_id };
+        self.change(request::Kind::RemoveBroker(remove)).await
+    }
+
+    /// Adds a nameserver to the Raft group. It is started with `--join`.
+    pub async fn add_nameserver(&self, id: u64, address: &str) -> Result<(), Error> {
+        let Ok([address]) = <[String; 1]>::try_from(parse_address_list(address)?) else {
+            return Err(Error::invalid("a nameserver has one address"));
+        };
+        self.change(request::Kind::AddNameserver(wire::AddNameserver { id, address })).await
+    }
+
+    /// Takes a nameserver out of the Raft group.
+    pub async fn remove_nameserver(&self, id: u64) -> Result<(), Error> {
+        self.change(request::Kind::RemoveNameserver(wire::RemoveNameserver { id })).await
+    }
+
+    async fn change(&self, kind: request::Kind) -> Result<(), Error> {
+        self.nameservers().ask::<wire::Done>(kind, self.deadline()).await.map(drop)
+    }
+}
