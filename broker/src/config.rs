@@ -24,6 +24,17 @@ pub enum Flush {
     Sync,
 }
 
+/// What a broker is configured to be. Which broker is master at any time is up to the nameservers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Broker 0 of a set whose sends do not wait for slaves.
+    AsyncMaster,
+    /// Broker 0 of a set whose sends wait for every in-sync slave.
+    SyncMaster,
+    /// Any other broker of a set. It takes the set's modes, and keeps them if it is promoted.
+    Slave,
+}
+
 /// A broker's settings. `docs/broker.md` explains each.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -44,6 +55,16 @@ pub struct Config {
     pub name: String,
     /// Its number in the set.
     pub id: u32,
+    /// Unless set, [`Role::AsyncMaster`] for broker 0 and [`Role::Slave`] for the others.
+    pub role: Option<Role>,
+    /// Under [`Role::SyncMaster`], the fewest copies, the master's included, that earn a `SEND_OK`.
+    pub min_in_sync: u32,
+    /// Whether the nameservers promote a slave when the master fails.
+    pub auto_failover: bool,
+    /// How long a send waits for slaves before it is answered with a shortfall.
+    pub replication_timeout: Duration,
+    /// How long a master takes sends while it can neither reach an in-sync slave nor remove it.
+    pub failover_timeout: Duration,
     /// When a message counts as stored.
     pub flush: Flush,
     /// How often the log is synced under [`Flush::Async`].
@@ -89,6 +110,11 @@ impl Config {
             nameservers: vec!["127.0.0.1:9876".into()],
             name: "broker-a".into(),
             id: 0,
+            role: None,
+            min_in_sync: 2,
+            auto_failover: true,
+            replication_timeout: Duration::from_secs(5),
+            failover_timeout: Duration::from_secs(3),
             flush: Flush::Async,
             flush_interval: Duration::from_millis(500),
             flush_timeout: Duration::from_secs(5),
@@ -111,6 +137,8 @@ impl Config {
     #[rustfmt::skip]
     pub fn settings() -> Settings<Self> {
         const FLUSH_MODES: &[(&str, Flush)] = &[("ASYNC_FLUSH", Flush::Async), ("SYNC_FLUSH", Flush::Sync)];
+        const ROLES: &[(&str, Role)] =
+            &[("ASYNC_MASTER", Role::AsyncMaster), ("SYNC_MASTER", Role::SyncMaster), ("SLAVE", Role::Slave)];
         let at_least_ms = |ms| Kind::duration(Duration::from_millis(ms)..);
         Settings::new("apogee-broker", "Stores and delivers messages.", Self::new("apogee-data/broker"))
             .common(|c| Common {
@@ -126,6 +154,16 @@ impl Config {
                 Kind::name(NameKind::BrokerSet), |c| &mut c.name)
             .add("id", "Its number in the set",
                 Kind::number(0..), |c| &mut c.id)
+            .add("role", "Whether sends wait for slaves [default: ASYNC_MASTER for id 0, else SLAVE]",
+                Kind::one_of(ROLES).optional(), |c| &mut c.role)
+            .add("min_in_sync", "Under SYNC_MASTER, the fewest copies that earn a SEND_OK",
+                Kind::number(1..), |c| &mut c.min_in_sync)
+            .add("auto_failover", "Promote a slave when the master fails",
+                Kind::boolean(), |c| &mut c.auto_failover)
+            .add("replication_timeout", "How long a send waits for slaves",
+                at_least_ms(1), |c| &mut c.replication_timeout)
+            .add("failover_timeout", "How long a master that is cut off goes on taking sends",
+                at_least_ms(2000), |c| &mut c.failover_timeout)
             .add("flush", "Whether a send waits until its message is on disk",
                 Kind::one_of(FLUSH_MODES), |c| &mut c.flush)
             .add("flush_interval", "How often the log is synced under ASYNC_FLUSH",
@@ -168,10 +206,28 @@ impl Config {
                  need it to be from {needed} to {MAX_FRAME_BYTES}"
             ));
         }
+        match (self.id, self.role()) {
+            (0, Role::Slave) => {
+                return Err(
+                    "broker 0 is its set's configured master; give a SLAVE another `id`".into()
+                );
+            }
+            (id @ 1.., Role::AsyncMaster | Role::SyncMaster) => {
+                return Err(format!(
+                    "`id` is {id}, but only broker 0 is configured as master; give this one the `role` SLAVE, \
+                     with which it can still be promoted"
+                ));
+            }
+            _ => {}
+        }
         if self.nameservers.is_empty() {
             return Err("`nameservers` is empty".into());
         }
         Ok(())
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.role.unwrap_or(if self.id == 0 { Role::AsyncMaster } else { Role::Slave })
     }
 
     pub(crate) fn message_limits(&self) -> MessageLimits {

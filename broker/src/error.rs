@@ -48,7 +48,7 @@ pub enum BrokerError {
 fn advice(error: &StoreError) -> &'static str {
     match error {
         StoreError::Damaged { .. } => {
-            "; restore the file from a copy, or start once with --cut-damaged-log to give up the records from there on"
+            "; no other in-sync replica is known, so restore the file from a copy, or start once with --cut-damaged-log to give up the records from there on"
         }
         _ => "",
     }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::core::Input;
 use crate::driver::{Committed, CoreHandle};
 use crate::error::Failure;
+use crate::peers::Mender;
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// Rebuilding many indexes must not hold up checkpoints and retention.
@@ -22,6 +23,7 @@ pub(crate) struct Janitor {
     pub store: Arc<Store>,
     pub core: CoreHandle,
     pub retention: Retention,
+    pub mender: Arc<Mender>,
     pub failure: Failure,
     pub stop: CancellationToken,
 }
@@ -44,6 +46,10 @@ impl Janitor {
         let mut next_warning = Instant::now();
         while self.pause().await {
             let Some(committed) = self.core.describe(false).await else { return };
+            self.core
+                .input(Input::LogStart(self.store.segment_start(committed.expired_before)))
+                .await;
+            self.mender.try_again().await;
             // Each goes on if another fails: on a full disk, retention is what makes room.
             let results = [
                 self.checkpoint(&committed).await,
@@ -54,7 +60,7 @@ impl Janitor {
                 if let StoreError::SyncFailed(_) = error {
                     return self.failure.report(error);
                 }
-                if Instant::now() >= next_warning {
+                if !self.mender.mend(&error).await && Instant::now() >= next_warning {
                     next_warning = Instant::now() + WARNING_INTERVAL;
                     tracing::error!("background work on the log failed: {error}");
                 }
@@ -66,6 +72,7 @@ impl Janitor {
         if self.store.checkpoint_is_due(committed.tip.next, committed.expired_before)
             && let Some(Committed { tip, expired_before, state }) = self.core.describe(true).await
         {
+            self.core.input(Input::LogStart(self.store.segment_start(expired_before))).await;
             self.with_store(move |store| store.checkpoint(tip, state, expired_before)).await?;
         }
         Ok(())

@@ -11,6 +11,7 @@
 //! - `driver` is the one task that owns the core and carries out its effects.
 //! - A `gateway` translates a wire protocol into the core's operations, and keeps nothing durable.
 //! - `membership` registers with the nameservers and follows their catalog.
+//! - `peers` follows the set's master, and fetches records from the other replicas.
 //! - `janitor` does the store's background work.
 
 mod config;
@@ -19,10 +20,13 @@ mod driver;
 mod error;
 mod gateway;
 mod janitor;
+mod life;
+mod line;
 mod membership;
+mod peers;
 mod server;
 mod state;
 
-pub use config::{Config, Flush};
+pub use config::{Config, Flush, Role};
 pub use error::BrokerError;
 pub use server::Broker;

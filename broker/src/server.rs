@@ -1,99 +1,53 @@
-//! Starting and stopping a broker's tasks.
+//! Starting and stopping a broker.
 
-use std::sync::Arc;
-
-use apogeemq_node::{Endpoint, Env};
-use apogeemq_store::{Options, Store};
+use apogeemq_node::Env;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
 use tracing::info;
 
-use crate::core::{Core, Readiness};
-use crate::driver::{self, Driver};
+use crate::core::{Rebuild, Snapshot};
 use crate::error::Failure;
-use crate::gateway::Entrance;
-use crate::gateway::native::NativeGateway;
-use crate::janitor::Janitor;
-use crate::membership::{Credentials, Membership, keep_linked};
-use crate::state::Replayed;
-use crate::{BrokerError, Config, Flush};
+use crate::life::Life;
+use crate::{BrokerError, Config, Flush, Role};
 
 /// A running broker. Dropping it stops it, but only [`Broker::shutdown`] waits for that.
 #[derive(Debug)]
 pub struct Broker {
     address: String,
-    readiness: watch::Receiver<Readiness>,
+    ready: watch::Receiver<bool>,
     failure: Failure,
-    tasks: TaskTracker,
+    supervisor: JoinHandle<()>,
     stop: DropGuard,
 }
 
 impl Broker {
-    /// Recovers the log and listens. The broker serves once a nameserver has registered it, for
+    /// Recovers the log and listens. The broker serves once a nameserver has given it its role, for
     /// which it waits as long as it takes.
-    pub async fn start(config: Config, env: Env) -> Result<Self, BrokerError> {
+    pub async fn start(mut config: Config, env: Env) -> Result<Self, BrokerError> {
         config.check().map_err(BrokerError::Config)?;
-        let (store, log) = open_store(&config, &env).await?;
-        let identity = log.identity();
-        if let Some(found) =
-            identity.as_ref().map(|identity| &identity.set).filter(|&set| *set != config.name)
-        {
-            return Err(BrokerError::WrongSet {
-                dir: config.data_dir,
-                found: found.clone(),
-                expected: config.name,
-            });
-        }
-        let cluster_id = identity.map(|identity| identity.cluster_id);
-        let credentials =
-            Credentials { store_id: store.id(), cluster_id, log_epoch: store.tip().epoch };
-        let endpoint = Endpoint::bind(&env, &config.listen, config.advertise.as_deref()).await?;
+        let (failure, stop) = (Failure::default(), CancellationToken::new());
+        let life = Life::begin(&config, &env, &failure).await?;
         announce_durability(&config);
 
-        let core = Core::new(&config, log, store.space()?, driver::now(&env));
-        let (driver, core) = Driver::new(env.clone(), store.clone(), core);
-        let (tasks, stop, failure) =
-            (TaskTracker::new(), CancellationToken::new(), Failure::default());
-        let (address, readiness) = (endpoint.address().to_owned(), core.readiness.clone());
-
-        let report = failure.clone();
-        tasks.spawn(async move { driver.run().await.unwrap_or_else(|error| report.report(error)) });
-
-        let membership =
-            Arc::new(Membership::new(&config, env.clone(), core.clone(), &address, credentials));
-        for nameserver in &config.nameservers {
-            let (link, report) =
-                (keep_linked(membership.clone(), nameserver.clone()), failure.clone());
-            tasks.spawn(
-                stop.clone().run_until_cancelled_owned(async move { report.report(link.await) }),
-            );
-        }
-
-        let retention = config.retention();
-        tasks.spawn(
-            Janitor {
-                env,
-                store,
-                core: core.clone(),
-                retention,
-                failure: failure.clone(),
-                stop: stop.clone(),
-            }
-            .run(),
-        );
-
-        let gateway =
-            Arc::new(NativeGateway::new(&config, Arc::new(Entrance::new(core)), stop.clone()));
-        let connections =
-            endpoint.serve(config.max_connections, stop.clone(), move |stream, peer| {
-                gateway.clone().serve(stream, peer)
-            });
-        tasks.spawn(async move { connections.await.wait().await });
-
-        tasks.spawn(supervise(config.name, readiness.clone(), failure.clone(), stop.clone()));
-        tasks.close();
-        Ok(Self { address, readiness, failure, tasks, stop: stop.drop_guard() })
+        // A later life keeps the port that the first was given.
+        let address;
+        (config.listen, address) = life.addresses.clone();
+        let (announce, ready) = watch::channel(false);
+        let supervisor = Supervisor {
+            config,
+            env,
+            failure: failure.clone(),
+            ready: announce,
+            stop: stop.clone(),
+        };
+        Ok(Self {
+            address,
+            ready,
+            failure,
+            supervisor: tokio::spawn(supervisor.run(life)),
+            stop: stop.drop_guard(),
+        })
     }
 
     /// The address that clients are given.
@@ -101,13 +55,13 @@ impl Broker {
         &self.address
     }
 
-    /// Waits until the broker takes sends.
+    /// Waits until the broker has first taken sends as master, or been in sync as a slave.
     pub async fn ready(&self) -> Result<(), BrokerError> {
-        let mut readiness = self.readiness.clone();
+        let mut ready = self.ready.clone();
         tokio::select! {
             biased;
             failure = self.failure.wait() => Err(failure),
-            true = async { readiness.wait_for(|readiness| readiness.serving).await.is_ok() } => Ok(()),
+            true = async { ready.wait_for(|ready| *ready).await.is_ok() } => Ok(()),
         }
     }
 
@@ -116,28 +70,85 @@ impl Broker {
         self.failure.wait().await
     }
 
-    /// Stops reading requests, answers those that it has read, syncs the log and frees its folder.
+    /// Hands over to a slave if it is a master that can, answers the requests that it has read,
+    /// syncs the log and frees its folder.
     pub async fn shutdown(self) -> Result<(), BrokerError> {
         drop(self.stop);
-        self.tasks.wait().await;
+        self.supervisor.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
         self.failure.get().map_or(Ok(()), Err).inspect(|()| info!("stopped cleanly"))
     }
 }
 
-async fn open_store(config: &Config, env: &Env) -> Result<(Arc<Store>, Replayed), BrokerError> {
-    let options = Options {
-        segment_bytes: config.effective_segment_bytes(),
-        holder: format!("broker {} (process {})", config.name, std::process::id()),
-        new_id: env.random_u64(),
-        cut_damage: config.cut_damaged_log,
-    };
-    let (fs, dir) = (env.fs.clone(), config.data_dir.clone());
-    let (store, log) = env.blocking(move || Store::open::<Replayed>(fs, &dir, &options)).await?;
-    info!(dir = ?config.data_dir, start = %store.start(), end = %store.tip().next, "opened the log");
-    Ok((Arc::new(store), log))
+struct Supervisor {
+    config: Config,
+    env: Env,
+    failure: Failure,
+    ready: watch::Sender<bool>,
+    stop: CancellationToken,
+}
+
+impl Supervisor {
+    async fn run(self, mut life: Life) {
+        loop {
+            let rebuild = self.watch(&mut life).await;
+            let store = life.end().await;
+            let Some(rebuild) = rebuild.filter(|_| self.failure.get().is_none()) else { return };
+            let rebuilt = self.env.blocking(move || match rebuild {
+                Rebuild::Rewind(end) => store.rewind(end),
+                Rebuild::Replace(Snapshot { start, tip, state }) => {
+                    store.replace(start, tip, state)
+                }
+            });
+            match async {
+                rebuilt.await?;
+                Life::begin(&self.config, &self.env, &self.failure).await
+            }
+            .await
+            {
+                Ok(next) => life = next,
+                Err(error) => return self.failure.report(error),
+            }
+        }
+    }
+
+    /// Returns when `life` has to end, with what to do to the store if another is to follow.
+    async fn watch(&self, life: &mut Life) -> Option<Rebuild> {
+        let announce = async {
+            if life.outlook.wait_for(|outlook| outlook.ready).await.is_ok()
+                && !self.ready.send_replace(true)
+            {
+                info!(set = %self.config.name, id = self.config.id, "ready to serve");
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            _ = self.failure.wait() => return None,
+            () = self.stop.cancelled() => {}
+            Ok(rebuild) = &mut life.rebuild => return Some(rebuild),
+            () = announce => {}
+        }
+        if life.outlook.borrow().view.in_sync().count() > 1 {
+            life.entrance.retire().await;
+        }
+        None
+    }
 }
 
 fn announce_durability(config: &Config) {
+    match config.role() {
+        Role::Slave => {
+            return info!("SLAVE: the flush and replication modes are those of the set's broker 0");
+        }
+        Role::AsyncMaster => info!(
+            "ASYNC_MASTER: sends do not wait for slaves, so a failover can lose the latest \
+             acknowledged messages; --role SYNC_MASTER prevents that"
+        ),
+        Role::SyncMaster => info!(
+            "SYNC_MASTER: every SEND_OK message is on at least {} replicas",
+            config.min_in_sync
+        ),
+    }
     match config.flush {
         Flush::Async => info!(
             "ASYNC_FLUSH: a crash of this process loses nothing, but a power cut can lose the \
@@ -145,26 +156,5 @@ fn announce_durability(config: &Config) {
             config.flush_interval
         ),
         Flush::Sync => info!("SYNC_FLUSH: every acknowledged message is on this machine's disk"),
-    }
-}
-
-/// Says when the broker is ready, and stops every task when one fails.
-async fn supervise(
-    set: String,
-    mut readiness: watch::Receiver<Readiness>,
-    failure: Failure,
-    stop: CancellationToken,
-) {
-    let announce = async {
-        if readiness.wait_for(|readiness| readiness.serving).await.is_ok() {
-            info!(%set, "ready to serve");
-        }
-        std::future::pending::<()>().await
-    };
-    tokio::select! {
-        biased;
-        () = stop.cancelled() => {}
-        _ = failure.wait() => stop.cancel(),
-        () = announce => {}
     }
 }

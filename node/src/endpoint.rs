@@ -49,6 +49,7 @@ pub enum BindError {
 /// A bound address that is not accepting yet. Connections wait in the backlog until it is.
 pub struct Endpoint {
     listener: Box<dyn Listener>,
+    bound: String,
     advertised: String,
 }
 
@@ -60,7 +61,12 @@ impl Endpoint {
         let bound = listener.address().map_err(failed)?.to_string();
         let advertised = advertised(&bound, advertise)?.to_owned();
         info!(address = %bound, %advertised, "listening");
-        Ok(Self { listener, advertised })
+        Ok(Self { listener, bound, advertised })
+    }
+
+    /// The address that is bound, with the port that the system chose if it was left to.
+    pub fn bound(&self) -> &str {
+        &self.bound
     }
 
     /// The address to give to others: the advertised one, or else the bound one.

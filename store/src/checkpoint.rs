@@ -15,7 +15,7 @@ use crate::record::Tip;
 use crate::stamp::Stamp;
 
 const STAMP: Stamp = Stamp(b"APMQ-CKP");
-const FIXED_BYTES: usize = 16 + Tip::BYTES;
+const FIXED_BYTES: usize = 24 + Tip::BYTES;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Checkpoint {
@@ -24,6 +24,8 @@ pub(crate) struct Checkpoint {
     pub tip: Tip,
     /// The oldest segment that the state still needs.
     pub log_start: Sequence,
+    /// The log was synced up to here. That is the tip, unless the state came from another replica.
+    pub synced: Sequence,
     pub state: Bytes,
 }
 
@@ -35,7 +37,8 @@ impl Checkpoint {
         let mut body = STAMP.unwrap(bytes, FIXED_BYTES, path)?;
         let (store_id, tip, log_start) =
             (body.get_u64_le(), Tip::take(&mut body), Sequence(body.get_u64_le()));
-        Ok(Some(Self { store_id, tip, log_start, state: body }))
+        let synced = Sequence(body.get_u64_le());
+        Ok(Some(Self { store_id, tip, log_start, synced, state: body }))
     }
 
     pub fn write(&self, folder: &Folder, path: &Path) -> Result<()> {
@@ -43,6 +46,7 @@ impl Checkpoint {
         body.put_u64_le(self.store_id);
         self.tip.put(&mut body);
         body.put_u64_le(self.log_start.0);
+        body.put_u64_le(self.synced.0);
         body.put_slice(&self.state);
         fs::replace(&*folder.fs, path, &[&STAMP.wrap(&body)]).during("write", path)
     }

@@ -49,6 +49,10 @@ impl Folder {
         self.root.join("checkpoint")
     }
 
+    pub fn custody(&self) -> PathBuf {
+        self.root.join("custody")
+    }
+
     pub fn sync_mark(&self) -> PathBuf {
         self.root.join("synced")
     }

@@ -17,12 +17,14 @@
 pub mod fs;
 
 mod checkpoint;
+mod custody;
 mod error;
 mod index;
 mod layout;
 mod lookup;
 mod record;
 mod recovery;
+mod replica;
 mod retention;
 mod salvage;
 mod segment;
@@ -32,9 +34,11 @@ mod store;
 mod sync_mark;
 mod writer;
 
+pub use custody::Standing;
 pub use error::StoreError;
 pub use lookup::{Found, Needle};
 pub use record::{Draft, Placement, Record, Tip};
 pub use recovery::Replay;
+pub use replica::Hole;
 pub use retention::{Expiry, Retention};
-pub use store::{Options, Store};
+pub use store::{OnDamage, Options, Store};

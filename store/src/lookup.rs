@@ -150,9 +150,7 @@ impl Store {
         if from >= end {
             return Ok(Vec::new());
         }
-        let live = segment.state.read().live.as_ref().map(|live| live.index.waypoint(from));
-        let position =
-            live.map_or_else(|| self.table.ask_index(segment, |index| index.waypoint(from)), Ok)?;
+        let position = self.waypoint(segment, from)?;
 
         let file = self.table.bytes_of(segment)?;
         let mut scanner =
@@ -199,6 +197,12 @@ impl Store {
             }
         }
         Ok(found)
+    }
+
+    /// The position of a record at or shortly before `sequence`.
+    pub(crate) fn waypoint(&self, segment: &Segment, sequence: Sequence) -> Result<u64> {
+        let live = segment.state.read().live.as_ref().map(|live| live.index.waypoint(sequence));
+        live.map_or_else(|| self.table.ask_index(segment, |index| index.waypoint(sequence)), Ok)
     }
 
     /// The positions of the records that may hold a match.

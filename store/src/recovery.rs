@@ -104,7 +104,7 @@ impl Anchors {
         let base = checkpoint
             .into_iter()
             .chain(snapshot)
-            .max_by_key(|base| (base.tip.next, base.log_start));
+            .max_by_key(|base| (base.tip.next, base.log_start, base.synced));
         let log_start = base.as_ref().map_or(Sequence(0), |base| base.log_start);
         Ok(Self {
             base,
@@ -120,7 +120,7 @@ impl Anchors {
 
     /// Everything before this was certainly synced.
     fn synced(&self) -> Sequence {
-        self.checkpointed().max(self.mark.unwrap_or_default())
+        self.base.as_ref().map(|base| base.synced).max(self.mark).unwrap_or_default()
     }
 
     /// Whether a break at `at` is a torn tail. `blank` says that only zeros follow it.
@@ -139,7 +139,6 @@ pub(crate) fn recover<R: Replay>(
     folder: &Folder,
     new_store_id: u64,
 ) -> Result<(Recovered, R), Stopped> {
-    folder.prepare()?;
     let mut names = folder.segments()?;
     let anchors = Anchors::read(folder, &names)?;
     if names.is_empty() && anchors.synced() == Sequence(0) {
@@ -163,7 +162,8 @@ pub(crate) fn recover<R: Replay>(
     let mut last_file = None;
     for (number, segment) in listed.iter().enumerate() {
         let (start, next) = (segment.header.start, listed.get(number + 1).map(|next| next.header));
-        if let Some(next) = next.filter(|next| next.start.next <= anchors.checkpointed()) {
+        let covered = anchors.checkpointed().min(anchors.synced());
+        if let Some(next) = next.filter(|next| next.start.next <= covered) {
             let extent =
                 Extent { end: next.start, bytes: segment.bytes, newest: next.previous_newest };
             scan.segments.push(Segment::settled(start, extent, false));

@@ -1,4 +1,4 @@
-//! Cutting a log at its damage, when an operator prefers a running broker to the records after it.
+//! Dropping synced records from a log that is not open, and keeping their files aside.
 
 use std::path::PathBuf;
 
@@ -9,14 +9,43 @@ use crate::recovery::Cut;
 
 const COPY_CHUNK_BYTES: usize = 1 << 20;
 
-/// Moves everything from `cut` on into the `discarded` folder. Returns `false`, having changed
-/// nothing, if the snapshot rests on records that would go.
-pub(crate) fn cut_log(folder: &Folder, cut: Cut) -> Result<bool> {
-    if Checkpoint::read(folder, &folder.snapshot())?
-        .is_some_and(|snapshot| snapshot.tip.next > cut.kept)
-    {
-        return Ok(false);
+/// What becomes of the files of a dropped log.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Leftovers {
+    Keep,
+    Remove,
+}
+
+/// Whether the log would open after `cut`. It would not if the snapshot rests on records that go.
+pub(crate) fn can_cut(folder: &Folder, cut: Cut) -> bool {
+    let snapshot = Checkpoint::read(folder, &folder.snapshot());
+    snapshot.is_ok_and(|snapshot| snapshot.is_none_or(|snapshot| snapshot.tip.next <= cut.kept))
+}
+
+/// Leaves no log. A crash on the way leaves a shorter or a damaged one.
+pub(crate) fn drop_log(folder: &Folder, leftovers: Leftovers) -> Result<()> {
+    let aside = (leftovers == Leftovers::Keep).then(|| new_folder(folder)).transpose()?;
+    folder.remove(&folder.checkpoint())?;
+    folder.remove(&folder.sync_mark())?;
+    folder.sync_dir(&folder.root)?;
+    let dir = folder.log_dir();
+    for name in folder.fs.list(&dir).during("list", &dir)?.into_iter().rev() {
+        let path = dir.join(&name);
+        match &aside {
+            Some(aside) => folder.fs.rename(&path, &aside.join(name)).during("move", &path)?,
+            None => folder.remove(&path)?,
+        }
     }
+    folder.indexes()?.into_iter().try_for_each(|name| folder.remove(&folder.index(name)))?;
+    if let Some(aside) = aside {
+        folder.sync_dir(&aside)?;
+        tracing::warn!(kept_in = ?aside, "set the whole log aside");
+    }
+    folder.sync_dir(&dir)
+}
+
+/// Moves everything from `cut` on into the `discarded` folder.
+pub(crate) fn cut_log(folder: &Folder, cut: Cut) -> Result<()> {
     let aside = new_folder(folder)?;
     // Until the cut is complete, the next start must find the same damage, so the mark goes last.
     folder.remove(&folder.checkpoint())?;
@@ -43,8 +72,8 @@ pub(crate) fn cut_log(folder: &Folder, cut: Cut) -> Result<bool> {
     folder.sync_dir(&folder.log_dir())?;
     folder.remove(&folder.sync_mark())?;
     folder.sync_dir(&folder.root)?;
-    tracing::warn!(kept_in = ?aside, "cut the log at its damage; acknowledged messages may be among the records cut");
-    Ok(true)
+    tracing::warn!(kept_in = ?aside, "cut the log; acknowledged messages may be among the records cut");
+    Ok(())
 }
 
 fn new_folder(folder: &Folder) -> Result<PathBuf> {

@@ -75,6 +75,17 @@ impl Segment {
 }
 
 impl SegmentState {
+    /// Forgets the records from `position` on, and returns the file that they are in.
+    pub fn cut(&mut self, position: u64, end: Tip) -> Arc<dyn File> {
+        let live = self
+            .live
+            .as_mut()
+            .expect("only uncommitted records are cut, and their segments are live");
+        live.index.cut(position);
+        live.oldest = live.oldest.filter(|_| position > SegmentHeader::BYTES);
+        self.extent = Extent { end, bytes: position, ..self.extent };
+        live.file.clone()
+    }
     /// Takes note of a record that has been written at the end.
     pub fn add(&mut self, record: &Record) {
         let live = self.live.as_mut().expect("only live segments grow");
@@ -131,6 +142,16 @@ impl SegmentTable {
             segments.iter().cloned().partition(|segment| segment.first() < first);
         assert!(!kept.is_empty());
         *segments = kept.into();
+        dropped
+    }
+
+    /// Forgets the segments after the one named `last`, and returns them.
+    pub fn drop_after(&self, last: Sequence) -> Vec<Arc<Segment>> {
+        let mut segments = self.segments.write();
+        let (kept, dropped) =
+            segments.split_at(segments.partition_point(|segment| segment.first() <= last));
+        let (kept, dropped) = (kept.into(), dropped.to_vec());
+        *segments = kept;
         dropped
     }
 

@@ -8,13 +8,14 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::checkpoint::Checkpoint;
-use crate::error::{During, Result};
+use crate::custody::{Custody, Standing};
+use crate::error::{During, Result, StoreError};
 use crate::fs::{FileSystem, FolderLock, Space};
 use crate::layout::Folder;
 use crate::lookup::Hints;
 use crate::record::{Record, Tip};
 use crate::recovery::{self, Replay, Stopped};
-use crate::salvage;
+use crate::salvage::{self, Leftovers};
 use crate::segment_table::SegmentTable;
 use crate::writer::Writer;
 
@@ -27,8 +28,19 @@ pub struct Options {
     pub holder: String,
     /// A random number, which becomes [`Store::id`] if the folder is new.
     pub new_id: u64,
-    /// Cut the log where recovery finds damage, rather than refuse to open it.
-    pub cut_damage: bool,
+    /// What to do if recovery finds damage.
+    pub on_damage: OnDamage,
+}
+
+/// What [`Store::open`] does about damage. Whatever it drops is kept in the `discarded` folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDamage {
+    /// Refuses to open the log.
+    Refuse,
+    /// Cuts the log there, and refuses only if that is not possible.
+    Cut,
+    /// Cuts the log there, or else starts an empty one. For a replica that can fetch it again.
+    CutOrDiscard,
 }
 
 impl Options {
@@ -42,6 +54,7 @@ pub struct Store {
     pub(crate) table: SegmentTable,
     pub(crate) writer: Writer,
     pub(crate) hints: Hints,
+    pub(crate) custody: Custody,
     /// Where the latest checkpoint is. Locked while one is written.
     checkpointed: Mutex<Sequence>,
     _lock: FolderLock,
@@ -56,28 +69,51 @@ impl Store {
     ) -> Result<(Self, R)> {
         let lock = FolderLock::take(&*fs, dir, &options.holder)?;
         let folder = Folder { fs, root: dir.into() };
+        folder.prepare()?;
+        let custody = Custody::take(&folder)?;
         let (log, state) = loop {
-            match recovery::recover(&folder, options.new_id) {
+            let Stopped { error, cut } = match recovery::recover(&folder, options.new_id) {
                 Ok(recovered) => break recovered,
-                Err(Stopped { error, cut: Some(cut) })
-                    if options.cut_damage && salvage::cut_log(&folder, cut)? =>
-                {
-                    tracing::warn!(%error, "this was the damage");
+                Err(stopped) => stopped,
+            };
+            let cut = cut.filter(|cut| salvage::can_cut(&folder, *cut));
+            match (options.on_damage, cut, &error) {
+                (OnDamage::Cut | OnDamage::CutOrDiscard, Some(cut), _) => {
+                    custody.doubt(Standing::Cut)?;
+                    salvage::cut_log(&folder, cut)?;
                 }
-                Err(stopped) => return Err(stopped.error),
+                (OnDamage::CutOrDiscard, None, StoreError::Damaged { .. }) => {
+                    custody.doubt(Standing::Cut)?;
+                    salvage::drop_log(&folder, Leftovers::Keep)?;
+                }
+                _ => return Err(error),
             }
+            tracing::warn!(%error, "dropped the log from its damage on");
         };
         let table = SegmentTable::new(folder, log.store_id, log.segments);
         let (end, segment_bytes) =
             (table.active().extent().end, options.segment_bytes.min(Options::MAX_SEGMENT_BYTES));
         let writer = Writer::new(log.last_file, end.next, log.mark, segment_bytes);
         let checkpointed = Mutex::new(log.checkpointed);
-        Ok((Self { table, writer, hints: Hints::default(), checkpointed, _lock: lock }, state))
+        Ok((
+            Self { table, writer, hints: Hints::default(), custody, checkpointed, _lock: lock },
+            state,
+        ))
     }
 
     /// The number that was drawn when the folder was first used.
     pub fn id(&self) -> u64 {
         self.table.store_id
+    }
+
+    /// What may have happened to the log since [`Store::forget_standing`] was last called.
+    pub fn standing(&self) -> Standing {
+        self.custody.standing()
+    }
+
+    /// Says that those who need to know have been told of `reported`.
+    pub fn forget_standing(&self, reported: Standing) -> Result<()> {
+        self.custody.forget(reported)
     }
 
     /// The end of what has been written.
@@ -107,18 +143,21 @@ impl Store {
 
     /// Makes everything appended so far durable, and returns the sequence number after it.
     pub fn sync(&self) -> Result<Sequence> {
-        self.writer.sync(&self.table)
+        self.writer.sync(&self.table).inspect_err(|error| self.note(error))
     }
 
     /// Syncs everything, down to the mark that says so. Call it last.
     pub fn finish(&self) -> Result<()> {
-        self.writer.sync_with_mark(&self.table).map(drop)
+        self.sync_with_mark()?;
+        self.custody.release()
     }
 
     /// Whether a checkpoint at `committed` would spare recovery a segment, or remove one.
     pub fn checkpoint_is_due(&self, committed: Sequence, keep_from: Sequence) -> bool {
-        self.segment_holding(committed) > *self.checkpointed.lock()
-            || self.segment_holding(keep_from.min(committed)) > self.start()
+        // A state from another replica is ahead of the log until the log has caught up.
+        committed <= self.tip().next
+            && (self.segment_holding(committed) > *self.checkpointed.lock()
+                || self.segment_holding(keep_from.min(committed)) > self.start())
     }
 
     /// Saves `state`, which is the result of the committed records up to `tip`, and removes the
@@ -130,10 +169,11 @@ impl Store {
         let mut checkpointed = self.checkpointed.lock();
         // Chosen before the sync, so that the segment which becomes the oldest is durable.
         let log_start = self.segment_holding(keep_from.min(tip.next));
-        assert!(tip.next <= self.writer.sync_with_mark(&self.table)?, "a checkpoint past the log");
+        assert!(tip.next <= self.sync_with_mark()?, "a checkpoint past the log");
 
         let folder = &self.table.folder;
-        let checkpoint = Checkpoint { store_id: self.id(), tip, log_start, state };
+        let checkpoint =
+            Checkpoint { store_id: self.id(), tip, log_start, synced: tip.next, state };
         if log_start > self.start() {
             checkpoint.write(folder, &folder.snapshot())?;
             let removed = self.table.drop_before(log_start);
@@ -161,10 +201,20 @@ impl Store {
         self.table.release_maps();
     }
 
+    /// After a failed sync the kernel may drop the unsynced pages at any time, as a power cut would.
+    pub(crate) fn note(&self, error: &StoreError) {
+        if let StoreError::SyncFailed(_) = error {
+            // This sync will likely fail too, but a restart on this boot reads the page cache.
+            let _ = self.custody.doubt(Standing::Suspect);
+        }
+    }
+
+    fn sync_with_mark(&self) -> Result<Sequence> {
+        self.writer.sync_with_mark(&self.table).inspect_err(|error| self.note(error))
+    }
+
     /// The name of the segment that holds `sequence`, or of the oldest.
     fn segment_holding(&self, sequence: Sequence) -> Sequence {
-        let segments = self.table.all();
-        segments[segments.partition_point(|segment| segment.first() <= sequence).saturating_sub(1)]
-            .first()
+        self.segment_start(sequence).next
     }
 }

@@ -133,6 +133,40 @@ impl Writer {
         Ok(end)
     }
 
+    /// Syncs the log, with a write that was made to `file` from elsewhere.
+    pub fn sync_also(&self, table: &SegmentTable, file: &Arc<dyn File>) -> Result<Sequence> {
+        self.unsynced.lock().add(file);
+        self.sync(table)
+    }
+
+    /// Makes `position` in `segment`, where the log's tip is `end`, the end of the log.
+    pub fn cut(
+        &self,
+        table: &SegmentTable,
+        segment: &Segment,
+        position: u64,
+        end: Tip,
+    ) -> Result<()> {
+        let mut active = self.appending.lock();
+        self.check_healthy()?;
+        {
+            // The mark goes back first, so that a crash leaves a torn tail and not damage.
+            let mut mark = self.syncing.lock();
+            let synced = self.synced().min(end.next);
+            *mark = SyncMark::reset(&table.folder, synced)?;
+            *self.synced.lock() = synced;
+            self.unsynced.lock().end = end.next;
+        }
+        for later in table.drop_after(segment.first()).iter().rev() {
+            table.folder.remove_segment(later.first())?;
+            self.unsynced.lock().new_names = true;
+        }
+        let file = segment.state.write().cut(position, end);
+        file.truncate(position).during("cut", &table.folder.segment(segment.first()))?;
+        *active = Active { file, allocated_bytes: position };
+        self.sync_also(table, &active.file).map(drop)
+    }
+
     /// Syncs the log, and then the mark that says so.
     pub fn sync_with_mark(&self, table: &SegmentTable) -> Result<Sequence> {
         let end = self.sync(table)?;

@@ -1,35 +1,81 @@
-//! Which version of the nameservers' catalog is in effect.
+//! The nameservers' catalog: what it asks of this set, and how much of that is in effect.
 //!
-//! A version is in effect once its changes are committed. Many versions change nothing in this set,
-//! and are not logged. A new master serves only once it has a version in effect, so a group that
-//! subscribed "at the end" while it was down misses nothing that it stores.
+//! Every replica keeps the catalog, and the master logs it: whole when its epoch begins, and then
+//! each change. A version is in effect once its changes are committed. A new master serves only
+//! after that, so a group that subscribed "at the end" in the meantime misses nothing.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use apogeemq_protocol::Sequence;
+use prost::Message;
 
-use super::Readiness;
+use crate::state::stored::{CatalogChange, Group, Survivors, Topic};
 
+/// A whole catalog is logged in records of about this size.
+const PAGE_BYTES: usize = 256 << 10;
+
+/// The latest catalog that any nameserver has sent.
+#[derive(Debug, Default)]
+pub(super) struct Catalog {
+    pub version: u64,
+    topics: BTreeMap<u64, Topic>,
+    groups: BTreeMap<u64, Group>,
+}
+
+impl Catalog {
+    pub fn apply(&mut self, version: u64, changes: &[CatalogChange]) {
+        if changes.last().is_some_and(|last| last.survivors.is_some()) {
+            *self = Self::default();
+        }
+        self.version = version;
+        for change in changes {
+            self.topics.extend(change.topics.iter().map(|topic| (topic.id, topic.clone())));
+            self.groups.extend(change.groups.iter().map(|group| (group.id, group.clone())));
+            change.removed_topics.iter().for_each(|id| _ = self.topics.remove(id));
+            change.removed_groups.iter().for_each(|id| _ = self.groups.remove(id));
+        }
+    }
+
+    /// The changes that lead here from any earlier version.
+    pub fn whole(&self) -> Vec<CatalogChange> {
+        let (mut pages, mut page, mut bytes) = (Vec::new(), CatalogChange::default(), 0);
+        let mut make_room = |page: &mut CatalogChange, size| {
+            if bytes >= PAGE_BYTES {
+                pages.push(std::mem::take(page));
+                bytes = 0;
+            }
+            bytes += size;
+        };
+        for topic in self.topics.values() {
+            make_room(&mut page, topic.encoded_len());
+            page.topics.push(topic.clone());
+        }
+        for group in self.groups.values() {
+            make_room(&mut page, group.encoded_len());
+            page.groups.push(group.clone());
+        }
+        let survivors = Survivors {
+            topics: self.topics.keys().copied().collect(),
+            groups: self.groups.keys().copied().collect(),
+        };
+        pages.push(CatalogChange { version: self.version, survivors: Some(survivors), ..page });
+        pages
+    }
+}
+
+/// The versions that a master has logged.
 #[derive(Debug, Default)]
 pub(super) struct CatalogProgress {
     /// The end of the latest record that a version has to wait for.
     logged_to: Sequence,
     /// Versions in order, each with the end of the records that it waits for.
     pending: VecDeque<(u64, Sequence)>,
-    readiness: Readiness,
+    in_effect: Option<u64>,
 }
 
 impl CatalogProgress {
-    pub fn readiness(&self) -> Readiness {
-        self.readiness
-    }
-
-    /// Whether `version` is newer than any seen. Each nameserver sends every version, and one that
-    /// is behind must not undo what the log has: that would delete the topics created since.
-    pub fn is_news(&self, version: u64, committed_version: u64) -> bool {
-        let latest =
-            self.pending.back().map_or(self.readiness.catalog_version, |&(latest, _)| latest);
-        version > latest.max(committed_version)
+    pub fn in_effect(&self) -> Option<u64> {
+        self.in_effect
     }
 
     /// Makes later versions wait for the records before `end`.
@@ -42,10 +88,10 @@ impl CatalogProgress {
     }
 
     pub fn on_committed(&mut self, committed: Sequence) {
-        while let Some(&(catalog_version, needed)) = self.pending.front()
+        while let Some(&(version, needed)) = self.pending.front()
             && needed <= committed
         {
-            self.readiness = Readiness { serving: true, catalog_version };
+            self.in_effect = Some(version);
             self.pending.pop_front();
         }
     }

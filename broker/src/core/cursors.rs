@@ -70,6 +70,10 @@ impl Cursors {
         });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
     pub fn topics(&self) -> impl Iterator<Item = TopicId> {
         self.waiting.keys().copied()
     }
@@ -93,7 +97,12 @@ impl Waiting {
         for position in positions {
             let id = QueueId { topic, number: position.queue };
             let queue = queries::queue(serving.state, id)?;
-            let end = queue.end_as_of(position.epoch.unwrap_or(serving.epoch));
+            let epoch = position.epoch.unwrap_or(serving.epoch);
+            if !serving.leading && epoch >= serving.epoch && position.offset > queue.end {
+                // The reader has seen more than this slave has yet.
+                continue;
+            }
+            let end = queue.end_as_of(epoch);
             let mut offset = position.offset.min(end).max(queue.start);
             if offset != position.offset {
                 moved.push((position.queue, offset));
@@ -125,7 +134,16 @@ impl Waiting {
         match fault {
             Some(fault) if !has_news => Err(fault),
             _ if has_news || !more && self.deadline <= serving.now.instant => {
-                Ok(Some(Outcome::Messages { epoch: serving.epoch, runs, moved }))
+                // An older epoch from a slave would later look like a position past a cut.
+                let seen = positions
+                    .iter()
+                    .filter_map(|position| position.epoch)
+                    .filter(|_| !serving.leading);
+                Ok(Some(Outcome::Messages {
+                    epoch: seen.fold(serving.epoch, Ord::max),
+                    runs,
+                    moved,
+                }))
             }
             _ => Ok(None),
         }

@@ -1,13 +1,17 @@
 //! What the core is told, and what it asks to have done.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use apogeemq_protocol::{Epoch, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::Space;
-use apogeemq_store::{Expiry, Needle, Record};
+use apogeemq_store::{Expiry, Needle, Record, Tip};
 use tokio::time::Instant;
 
-use super::{Amount, Operation, Outcome, Output, Refused, Reservation, SessionId, Ticket};
+use super::{
+    Amount, MasterEvent, Operation, Outcome, Output, Peer, Proposal, Refused, Reservation,
+    SessionId, Shipment, SlaveMessage, Snapshot, Ticket, View,
+};
 use crate::state::stored;
 
 /// The two clocks: the monotonic one for time-outs, and the wall clock for what is stored.
@@ -31,21 +35,37 @@ pub(crate) enum Input {
         blameless: bool,
     },
 
-    /// The nameservers have made this broker master.
-    Lead {
-        epoch: Epoch,
-        identity: stored::Identity,
+    /// A nameserver has let this broker into a cluster.
+    Registered {
+        cluster_id: u64,
     },
-    /// The changes, each small enough for one record, that lead to a catalog version.
+    /// The changes that lead to a catalog version, and the set's new description if it has one.
     Catalog {
         version: u64,
         changes: Vec<stored::CatalogChange>,
+        view: Option<View>,
     },
+    /// A nameserver that has a quorum has answered.
+    Quorum,
+
+    /// Something has happened on a connection to the master of `epoch`.
+    FromMaster {
+        link: u64,
+        epoch: Epoch,
+        event: MasterEvent,
+    },
+    /// For [`Duty::Complete`]: records of a longer log, or none once every slave has been asked.
+    Tail(Epoch, Vec<Record>),
 
     Written(Sequence),
     /// The disk had no room for some of the last [`Effect::Write`].
     WriteRefused,
     Synced(Sequence),
+    /// The log now ends here, and is synced.
+    Cut(Sequence),
+    LogRead(SessionId, Sequence, Result<Vec<Record>, Refused>),
+    /// Retention may remove the records up to here at any moment.
+    LogStart(Tip),
     Loaded(Load, Result<Vec<Record>, Refused>),
     Searched(Ticket, Result<Outcome, Refused>),
     Space(Space),
@@ -63,6 +83,20 @@ pub(crate) enum Effect {
     Load(Load, Amount),
     /// Answer with [`Input::Searched`].
     Search(Ticket, Search),
+    /// Answer with [`Input::Cut`]. No write or sync is under way.
+    Cut(Sequence),
+    /// Answer with [`Input::LogRead`].
+    ReadLog(SessionId, Sequence),
+    /// Answer with [`Input::Searched`], giving the records in `range` as a shipment like `empty`.
+    Fetch {
+        ticket: Ticket,
+        range: Range<Sequence>,
+        empty: Shipment,
+    },
+    /// For the connection to the master that has this number.
+    ToMaster(u64, SlaveMessage),
+    /// The core's life ends with this.
+    Rebuild(Rebuild),
 }
 
 /// Reading a queue from the disk.
@@ -89,10 +123,39 @@ pub(crate) enum Question {
 }
 
 /// What the tasks around the core need to know of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Outlook {
+    /// The latest catalog version that it has seen.
+    pub seen_version: u64,
+    /// The latest for which it has its answer ready. A new master has none at first.
+    pub answering_version: Option<u64>,
+    /// Whether it serves as master, or follows one as an in-sync slave.
+    pub ready: bool,
+    pub me: Arc<Peer>,
+    pub view: Arc<View>,
+    pub duty: Duty,
+    /// What to ask of the nameservers, again and again, for as long as it stands here.
+    pub proposal: Option<Arc<Proposal>>,
+}
+
+/// What has to be done with other replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Readiness {
-    /// Whether it takes operations.
-    pub serving: bool,
-    /// The catalog version that is in effect.
-    pub catalog_version: u64,
+pub(crate) enum Duty {
+    #[default]
+    None,
+    Follow {
+        epoch: Epoch,
+        master: u32,
+    },
+    /// Fetch any longer tail from the in-sync slaves, before leading in `epoch`.
+    Complete {
+        epoch: Epoch,
+    },
+}
+
+/// What only closing the store can do to it.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Rebuild {
+    Rewind(Sequence),
+    Replace(Snapshot),
 }

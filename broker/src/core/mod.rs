@@ -6,10 +6,11 @@
 //!
 //! # Invariants
 //!
-//! - Nothing is answered as done, delivered or read before its record is committed.
+//! - No message is delivered or read, and no ack confirmed, before its record is committed.
 //! - Every [`Ticket`] is answered exactly once.
 //! - A message is leased to at most one consumer of a group at a time.
 
+mod admission;
 mod cache;
 mod catalog;
 mod cursors;
@@ -20,19 +21,25 @@ mod leases;
 mod operation;
 mod outbox;
 mod queries;
+mod replication;
+mod requests;
+mod roles;
 #[cfg(test)]
 mod tests;
+mod waiters;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use apogeemq_protocol::batch::Batch;
-use apogeemq_protocol::{Epoch, QueueId, QueueOffset, TopicId};
+use apogeemq_protocol::{Epoch, Sequence, TopicId};
 use apogeemq_store::fs::Space;
-use apogeemq_store::{Draft, Expiry, Placement, Record};
+use apogeemq_store::{Draft, Expiry, Record, Tip};
 use metrics::counter;
+use tokio::time::Instant;
 
+use self::admission::Admission;
 use self::cache::Cache;
-use self::catalog::CatalogProgress;
+use self::catalog::{Catalog, CatalogProgress};
 use self::cursors::Cursors;
 use self::disk_guard::DiskGuard;
 pub(crate) use self::io::*;
@@ -40,48 +47,88 @@ use self::journal::Journal;
 use self::leases::Leases;
 pub(crate) use self::operation::*;
 use self::outbox::Outbox;
+pub(crate) use self::replication::*;
+use self::roles::Role;
+use self::waiters::Waiters;
 use crate::state::stored::change::Kind;
-use crate::state::{Replayed, State, stored};
+use crate::state::{Numbering, Replayed, State, stored};
 use crate::{BrokerError, Config};
 
 #[derive(Debug)]
 pub(crate) struct Core {
+    // The log.
     state: State,
     journal: Journal,
-    /// The next offset of each queue that has uncommitted messages.
-    uncommitted_ends: BTreeMap<QueueId, QueueOffset>,
-    catalog: CatalogProgress,
+    log_start: Tip,
     disk: DiskGuard,
     cache: Cache,
+
+    // Its place in the cluster.
+    me: Arc<Peer>,
+    timing: Timing,
+    catalog: Catalog,
+    view: Arc<View>,
+    role: Role,
+    /// When a nameserver last said that it has a quorum.
+    quorum_at: Option<Instant>,
+
+    // What a master has promised. It is dropped when the epoch ends.
+    logged_catalog: CatalogProgress,
+    admission: Admission,
+    waiters: Waiters,
     leases: Leases,
+
     cursors: Cursors,
     outbox: Outbox,
     /// The topics whose consumers or cursors may be able to go on.
     stirred: BTreeSet<TopicId>,
 }
 
+/// A store as it was opened.
+pub(crate) struct Opened {
+    pub replayed: Replayed,
+    /// What its oldest record follows.
+    pub start: Tip,
+    pub tip: Tip,
+    pub space: Space,
+}
+
 /// What serving a topic's consumers and cursors works with.
 struct Serving<'a> {
     now: Now,
+    /// Of the last committed record.
     epoch: Epoch,
+    /// Whether the state has every committed record, as only a master's does.
+    leading: bool,
     state: &'a State,
     cache: &'a mut Cache,
     outbox: &'a mut Outbox,
 }
 
 impl Core {
-    pub fn new(config: &Config, log: Replayed, space: Space, now: Now) -> Self {
+    pub fn new(config: &Config, me: Peer, log: Opened, now: Now) -> Self {
+        let Replayed { state, undecided } = log.replayed;
+        // A state from another replica may be ahead of the log, all of which is then committed.
+        let committed = if log.tip.next < state.tip.next { log.tip } else { state.tip };
         Self {
-            journal: Journal::new(config, log.state.tip, log.undecided, now.instant),
-            uncommitted_ends: BTreeMap::new(),
-            catalog: CatalogProgress::default(),
-            disk: DiskGuard::new(config.disk_reserve_bytes, space),
+            state,
+            journal: Journal::new(config, committed, undecided, now.instant),
+            log_start: log.start,
+            disk: DiskGuard::new(config.disk_reserve_bytes, log.space),
             cache: Cache::default(),
+            me: Arc::new(me),
+            timing: Timing::new(config),
+            catalog: Catalog::default(),
+            view: Arc::default(),
+            role: Role::Slave(Slave::default()),
+            quorum_at: None,
+            logged_catalog: CatalogProgress::default(),
+            admission: Admission::default(),
+            waiters: Waiters::new(config),
             leases: Leases::new(config.consume_timeout),
             cursors: Cursors::default(),
             outbox: Outbox::default(),
             stirred: BTreeSet::new(),
-            state: log.state,
         }
     }
 
@@ -90,11 +137,13 @@ impl Core {
         &self.state
     }
 
-    pub fn readiness(&self) -> Readiness {
-        self.catalog.readiness()
+    /// The end of the log, and how far it is known to be committed.
+    pub fn position(&self) -> (Tip, Sequence) {
+        (self.journal.tip(), self.journal.committed())
     }
 
     pub fn step(&mut self, now: Now, input: Input) {
+        let master = if let Role::Master(master) = &mut self.role { Some(master) } else { None };
         match input {
             Input::Tick => self.tick(now),
             Input::Operation(ticket, operation, reservation) => {
@@ -105,22 +154,50 @@ impl Core {
             }
             Input::Sent(session, bytes) => self.stirred.extend(self.outbox.on_sent(session, bytes)),
             Input::SessionEnded { session, blameless } => {
+                master.into_iter().for_each(|master| master.on_session_end(now.instant, session));
                 self.cursors.end_session(session, &mut self.outbox);
                 self.leases.end_session(session, blameless, &mut self.stirred);
             }
-            Input::Lead { epoch, identity } if epoch > self.journal.epoch => {
-                self.journal.begin_epoch(epoch);
-                self.log(now, Kind::BeginEpoch(identity), None, None);
-                self.catalog.wait_for(self.journal.end());
+
+            Input::Registered { cluster_id } => Arc::make_mut(&mut self.me).cluster_id = cluster_id,
+            Input::Catalog { version, changes, view } => {
+                self.follow_catalog(now, version, changes, view)
             }
-            Input::Lead { .. } => {}
-            Input::Catalog { version, changes } => self.follow_catalog(now, version, changes),
+            Input::Quorum => {
+                self.quorum_at = Some(now.instant);
+                master.into_iter().for_each(|master| master.on_quorum(now.instant));
+            }
+            Input::FromMaster { link, epoch, event } => {
+                if let Role::Slave(slave) = &mut self.role {
+                    slave.on_event(
+                        (link, epoch),
+                        event,
+                        (&self.state, &mut self.journal),
+                        &mut self.outbox,
+                    );
+                }
+            }
+            Input::Tail(epoch, records) => self.take_tail(epoch, records),
+
             Input::Written(end) => self.journal.on_written(end),
             Input::WriteRefused => {
                 self.journal.on_write_refused();
                 self.disk.spend(usize::MAX);
             }
             Input::Synced(end) => self.journal.on_synced(end),
+            Input::Cut(end) => self.journal.on_cut(end),
+            Input::LogRead(session, from, records) => {
+                if let Some(master) = master {
+                    master.on_read(
+                        now.instant,
+                        (session, from),
+                        records,
+                        &self.journal,
+                        &mut self.outbox,
+                    );
+                }
+            }
+            Input::LogStart(start) => self.log_start = start,
             Input::Loaded(load, records) => self.take_loaded(now, load, records),
             Input::Searched(ticket, outcome) => self.outbox.answer(ticket, outcome),
             Input::Space(space) => self.disk.on_measured(space, self.journal.unwritten_bytes()),
@@ -129,18 +206,33 @@ impl Core {
     }
 
     pub fn end_turn(&mut self, now: Now, effects: &mut Vec<Effect>) -> Result<(), BrokerError> {
+        self.lead_if_ready(now);
         self.commit(now)?;
         // Attempt counts are not worth the last of the disk, which acks need.
         for failures in self.leases.take_failures() {
             if self.disk.has_room(0) {
-                self.log(now, Kind::Settlement(failures), None, None);
+                self.log(now, Kind::Settlement(failures), None);
             }
+        }
+        match &mut self.role {
+            Role::Master(master) => master.review(now.instant, &mut self.journal, &mut self.outbox),
+            Role::Slave(slave) => {
+                slave.review(now.instant, self.timing, &self.state, &self.journal, &mut self.outbox)
+            }
+            Role::Elected { .. } => {}
         }
         self.journal.start_io(now.instant, effects);
 
-        let (epoch, state) = (self.journal.epoch, &self.state);
-        let mut serving =
-            Serving { now, epoch, state, cache: &mut self.cache, outbox: &mut self.outbox };
+        let (epoch, leading, state) =
+            (self.state.tip.epoch, self.serving_master().is_some(), &self.state);
+        let mut serving = Serving {
+            now,
+            epoch,
+            leading,
+            state,
+            cache: &mut self.cache,
+            outbox: &mut self.outbox,
+        };
         // Those that waited for a load go first, or a busy topic would always take its place.
         while let Some(topic) = serving.cache.next_starved().or_else(|| self.stirred.pop_first()) {
             self.leases.serve(topic, &mut serving);
@@ -151,129 +243,22 @@ impl Core {
         Ok(())
     }
 
-    /// Returns `None` if the answer comes later.
-    fn operate(
-        &mut self,
-        now: Now,
-        ticket: Ticket,
-        operation: Operation,
-        reservation: Reservation,
-    ) -> Result<Option<Outcome>, Refused> {
-        if !self.readiness().serving {
-            return Err(
-                Cause::Unavailable.because("the broker is starting, and waits for its nameservers")
-            );
-        }
-        let (state, epoch) = (&self.state, self.journal.epoch);
-        let consumer_id = |number| ConsumerId(ticket.session, number);
-        match operation {
-            Operation::Append { queues, batch } => {
-                self.append(now, ticket, &queues, batch, reservation)?
-            }
-            Operation::Read(read) => {
-                self.stirred.insert(read.topic);
-                self.cursors.open(now, state, ticket, read)?;
-            }
-            Operation::OpenConsumer { consumer, group, topic, credit } => {
-                self.leases.open(state, consumer_id(consumer), group, topic, credit)?;
-                self.stirred.insert(topic);
-                return Ok(Some(Outcome::Done));
-            }
-            Operation::CloseConsumer { consumer } => {
-                self.stirred.extend(self.leases.close(consumer_id(consumer), true));
-                return Ok(Some(Outcome::Done));
-            }
-            Operation::Settle(settle) => {
-                let (holder, topic) = (consumer_id(settle.consumer), settle.topic);
-                let acks = self.leases.settle(state, epoch, holder, settle)?;
-                self.stirred.insert(topic);
-                self.log(now, Kind::Settlement(acks), Some(ticket), reservation);
-            }
-            Operation::Bounds { topic, group } => {
-                return queries::bounds(state, epoch, topic, group).map(Some);
-            }
-            Operation::Lag { group, topic } => {
-                return Ok(Some(queries::lag(state, &self.leases, group, topic)));
-            }
-            Operation::OffsetsAt { topic, time } => {
-                self.search(ticket, topic, Question::OffsetsAt(time))?
-            }
-            Operation::Find { topic, needle, limit } => {
-                self.search(
-                    ticket,
-                    topic,
-                    Question::Find { needle, committed: state.tip.next, limit },
-                )?;
-            }
-        }
-        Ok(None)
+    /// Appends a record as master.
+    fn write(&mut self, now: Now, draft: Draft, reservation: Reservation) -> Arc<Record> {
+        assert!(matches!(self.role, Role::Master(_)), "only a master appends");
+        let record = self
+            .journal
+            .append(Draft { epoch: self.view.epoch, time: now.wall, ..draft }, reservation);
+        self.disk.spend(record.size());
+        record
     }
 
-    fn append(
-        &mut self,
-        now: Now,
-        ticket: Ticket,
-        queues: &[QueueId],
-        batch: Batch,
-        reservation: Reservation,
-    ) -> Result<(), Refused> {
-        if queues.len() != batch.runs().len() {
-            return Err(Cause::Invalid.because(format_args!(
-                "{} runs for {} queues",
-                batch.runs().len(),
-                queues.len()
-            )));
-        }
-        let ends = queues.iter().map(|&queue| Ok(queries::queue(&self.state, queue)?.end));
-        let ends = ends.collect::<Result<Vec<_>, Refused>>()?;
-        self.disk.admit(batch.bytes().len())?;
-
-        let placements =
-            queues.iter().zip(ends).zip(batch.runs()).map(|((&queue, committed_end), run)| {
-                let next = self.uncommitted_ends.entry(queue).or_insert(committed_end);
-                Placement {
-                    queue,
-                    offset: std::mem::replace(next, next.plus(run.count())),
-                    count: run.count(),
-                }
-            });
-        let draft =
-            Draft { placements: placements.collect(), batch: Some(batch), ..Draft::default() };
-        self.disk.spend(self.journal.append(now, draft, Some(ticket), reservation));
-        Ok(())
-    }
-
-    fn log(&mut self, now: Now, change: Kind, waiter: Option<Ticket>, reservation: Reservation) {
-        let draft = Draft { note: stored::note(change), ..Draft::default() };
-        self.disk.spend(self.journal.append(now, draft, waiter, reservation));
-    }
-
-    fn search(
-        &mut self,
-        ticket: Ticket,
-        topic: TopicId,
-        question: Question,
-    ) -> Result<(), Refused> {
-        let bounds =
-            queries::topic(&self.state, topic)?.queues.iter().map(|queue| (queue.start, queue.end));
-        let search =
-            Search { topic, epoch: self.journal.epoch, bounds: bounds.collect(), question };
-        self.outbox.effect(Effect::Search(ticket, search));
-        Ok(())
-    }
-
-    fn follow_catalog(&mut self, now: Now, version: u64, changes: Vec<stored::CatalogChange>) {
-        if self.journal.leads() && self.catalog.is_news(version, self.state.catalog_version) {
-            for change in changes {
-                self.log(now, Kind::Catalog(change), None, None);
-                self.catalog.wait_for(self.journal.end());
-            }
-            self.catalog.on_version(version);
-        }
+    fn log(&mut self, now: Now, change: Kind, reservation: Reservation) {
+        self.write(now, Draft { note: stored::note(change), ..Draft::default() }, reservation);
     }
 
     fn expire(&mut self, now: Now, expiry: Expiry) {
-        if self.readiness().serving && expiry.before > self.state.expired_before {
+        if self.serving_master().is_some() && expiry.before > self.state.expired_before {
             let starts = expiry.starts.into_iter().map(|(queue, offset)| stored::QueueStart {
                 topic_id: queue.topic.0,
                 queue: queue.number,
@@ -283,39 +268,52 @@ impl Core {
                 now,
                 Kind::Expiry(stored::Expiry { before: expiry.before.0, starts: starts.collect() }),
                 None,
-                None,
             );
         }
     }
 
     /// Applies the records that have become committed, and answers those who waited for them.
     fn commit(&mut self, now: Now) -> Result<(), BrokerError> {
-        while let Some(pending) = self.journal.pop_committed() {
-            let record = &*pending.record;
-            for change in self.state.apply(record).map_err(BrokerError::Inconsistent)? {
-                if let Kind::Catalog(_) | Kind::Expiry(_) = change {
+        let (limit, has_readers) = match &self.role {
+            Role::Master(master) => (master.commit_limit(&self.journal), true),
+            Role::Slave(slave) => (slave.commit_limit(), !self.cursors.is_empty()),
+            Role::Elected { completing } => (completing.unwrap_or_default(), false),
+        };
+        while let Some(record) = self.journal.pop_committed(limit) {
+            if record.sequence() >= self.state.tip.next {
+                self.apply(&record)?;
+            }
+            if has_readers {
+                self.cache.insert(&record, now.instant);
+            }
+        }
+        self.logged_catalog.on_committed(self.journal.committed());
+        let is_short = self.view.is_short_with(self.view.in_sync().count());
+        self.waiters.answer(
+            &self.journal,
+            if is_short { Status::SlaveNotAvailable } else { Status::Ok },
+            &mut self.outbox,
+        );
+        Ok(())
+    }
+
+    fn apply(&mut self, record: &Record) -> Result<(), BrokerError> {
+        let mut numbering = None;
+        for change in self.state.apply(record).map_err(BrokerError::Inconsistent)? {
+            match change {
+                Kind::Catalog(_) | Kind::Expiry(_) | Kind::BeginEpoch(_) => {
                     self.leases.follow(&self.state, &mut self.outbox, &mut self.stirred);
                     self.stirred.extend(self.cursors.topics());
                 }
-            }
-            for placement in record.placements() {
-                if self.uncommitted_ends.get(&placement.queue) == Some(&placement.end()) {
-                    self.uncommitted_ends.remove(&placement.queue);
-                }
-                self.stirred.insert(placement.queue.topic);
-                counter!("apogee_messages_stored_total").increment(placement.count.into());
-            }
-            self.cache.insert(record, now.instant);
-            if let Some((ticket, _)) = pending.waiter {
-                let outcome = if record.placements().is_empty() {
-                    Outcome::Done
-                } else {
-                    stored(record, Status::Ok)
-                };
-                self.outbox.answer(ticket, Ok(outcome));
+                Kind::Numbering(stored) => numbering = Numbering::from_stored(&stored),
+                Kind::Settlement(_) => {}
             }
         }
-        self.catalog.on_committed(self.state.tip.next);
+        self.admission.on_committed(record, numbering);
+        for placement in record.placements() {
+            self.stirred.insert(placement.queue.topic);
+            counter!("apogee_messages_stored_total").increment(placement.count.into());
+        }
         Ok(())
     }
 
@@ -344,23 +342,10 @@ impl Core {
     }
 
     fn tick(&mut self, now: Now) {
-        let waited = self.journal.timeout;
-        for (ticket, record, written) in self.journal.tick(now.instant) {
-            let outcome = if written && !record.placements().is_empty() {
-                Ok(stored(&record, Status::FlushDiskTimeout))
-            } else {
-                Err(Cause::OutcomeUnknown
-                    .because(format_args!("the broker's disk has not finished within {waited:?}")))
-            };
-            self.outbox.answer(ticket, outcome);
-        }
+        self.journal.retry_write().into_iter().for_each(|write| self.outbox.effect(write));
+        self.waiters.time_out(now.instant, &self.journal, &mut self.outbox);
         self.leases.time_out(now.instant, &mut self.stirred);
         self.stirred.extend(self.cursors.overdue_topics(now.instant));
         self.stirred.extend(self.cache.forget_faults(now.instant));
     }
-}
-
-fn stored(record: &Record, status: Status) -> Outcome {
-    let offsets = record.placements().iter().map(|placement| placement.offset).collect();
-    Outcome::Stored { status, offsets, epoch: record.epoch(), sequence: record.sequence() }
 }

@@ -9,6 +9,9 @@ use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestam
 use apogeemq_store::{Found, Needle};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::{Follow, Peer, Progress, Shipment, Snapshot};
+use crate::state::Numbering;
+
 /// One connection of one gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SessionId(pub u64);
@@ -38,6 +41,7 @@ pub(crate) enum Operation {
     Append {
         queues: Vec<QueueId>,
         batch: Batch,
+        numbering: Option<Numbering>,
     },
     Read(Read),
     OpenConsumer {
@@ -67,6 +71,20 @@ pub(crate) enum Operation {
         needle: Needle,
         limit: u32,
     },
+    /// Gives mastership to a slave. If `leaving`, it is enough that everything is committed.
+    HandOver {
+        successor: Option<u32>,
+        leaving: bool,
+    },
+    Peer(PeerOperation),
+}
+
+/// What one replica asks of another.
+#[derive(Debug)]
+pub(crate) enum PeerOperation {
+    Follow(Peer, Follow),
+    Progress(Progress),
+    Fetch { peer: Peer, from: Sequence, uncommitted: bool },
 }
 
 /// A number of messages and of bytes.
@@ -127,11 +145,30 @@ pub(crate) struct Settle {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Outcome {
     Done,
-    Stored { status: Status, offsets: Vec<QueueOffset>, epoch: Epoch, sequence: Sequence },
-    Messages { epoch: Epoch, runs: Vec<Found>, moved: Vec<(u32, QueueOffset)> },
-    Bounds { epoch: Epoch, queues: Vec<Bounds> },
-    Offsets { epoch: Epoch, offsets: Vec<QueueOffset> },
+    Stored {
+        status: Status,
+        offsets: Vec<QueueOffset>,
+        epoch: Epoch,
+        sequence: Sequence,
+    },
+    Messages {
+        epoch: Epoch,
+        runs: Vec<Found>,
+        moved: Vec<(u32, QueueOffset)>,
+    },
+    Bounds {
+        epoch: Epoch,
+        queues: Vec<Bounds>,
+    },
+    Offsets {
+        epoch: Epoch,
+        offsets: Vec<QueueOffset>,
+    },
     Lag(Vec<QueueLag>),
+    /// The follower must cut its log here.
+    Diverged(Sequence),
+    Snapshot(Snapshot),
+    Records(Shipment),
 }
 
 /// How safe a stored message is.
@@ -139,6 +176,8 @@ pub(crate) enum Outcome {
 pub(crate) enum Status {
     Ok,
     FlushDiskTimeout,
+    FlushSlaveTimeout,
+    SlaveNotAvailable,
 }
 
 #[derive(Debug, PartialEq)]
@@ -173,6 +212,9 @@ pub(crate) enum Output {
         consumer: u64,
         cause: Refused,
     },
+    Shipment(Shipment),
+    /// No more shipments will come.
+    Unfollowed(Refused),
 }
 
 impl Output {
@@ -183,6 +225,7 @@ impl Output {
                 runs.iter().map(|found| found.run.size()).sum()
             }
             Self::Delivery { runs, .. } => runs.iter().map(|(found, _)| found.run.size()).sum(),
+            Self::Shipment(shipment) => shipment.size(),
             _ => 0,
         }
     }
@@ -201,7 +244,10 @@ pub(crate) enum Cause {
     OverLimit,
     UnknownTopic,
     UnknownGroup,
+    Conflict,
     Unavailable,
+    NotMaster,
+    OutOfOrder,
     DiskFull,
     Damaged,
     /// It was started, and may still take effect.

@@ -63,6 +63,11 @@ impl Outbox {
         }
     }
 
+    /// The message bytes that are on their way to a session.
+    pub fn backlog(&self, session: SessionId) -> usize {
+        self.backlogs.get(&session).map_or(0, |backlog| backlog.bytes)
+    }
+
     /// Returns the topics that waited for this room.
     pub fn on_sent(&mut self, session: SessionId, bytes: usize) -> BTreeSet<TopicId> {
         let Some(backlog) = self.backlogs.get_mut(&session) else { return BTreeSet::new() };

@@ -9,7 +9,9 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
-use crate::core::{Cause, Output, Refused, Reservation, SessionId};
+use crate::core::{
+    Cause, Input, Operation, Outlook, Output, Refused, Reservation, SessionId, Ticket,
+};
 use crate::driver::{Command, CoreHandle};
 
 /// The memory for records that are not committed yet. When it is taken, gateways stop reading, and
@@ -49,19 +51,42 @@ impl Entrance {
         self.uncommitted.clone().acquire_many_owned(share as u32).await.ok()
     }
 
-    /// Waits until the core serves, knowing whatever a client learnt at this catalog version.
-    pub async fn catch_up(&self, version: u64) -> Result<(), Refused> {
-        let is_ready = |readiness: &crate::core::Readiness| {
-            readiness.serving && readiness.catalog_version >= version
+    /// Waits until the core can answer `operation`, knowing what its sender learnt at `version`.
+    pub fn catch_up(
+        &self,
+        version: u64,
+        operation: &Operation,
+    ) -> impl Future<Output = Result<(), Refused>> + use<'_> {
+        // A new master needs its slaves before it can answer anyone else.
+        let is_peer = matches!(operation, Operation::Peer(_));
+        let is_ready = move |outlook: &Outlook| {
+            if is_peer {
+                outlook.seen_version >= version
+            } else {
+                outlook.answering_version >= Some(version)
+            }
         };
-        if is_ready(&self.core.readiness.borrow()) {
-            return Ok(());
+        async move {
+            if is_ready(&self.core.outlook.borrow()) {
+                return Ok(());
+            }
+            match timeout(CATALOG_WAIT, self.core.outlook.clone().wait_for(is_ready)).await {
+                Ok(Ok(_)) => Ok(()),
+                _ => Err(Cause::Unavailable.because(
+                    "the broker has not caught up with its nameservers; check that it can reach them and its slaves",
+                )),
+            }
         }
-        match timeout(CATALOG_WAIT, self.core.readiness.clone().wait_for(is_ready)).await {
-            Ok(Ok(_)) => Ok(()),
-            _ => Err(Cause::Unavailable.because(
-                "the broker has not caught up with its nameservers; check that it can reach them",
-            )),
-        }
+    }
+
+    /// Lets the core finish what it has begun and, if it can, give its mastership to a slave.
+    pub async fn retire(&self) {
+        let (session, mut outputs) = self.open_session().await;
+        let (ticket, retire) = (
+            Ticket { session, request: 0, weight: 0 },
+            Operation::HandOver { successor: None, leaving: true },
+        );
+        self.core.input(Input::Operation(ticket, retire, None)).await;
+        outputs.recv().await;
     }
 }

@@ -1,8 +1,13 @@
 //! From the nameservers' catalog updates to the changes that a set logs.
 
-use apogeemq_protocol::wire::{CatalogUpdate, Start};
+use apogeemq_protocol::Epoch;
+use apogeemq_protocol::limits::MessageLimits;
+use apogeemq_protocol::wire::{
+    Broker, BrokerSet, CatalogUpdate, FlushMode, ReplicationMode, Start,
+};
 
-use crate::core::Input;
+use crate::Flush;
+use crate::core::{Input, Member, Policy, View};
 use crate::state::stored::{self, CatalogChange};
 
 /// Gathers the pages of one catalog version.
@@ -11,14 +16,21 @@ pub(super) struct Pages {
     changes: Vec<CatalogChange>,
     /// Set while a whole catalog is being gathered.
     survivors: Option<stored::Survivors>,
+    view: Option<View>,
 }
 
 impl Pages {
     /// Returns the version once it is complete. Each page becomes a record.
     pub fn add(&mut self, set: &str, update: CatalogUpdate) -> Option<Input> {
         if update.reset {
-            *self = Self { changes: Vec::new(), survivors: Some(stored::Survivors::default()) };
+            *self = Self { survivors: Some(stored::Survivors::default()), ..Self::default() };
         }
+        self.view = update
+            .sets
+            .into_iter()
+            .find(|described| described.name == set)
+            .map(view)
+            .or(self.view.take());
         let topics = update.topics.into_iter().filter_map(|topic| {
             let queues = topic.shares.iter().find(|share| share.set == set)?.queues;
             Some(stored::Topic { id: topic.id, name: topic.name, queues })
@@ -49,11 +61,36 @@ impl Pages {
             return None;
         }
 
-        let (Self { mut changes, survivors }, version) =
+        let (Self { mut changes, survivors, view }, version) =
             (std::mem::take(self), update.catalog_version);
         if let Some(last) = changes.last_mut() {
             (last.version, last.survivors) = (version, survivors);
         }
-        Some(Input::Catalog { version, changes })
+        Some(Input::Catalog { version, changes, view })
+    }
+}
+
+fn view(set: BrokerSet) -> View {
+    let members = set.brokers.into_iter().map(|broker| {
+        let Broker { id, address, alive, in_sync, incarnation, suspect } = broker;
+        Member { id, address, incarnation, alive, in_sync, suspect }
+    });
+    let bytes = |bytes: u64| bytes.try_into().unwrap_or(usize::MAX);
+    let policy = set.settings.map(|settings| Policy {
+        flush: if settings.flush() == FlushMode::Sync { Flush::Sync } else { Flush::Async },
+        wait_for_slaves: settings.replication() == ReplicationMode::Sync,
+        min_in_sync: settings.min_in_sync as usize,
+        auto_failover: settings.auto_failover,
+        limits: MessageLimits {
+            max_body_bytes: bytes(settings.max_body_bytes),
+            max_attribute_bytes: bytes(settings.max_attribute_bytes),
+        },
+    });
+    View {
+        revision: set.revision,
+        epoch: Epoch(set.epoch),
+        master: set.master,
+        members: members.collect(),
+        policy,
     }
 }

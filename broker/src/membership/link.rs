@@ -1,164 +1,145 @@
 //! The connection to one nameserver.
 
-use std::fmt::Display;
-use std::sync::Arc;
+use std::convert::Infallible;
+
 use std::time::Duration;
 
-use apogeemq_protocol::Epoch;
-use apogeemq_protocol::frame::{FrameDecoder, FrameQueue};
-use apogeemq_protocol::handshake::greet;
-use apogeemq_protocol::transport::Stream;
 use apogeemq_protocol::wire::{
-    Heartbeat, Refusal, RefusalCode, Register, Registered, Request, Response, WatchCatalog,
-    request, response,
+    ChangeInSync, Heartbeat, Register, Registered, Resign, WatchCatalog, request, response,
 };
 use futures_util::StreamExt;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
-use tokio_util::codec::FramedRead;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{MissedTickBehavior, interval};
 use tracing::{info, warn};
 
 use super::Membership;
 use super::catalog::Pages;
 use crate::BrokerError;
-use crate::core::Input;
-use crate::state::stored;
+use crate::core::{Input, Proposal, ViewChange};
+use crate::line::{Broken, Line, Redial};
 
+const MAX_NAMESERVERS: usize = 16;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
-/// A nameserver that says nothing for this long is dialled again.
-const SILENCE_LIMIT: Duration = Duration::from_secs(10);
-const DIAL_LIMIT: Duration = Duration::from_secs(3);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-/// Well within the time that a restarted nameserver waits for its brokers.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+/// Longer than a nameserver takes to refuse a registration for want of a quorum.
+const SILENCE_LIMIT: Duration = Duration::from_secs(8);
 
-enum Broken {
-    /// Worth another try.
-    Lost(String),
-    Rejected(String),
-}
-
-impl<E: Display> From<E> for Broken {
-    fn from(cause: E) -> Self {
-        Self::Lost(cause.to_string())
-    }
-}
-
-/// Keeps a link up, and returns only if the nameserver rejects this broker for good.
-pub(crate) async fn keep_linked(membership: Arc<Membership>, address: String) -> BrokerError {
-    let (mut pause, mut next_warning) = (FIRST_PAUSE, Instant::now());
+/// Keeps a link to each configured nameserver and to any that joins them. Returns only if a
+/// configured one rejects this broker for good.
+pub(crate) async fn stay_linked(membership: Membership, configured: Vec<String>) -> BrokerError {
+    let links = configured.iter().map(|address| keep_linked(&membership, address, true));
+    let mut links: FuturesUnordered<_> = links.collect();
+    let mut members = membership.nameservers.subscribe();
     loop {
-        let mut registered = false;
-        let Err(broken) = follow(&membership, &address, &mut registered).await;
-        if registered {
-            (pause, next_warning) = (FIRST_PAUSE, Instant::now());
+        let others: Vec<_> = members
+            .borrow_and_update()
+            .iter()
+            .filter(|address| !configured.contains(address))
+            .cloned()
+            .collect();
+        let others =
+            join_all(others.iter().map(|address| keep_linked(&membership, address, false)));
+        tokio::select! {
+        biased;
+        Some(rejection) = links.next() => return rejection,
+        _ = members.changed() => {}
+        () = async { others.await; std::future::pending().await } => {}
         }
-        match broken {
-            Broken::Rejected(reason) => {
-                return BrokerError::Rejected { nameserver: address, reason };
-            }
-            Broken::Lost(cause) if Instant::now() >= next_warning => {
-                next_warning = Instant::now() + WARNING_INTERVAL;
-                warn!(nameserver = %address, "waiting for a nameserver: {cause}");
-            }
-            Broken::Lost(_) => {}
-        }
-        sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
     }
 }
 
-async fn follow(
-    membership: &Membership,
-    address: &str,
-    registered: &mut bool,
-) -> Result<std::convert::Infallible, Broken> {
-    let mut link = timeout(DIAL_LIMIT, Link::open(membership, address))
-        .await
-        .map_err(|_| "it does not answer")??;
-    let cluster_id = membership.cluster_id.get().copied().unwrap_or(0);
-    link.send(request::Kind::Register(Register { cluster_id, ..membership.registration.clone() }))
-        .await?;
-    let response::Kind::Registered(Registered { cluster_id, epoch, .. }) = link.receive().await?
+/// One that is not `configured` may be a configured one under another name, which this broker need not be able to reach.
+async fn keep_linked(membership: &Membership, address: &str, configured: bool) -> BrokerError {
+    let mut redial = Redial::new();
+    loop {
+        let Err(broken) = async {
+            let line = register(membership, address).await?;
+            redial = Redial::new();
+            follow(membership, line).await
+        }
+        .await;
+        if broken.is_final {
+            return BrokerError::Rejected { nameserver: address.into(), reason: broken.reason };
+        }
+        if configured {
+            redial.wait("a nameserver", address, &broken).await
+        } else {
+            redial.pause().await
+        }
+    }
+}
+
+async fn register(membership: &Membership, address: &str) -> Result<Line, Broken> {
+    let mut line = Line::open(&membership.env, address, SILENCE_LIMIT).await?;
+    let cluster_id = membership.cluster_id();
+    line.ask(
+        0,
+        request::Kind::Register(Register { cluster_id, ..membership.registration.clone() }),
+    )
+    .await?;
+    let (response::Kind::Registered(Registered { cluster_id, .. }), _) = line.receive().await?
     else {
         return Err("it gave an answer that is not a registration".into());
     };
     if *membership.cluster_id.get_or_init(|| cluster_id) != cluster_id {
         let reason = "it is not in one group with this broker's other nameservers; start them all with the same --peers";
-        return Err(Broken::Rejected(reason.into()));
+        return Err(Broken { reason: reason.into(), is_final: true });
     }
-    let set = &membership.registration.set;
-    let identity = stored::Identity { cluster_id, set: set.clone() };
-    membership.core.input(Input::Lead { epoch: Epoch(epoch), identity }).await;
-    info!(nameserver = %address, epoch, "registered");
-    *registered = true;
+    info!(nameserver = %address, "registered");
+    membership.core.input(Input::Registered { cluster_id }).await;
 
-    link.send(request::Kind::WatchCatalog(WatchCatalog {})).await?;
-    let (mut heartbeats, mut pages) = (interval(HEARTBEAT_INTERVAL), Pages::default());
+    // The catalog now remembers any doubt about the log.
+    let (store, standing) = (membership.store.clone(), membership.standing);
+    if let Err(error) = membership.env.blocking(move || store.forget_standing(standing)).await {
+        warn!("the next start will doubt the log again: {error}");
+    }
+    Ok(line)
+}
+
+async fn follow(membership: &Membership, mut line: Line) -> Result<Infallible, Broken> {
+    line.ask(0, request::Kind::WatchCatalog(WatchCatalog {})).await?;
+    let (core, mut outlook) = (&membership.core, membership.core.outlook.clone());
+    let (mut heartbeats, mut pages, mut proposed) =
+        (interval(HEARTBEAT_INTERVAL), Pages::default(), None);
     heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             biased;
-            _ = heartbeats.tick() => link.send(request::Kind::Heartbeat(Heartbeat {})).await?,
-            answer = link.receive() => {
-                if let response::Kind::CatalogUpdate(update) = answer?
-                    && let Some(version) = pages.add(set, update)
-                {
-                    membership.core.input(version).await;
+            _ = heartbeats.tick() => {
+                line.ask(0, request::Kind::Heartbeat(Heartbeat { position: Some(core.position()) })).await?;
+                proposed = None;
+            }
+            Ok(()) = outlook.changed() => {}
+            answer = line.receive() => match answer?.0 {
+                response::Kind::Pulse(pulse) if pulse.quorum => {
+                    let now = Vec::from_iter(pulse.nameservers.into_iter().take(MAX_NAMESERVERS).map(|member| member.address));
+                    membership.nameservers.send_if_modified(|known| (*known != now).then(|| *known = now).is_some());
+                    core.input(Input::Quorum).await;
                 }
-            }
+                response::Kind::CatalogUpdate(update) => {
+                    if let Some(version) = pages.add(&membership.registration.set, update) {
+                        core.input(version).await;
+                    }
+                }
+                _ => {}
+            },
         }
+        let proposal = outlook.borrow_and_update().proposal.clone();
+        if let Some(new) = proposal.as_ref().filter(|_| proposal != proposed) {
+            line.tell(request_for(new)).await?;
+        }
+        proposed = proposal;
     }
 }
 
-struct Link {
-    frames: FramedRead<Stream, FrameDecoder<Response>>,
-    next_id: u64,
-    /// When the oldest request was sent that nothing has followed.
-    unanswered_since: Option<Instant>,
-}
-
-impl Link {
-    async fn open(membership: &Membership, address: &str) -> Result<Self, Broken> {
-        let mut stream = membership.env.network.dial(address).await?;
-        greet(&mut stream).await?;
-        Ok(Self {
-            frames: FramedRead::new(stream, FrameDecoder::responses()),
-            next_id: 0,
-            unanswered_since: None,
-        })
-    }
-
-    async fn send(&mut self, kind: request::Kind) -> Result<(), Broken> {
-        self.next_id += 1;
-        self.unanswered_since.get_or_insert_with(Instant::now);
-        let mut queue = FrameQueue::default();
-        queue.push(&Request { id: self.next_id, catalog_version: 0, kind: Some(kind) }, &[]);
-        Ok(timeout(SILENCE_LIMIT, queue.write_all(self.frames.get_mut())).await??)
-    }
-
-    /// The next response that is not a refusal. Cancel safe.
-    async fn receive(&mut self) -> Result<response::Kind, Broken> {
-        loop {
-            let deadline = self.unanswered_since.unwrap_or_else(Instant::now) + SILENCE_LIMIT;
-            let frame = tokio::time::timeout_at(deadline, self.frames.next())
-                .await
-                .map_err(|_| "it has gone silent")?;
-            self.unanswered_since = None;
-            match frame.ok_or("it closed the connection")??.header.kind {
-                Some(response::Kind::Refusal(refusal)) => return Err(refused(refusal)),
-                Some(kind) => return Ok(kind),
-                None => {}
-            }
+fn request_for(proposal: &Proposal) -> request::Kind {
+    let revision = proposal.revision;
+    match proposal.change.clone() {
+        ViewChange::InSync { members, vouched } => {
+            request::Kind::ChangeInSync(ChangeInSync { revision, in_sync: members, vouched })
         }
-    }
-}
-
-fn refused(refusal: Refusal) -> Broken {
-    match refusal.code() {
-        RefusalCode::Conflict | RefusalCode::Invalid | RefusalCode::Unsupported => {
-            Broken::Rejected(refusal.to_string())
+        ViewChange::Resign { successor, leaving } => {
+            request::Kind::Resign(Resign { revision, successor, leaving })
         }
-        _ => refusal.into(),
     }
 }

@@ -4,6 +4,7 @@
 //! every recovery arrives at the same state. Who holds which message is not here: leases are
 //! forgotten at a restart, which delivers those messages again.
 
+mod producers;
 mod progress;
 mod queue;
 mod replay;
@@ -11,10 +12,11 @@ mod saved;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use apogeemq_protocol::{GroupId, QueueId, QueueOffset, Sequence, TopicId};
+use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, TopicId};
 use apogeemq_store::{Record, Tip};
 use prost::Message;
 
+pub(crate) use producers::{Numbering, ProducerId, Producers, Receipt};
 pub(crate) use progress::{Progress, add_failure, count};
 pub(crate) use queue::Queue;
 pub(crate) use replay::Replayed;
@@ -30,6 +32,9 @@ pub(crate) mod stored {
     }
 }
 
+/// A replica that has been away for more epochs than this starts again from nothing.
+const REMEMBERED_EPOCHS: usize = 4096;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
     /// The end of the records applied.
@@ -40,6 +45,9 @@ pub(crate) struct State {
     pub expired_before: Sequence,
     pub topics: BTreeMap<TopicId, Topic>,
     pub groups: BTreeMap<GroupId, Group>,
+    /// Where the latest epochs begin, oldest first. Replicas find their fork by comparing these.
+    pub epochs: Vec<(Epoch, Sequence)>,
+    pub producers: Producers,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -94,7 +102,16 @@ impl State {
                 Kind::Catalog(change) => self.change_catalog(change),
                 Kind::Settlement(settlement) => self.settle(settlement),
                 Kind::Expiry(expiry) => self.expire(expiry),
+                Kind::Numbering(numbering) => {
+                    let numbering = Numbering::from_stored(numbering)
+                        .ok_or_else(|| format!("record {at} names no producer"))?;
+                    self.producers.remember(numbering, record);
+                }
             }
+        }
+        if record.epoch() > self.tip.epoch {
+            self.epochs.drain(..self.epochs.len().saturating_sub(REMEMBERED_EPOCHS - 1));
+            self.epochs.push((record.epoch(), at));
         }
         self.tip = record.tip();
         Ok(changes)

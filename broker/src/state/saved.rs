@@ -11,7 +11,7 @@ use super::stored::{
     EpochStart, SavedGroup, SavedProgress, SavedQueue, SavedState, SavedSubscription, SavedTopic,
     Stretch,
 };
-use super::{Group, Progress, Queue, State, Topic};
+use super::{Group, Producers, Progress, Queue, State, Topic};
 
 impl State {
     pub fn save(&self) -> Bytes {
@@ -38,13 +38,26 @@ impl State {
             expired_before: self.expired_before.0,
             topics: topics.collect(),
             groups: groups.collect(),
+            epochs: self
+                .epochs
+                .iter()
+                .map(|(epoch, at)| EpochStart { epoch: epoch.0, at: at.0 })
+                .collect(),
+            producers: self.producers.save(),
         };
         saved.encode_to_vec().into()
     }
 
     pub fn restore(saved: &[u8], tip: Tip) -> Result<Self, String> {
-        let SavedState { identity, catalog_version, expired_before, topics, groups } =
-            SavedState::decode(saved).map_err(|error| error.to_string())?;
+        let SavedState {
+            identity,
+            catalog_version,
+            expired_before,
+            topics,
+            groups,
+            epochs,
+            producers,
+        } = SavedState::decode(saved).map_err(|error| error.to_string())?;
         let topics = topics.into_iter().map(|SavedTopic { id, name, queues }| {
             (TopicId(id), Topic { name, queues: queues.into_iter().map(restore_queue).collect() })
         });
@@ -63,6 +76,11 @@ impl State {
             expired_before,
             topics: topics.collect(),
             groups: groups.collect(),
+            epochs: epochs
+                .into_iter()
+                .map(|start| (Epoch(start.epoch), Sequence(start.at)))
+                .collect(),
+            producers: Producers::restore(producers),
         })
     }
 }

@@ -71,7 +71,11 @@ impl Listener for Scripted {
 #[tokio::test(start_paused = true)]
 async fn neither_a_failed_accept_nor_a_mute_peer_keeps_others_out() {
     let (script, accepts) = mpsc::unbounded_channel();
-    let endpoint = Endpoint { listener: Box::new(Scripted(accepts)), advertised: String::new() };
+    let endpoint = Endpoint {
+        listener: Box::new(Scripted(accepts)),
+        bound: String::new(),
+        advertised: String::new(),
+    };
     tokio::spawn(endpoint.serve(1, CancellationToken::new(), refuse_bad_frames));
     let dial = || {
         let (near, far) = tokio::io::duplex(1000);

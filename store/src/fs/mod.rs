@@ -40,6 +40,8 @@ pub trait FileSystem: Debug + Send + Sync {
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// The size of the disk that holds `dir`, and what is left of it.
     fn space(&self, dir: &Path) -> io::Result<Space>;
+    /// Text that changes whenever unsynced writes may have been lost, if the system has any.
+    fn boot_id(&self) -> Option<String>;
 }
 
 /// Bytes that can be read from any position.

@@ -57,8 +57,9 @@ impl FileSystem for OsFileSystem {
     #[allow(unsafe_code, reason = "mapping a file has no safe form")]
     fn map(&self, path: &Path) -> io::Result<Arc<dyn Readable>> {
         let file = fs::File::open(path)?;
-        // SAFETY: a map is sound while nothing changes its file. Callers map only files that they
-        // never write or cut again, in a folder whose lock keeps other servers out.
+        // SAFETY: a map is sound while nothing changes its file. Callers map only finished files, in
+        // a folder whose lock keeps other servers out. The one later write is the repair of damage,
+        // and it changes only bytes that fail their checksum, of which no view is ever handed out.
         let map = unsafe { Mmap::map(&file)? };
         Ok(Arc::new(OsMap(SharedMap(Arc::new(map)))))
     }
@@ -73,6 +74,11 @@ impl FileSystem for OsFileSystem {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         fs::File::open(dir)?.sync_all()
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        Some(id.trim().to_owned()).filter(|id| !id.is_empty())
     }
 
     fn space(&self, dir: &Path) -> io::Result<Space> {

@@ -25,6 +25,7 @@ struct Disk {
     durable_names: BTreeMap<PathBuf, usize>,
     inodes: Vec<Inode>,
     capacity: Option<u64>,
+    boots: u64,
     failing_syncs: bool,
     /// Set while syncs hang, and notified when that ends.
     stall: Option<Arc<Condvar>>,
@@ -77,6 +78,7 @@ impl SimulatedFileSystem {
             names,
             inodes,
             capacity,
+            boots: disk.boots + 1,
             ..Disk::default()
         })))
     }
@@ -217,6 +219,10 @@ impl FileSystem for SimulatedFileSystem {
         let inside = disk.names.iter().filter(|(path, _)| parent_of(path) == dir);
         disk.durable_names.extend(inside.map(|(path, inode)| (path.clone(), *inode)));
         Ok(())
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        Some(self.0.lock().boots.to_string())
     }
 
     fn space(&self, _dir: &Path) -> io::Result<Space> {

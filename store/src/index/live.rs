@@ -34,6 +34,15 @@ impl LiveIndex {
         }
     }
 
+    /// Forgets the records from `position` on.
+    pub fn cut(&mut self, position: u64) {
+        self.waypoints.retain(|&(_, at)| u64::from(at) < position);
+        self.queues.retain(|_, runs| {
+            runs.truncate(runs.partition_point(|run| u64::from(run.position) < position));
+            !runs.is_empty()
+        });
+    }
+
     pub fn probe(&self, queue: QueueId, reached: Reached<'_>, limit: usize) -> Probe {
         let Some(runs) = self.queues.get(&queue) else { return Probe::Absent };
         match &runs[runs.partition_point(|run| !reached(run))..] {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use apogeemq_protocol::Sequence;
 use apogeemq_store::fs::{FileSystem, SimulatedFileSystem, read_whole};
-use apogeemq_store::{Options, Store, StoreError};
+use apogeemq_store::{OnDamage, Options, Store, StoreError};
 
 use crate::rig::{Applied, Model, files_in, flip, open_real, open_simulated, options};
 
@@ -151,7 +151,7 @@ fn on_request_a_log_is_cut_at_its_damage_and_the_rest_is_kept_aside() {
     let before: Vec<_> = segments.iter().map(|path| read_whole(&fs, path).unwrap()).collect();
     assert!(open_simulated(&fs).is_err());
 
-    let options = Options { cut_damage: true, ..options() };
+    let options = Options { on_damage: OnDamage::Cut, ..options() };
     let (store, applied) =
         Store::open::<Applied>(Arc::new(fs.clone()), Path::new("/data"), &options).unwrap();
     model.cut_to(&applied);

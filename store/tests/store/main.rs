@@ -3,6 +3,7 @@
 mod damage;
 mod lookup;
 mod power_loss;
+mod replica;
 mod retention;
 mod rig;
 mod torn_tail;

@@ -8,7 +8,7 @@ use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
 use apogeemq_protocol::{Epoch, MessageId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::{FileSystem, OsFileSystem, SimulatedFileSystem};
 use apogeemq_store::{
-    Draft, Found, Needle, Options, Placement, Record, Replay, Store, StoreError, Tip,
+    Draft, Found, Needle, OnDamage, Options, Placement, Record, Replay, Store, StoreError, Tip,
 };
 use bytes::Bytes;
 
@@ -41,7 +41,12 @@ impl Replay for Applied {
 }
 
 pub fn options() -> Options {
-    Options { segment_bytes: 2048, holder: "the test".into(), new_id: 42, cut_damage: false }
+    Options {
+        segment_bytes: 2048,
+        holder: "the test".into(),
+        new_id: 42,
+        on_damage: OnDamage::Refuse,
+    }
 }
 
 pub fn open_real(dir: &Path) -> Result<(Store, Applied), StoreError> {

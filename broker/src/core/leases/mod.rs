@@ -115,6 +115,13 @@ impl Leases {
         }
     }
 
+    /// Ends every consumer and forgets every lease.
+    pub fn abandon(&mut self, cause: &Refused, outbox: &mut Outbox) {
+        for id in std::mem::replace(self, Self::new(self.timeout)).consumers.into_keys() {
+            outbox.push(id.0, Output::ConsumerEnded { consumer: id.1, cause: cause.clone() });
+        }
+    }
+
     /// Ends leases, and returns the acks to log.
     pub fn settle(
         &mut self,

@@ -1,13 +1,4 @@
-use apogeemq_protocol::Sequence;
-
 use super::*;
-
-fn status(answer: Option<Answer>) -> Option<(Status, u64)> {
-    answer.map(|answer| match answer {
-        Ok(Outcome::Stored { status, offsets, .. }) => (status, offsets[0].0),
-        other => panic!("{other:?}"),
-    })
-}
 
 #[test]
 fn under_sync_flush_nothing_is_confirmed_or_seen_before_the_sync() {
@@ -112,11 +103,15 @@ fn a_batch_with_one_bad_queue_is_not_stored_at_all() {
         (vec![queue(1, 0)], Cause::Invalid),
     ] {
         assert_eq!(
-            cause(Some(rig.ask(PRODUCER, Operation::Append { queues, batch: batch.clone() }))),
+            cause(Some(rig.ask(
+                PRODUCER,
+                Operation::Append { queues, batch: batch.clone(), numbering: None }
+            ))),
             expected
         );
     }
-    let answer = rig.ask(PRODUCER, Operation::Append { queues: vec![queue(1, 0); 2], batch });
+    let answer = rig
+        .ask(PRODUCER, Operation::Append { queues: vec![queue(1, 0); 2], batch, numbering: None });
     assert!(
         matches!(answer, Ok(Outcome::Stored { offsets, .. }) if offsets == [QueueOffset(0), QueueOffset(1)])
     );
@@ -127,7 +122,7 @@ fn a_catalog_from_a_nameserver_that_is_behind_deletes_nothing() {
     let mut rig = Rig::new(Flush::Async);
     rig.send(0, &["a"]);
     let empty = stored::CatalogChange { survivors: Some(Default::default()), ..Default::default() };
-    rig.input(Input::Catalog { version: rig.version, changes: vec![empty.clone()] });
+    rig.input(Input::Catalog { version: rig.version, changes: vec![empty.clone()], view: None });
     assert_eq!(rig.lag(), (1, 0, 0));
 
     rig.catalog(empty);
@@ -147,7 +142,7 @@ fn a_checkpoint_and_a_replay_give_the_same_state() {
     let mut rig = Rig::new(Flush::Async);
     rig.send(0, &["a", "b", "c", "d", "e"]);
     let mut rig = rig.after_kill();
-    rig.send(0, &["f"]);
+    rig.ask(PRODUCER, numbered(0, 0, &["f"])).unwrap();
     rig.open(1, 10);
     rig.ack(1, 0, 2..3);
     rig.fail(1, 0, 3..5);

@@ -133,12 +133,11 @@ fn a_group_that_starts_at_the_end_gets_exactly_what_follows_its_record() {
     rig.stall_syncs = true;
     rig.begin(PRODUCER, append(1, &["written"]));
     rig.catalog(stored::CatalogChange { groups: vec![group(late, true)], ..Default::default() });
-    assert!(rig.core.readiness().catalog_version < rig.version);
+    assert!(rig.core.outlook().answering_version < Some(rig.version));
     rig.stall_syncs = false;
     rig.input(Input::Tick);
     rig.send(1, &["after"]);
 
-    let mut rig = rig.after_kill();
     rig.catalog(stored::CatalogChange { groups: vec![group(late, true)], ..Default::default() });
     rig.open_in(late, 1, Amount { messages: 10, bytes: 1000 });
     assert_eq!(rig.bodies(1), ["after"]);

@@ -2,17 +2,19 @@
 
 mod commit;
 mod cursors;
+mod duplicates;
 mod leases;
+mod replication;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_protocol::batch::{Attributes, RunBuilder};
-use apogeemq_protocol::{GroupId, MessageId, Timestamp};
+use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
+use apogeemq_protocol::{GroupId, MessageId, QueueId, QueueOffset, Timestamp};
 use apogeemq_store::fs::SimulatedFileSystem;
-use apogeemq_store::{Found, Options, Store};
+use apogeemq_store::{Found, OnDamage, Options, Store};
 use tokio::time::Instant;
 
 use super::*;
@@ -45,24 +47,46 @@ struct Rig {
 }
 
 impl Rig {
-    /// A master with one topic of two queues, and one group that subscribes to it.
+    /// A lone master with one topic of two queues, and one group that subscribes to it.
     fn new(flush: Flush) -> Self {
         Self::on(SimulatedFileSystem::default(), Config { flush, ..Config::new("/data") }, 0)
     }
 
     fn on(fs: SimulatedFileSystem, config: Config, version: u64) -> Self {
+        let mut rig = Self::unregistered(fs, config, 0);
+        let members = vec![Member { alive: true, in_sync: true, ..Member::default() }];
+        rig.version = version + 1;
+        let view = View {
+            revision: rig.version,
+            epoch: Epoch(rig.version),
+            master: Some(0),
+            members,
+            policy: None,
+        };
+        rig.input(whole_catalog(rig.version, view));
+        rig
+    }
+
+    fn unregistered(fs: SimulatedFileSystem, config: Config, incarnation: u64) -> Self {
         let options = Options {
             segment_bytes: 64 << 10,
             holder: String::new(),
             new_id: 1,
-            cut_damage: false,
+            on_damage: OnDamage::Refuse,
         };
-        let (store, log) =
+        let (store, replayed) =
             Store::open::<Replayed>(Arc::new(fs.clone()), &config.data_dir, &options).unwrap();
         let now = Now { instant: Instant::now(), wall: Timestamp(1) };
-        let core = Core::new(&config, log, store.space().unwrap(), now);
-        let (next_request, jobs, outputs, stall_writes, stall_syncs) = Default::default();
-        let mut rig = Self {
+        let opened = Opened {
+            replayed,
+            start: store.segment_start(Sequence(0)),
+            tip: store.tip(),
+            space: store.space().unwrap(),
+        };
+        let me = Peer { cluster_id: 7, set: config.name.clone(), id: config.id, incarnation };
+        let core = Core::new(&config, me, opened, now);
+        let (version, next_request, jobs, outputs, stall_writes, stall_syncs) = Default::default();
+        Self {
             config,
             fs,
             store,
@@ -75,15 +99,7 @@ impl Rig {
             stall_writes,
             stall_syncs,
             reading: true,
-        };
-        rig.input(Input::Lead { epoch: Epoch(version + 1), identity: stored::Identity::default() });
-        let topics = vec![stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 2 }];
-        rig.catalog(stored::CatalogChange {
-            topics,
-            groups: vec![group(GROUP, false)],
-            ..Default::default()
-        });
-        rig
+        }
     }
 
     fn after_kill(self) -> Self {
@@ -95,7 +111,7 @@ impl Rig {
     }
 
     fn epoch(&self) -> Epoch {
-        self.core.journal.epoch
+        self.core.view.epoch
     }
 
     /// Gives the core an input, and runs it and the disk until both rest.
@@ -130,6 +146,15 @@ impl Rig {
                     self.store.read_queue(load.queue, load.from, amount.messages, amount.bytes);
                 Some(Input::Loaded(load, records.map_err(|error| Cause::Damaged.because(error))))
             }
+            Effect::Cut(end) if !self.stall_syncs => {
+                self.store.cut(end).unwrap();
+                Some(Input::Cut(self.store.tip().next))
+            }
+            Effect::ReadLog(session, from) => Some(Input::LogRead(
+                session,
+                from,
+                Ok(self.store.read_log(from, SHIPMENT_BYTES).unwrap()),
+            )),
             stalled => {
                 self.jobs.push_back(stalled);
                 None
@@ -151,6 +176,7 @@ impl Rig {
         self.input(Input::Catalog {
             version,
             changes: vec![stored::CatalogChange { version, ..change }],
+            view: None,
         });
     }
 
@@ -244,6 +270,37 @@ impl Rig {
     }
 }
 
+fn whole_catalog(version: u64, view: View) -> Input {
+    let topics = vec![stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 2 }];
+    let survivors = Some(stored::Survivors { topics: vec![TOPIC.0], groups: vec![GROUP.0] });
+    let change = stored::CatalogChange {
+        version,
+        topics,
+        groups: vec![group(GROUP, false)],
+        survivors,
+        ..Default::default()
+    };
+    Input::Catalog { version, changes: vec![change], view: Some(view) }
+}
+
+/// A send of producer 1, whose first message has the number `first`.
+fn numbered(first: u64, settled_below: u64, bodies: &[&str]) -> Operation {
+    let Operation::Append { queues, batch, .. } = append(0, bodies) else { unreachable!() };
+    Operation::Append {
+        queues,
+        batch,
+        numbering: Some(Numbering { producer: [1; 16], first, settled_below }),
+    }
+}
+
+/// The status and the first offset of a send that has been answered.
+fn status(answer: Option<Answer>) -> Option<(Status, u64)> {
+    answer.map(|answer| match answer {
+        Ok(Outcome::Stored { status, offsets, .. }) => (status, offsets[0].0),
+        other => panic!("{other:?}"),
+    })
+}
+
 fn group(id: GroupId, start_at_end: bool) -> stored::Group {
     let subscriptions = vec![stored::Subscription { topic_id: TOPIC.0, start_at_end }];
     stored::Group { id: id.0, name: format!("group-{id}"), subscriptions }
@@ -257,6 +314,7 @@ fn append(queue: u32, bodies: &[&str]) -> Operation {
     Operation::Append {
         queues: vec![QueueId { topic: TOPIC, number: queue }],
         batch: Batch::from_runs(&[run.finish().unwrap()]),
+        numbering: None,
     }
 }
 

@@ -113,7 +113,13 @@ impl Connection<'_> {
     /// Cancel safe: the request takes effect, and its weight is taken, only in the last step.
     async fn handle(&self, Frame { header, attachment }: Frame<Request>) {
         let entrance = &self.gateway.entrance;
-        let translated = requests::translate(header.kind, attachment, &self.gateway.message_limits);
+        // A promoted slave keeps the limits that clients know for its set.
+        let limits = entrance.core.outlook.borrow().view.policy.map(|policy| policy.limits);
+        let translated = requests::translate(
+            header.kind,
+            attachment,
+            &limits.unwrap_or(self.gateway.message_limits),
+        );
         let ticket =
             Ticket { session: self.session, request: header.id, weight: translated.weight() };
         let weight =
@@ -121,7 +127,7 @@ impl Connection<'_> {
         match translated {
             Translated::Answer(answer) => _ = self.direct.send((ticket, answer)),
             Translated::Operation(operation) => {
-                match entrance.catch_up(header.catalog_version).await {
+                match entrance.catch_up(header.catalog_version, &operation).await {
                     Err(refused) => {
                         _ = self
                             .direct

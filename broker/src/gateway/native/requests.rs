@@ -13,7 +13,9 @@ use apogeemq_store::Needle;
 use bytes::Bytes;
 
 use super::WINDOW;
-use crate::core::{Amount, Offsets, Operation, Position, Read, Settle};
+use crate::core::{Amount, Offsets, Operation, PeerOperation, Position, Read, Settle};
+use crate::peers;
+use crate::state::Numbering;
 
 pub(super) enum Translated {
     Operation(Operation),
@@ -28,6 +30,9 @@ impl Translated {
             Self::Operation(
                 Operation::Find { .. } | Operation::Lag { .. } | Operation::OffsetsAt { .. },
             ) => WINDOW / 4,
+            Self::Operation(Operation::Peer(
+                PeerOperation::Follow(..) | PeerOperation::Fetch { .. },
+            )) => WINDOW / 2,
             Self::Operation(Operation::Bounds { .. }) => 64,
             Self::Operation(Operation::Read(read)) => {
                 1 + read.positions.len().min(4096) as u32 / 16
@@ -77,7 +82,8 @@ fn operation(
                 .targets
                 .iter()
                 .map(|target| QueueId { topic: TopicId(target.topic_id), number: target.queue });
-            Operation::Append { queues: queues.collect(), batch }
+            let numbering = send.numbering.map(|numbering| numbering_of(&numbering)).transpose()?;
+            Operation::Append { queues: queues.collect(), batch, numbering }
         }
         Some(Kind::Settle(settle)) => {
             let ranges = settle.acked.len() + settle.failed.len();
@@ -144,6 +150,12 @@ fn operation(
             };
             Operation::Find { topic: TopicId(find.topic_id), needle, limit: find.limit }
         }
+        Some(Kind::SwitchMaster(switch)) => {
+            Operation::HandOver { successor: switch.successor, leaving: false }
+        }
+        Some(Kind::Follow(follow)) => Operation::Peer(peers::wire::follow_from(follow)),
+        Some(Kind::Progress(progress)) => Operation::Peer(peers::wire::progress_from(progress)),
+        Some(Kind::FetchRecords(fetch)) => Operation::Peer(peers::wire::fetch_from(fetch)),
         Some(_) => {
             let reason = "this is a broker, and the request is for a nameserver; check the address";
             return Err(Refusal::new(RefusalCode::Unsupported, reason));
@@ -155,6 +167,19 @@ fn operation(
             ));
         }
     })
+}
+
+fn numbering_of(numbering: &wire::Numbering) -> Result<Numbering, Refusal> {
+    let &wire::Numbering { ref producer, first, settled_below } = numbering;
+    match producer[..].try_into() {
+        Ok(producer) if settled_below <= first && first < 1 << 63 => {
+            Ok(Numbering { producer, first, settled_below })
+        }
+        _ => Err(Refusal::new(
+            RefusalCode::Invalid,
+            "a numbering needs a producer of 16 bytes, and `settled_below` <= `first` < 2^63",
+        )),
+    }
 }
 
 fn offsets(ranges: Vec<wire::OffsetRange>) -> Vec<Offsets> {

@@ -7,6 +7,7 @@ use apogeemq_store::Found;
 use bytes::Bytes;
 
 use crate::core::{Cause, Outcome, Output, Refused, Status, Ticket};
+use crate::peers;
 
 /// The request that an output answers, if any, and the frame's header and attachment.
 pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
@@ -31,6 +32,11 @@ pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
             let ended = wire::ConsumerEnded { consumer_id: consumer, cause: Some(refusal(cause)) };
             (None, Kind::ConsumerEnded(ended), Vec::new())
         }
+        Output::Shipment(shipment) => {
+            let (kind, records) = peers::wire::shipment(&shipment);
+            (None, kind, records)
+        }
+        Output::Unfollowed(refused) => (None, Kind::Refusal(refusal(refused)), Vec::new()),
     }
 }
 
@@ -41,6 +47,9 @@ pub(super) fn refusal(Refused { cause, reason }: Refused) -> Refusal {
         Cause::UnknownTopic => RefusalCode::UnknownTopic,
         Cause::UnknownGroup => RefusalCode::UnknownGroup,
         Cause::Unavailable => RefusalCode::Unavailable,
+        Cause::Conflict => RefusalCode::Conflict,
+        Cause::NotMaster => RefusalCode::NotMaster,
+        Cause::OutOfOrder => RefusalCode::OutOfOrder,
         Cause::DiskFull => RefusalCode::DiskFull,
         Cause::Damaged => RefusalCode::Damaged,
         Cause::OutcomeUnknown => RefusalCode::OutcomeUnknown,
@@ -55,6 +64,8 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         Outcome::Stored { status, offsets, epoch, sequence } => {
             let status = match status {
                 Status::Ok => SendStatus::SendOk,
+                Status::FlushSlaveTimeout => SendStatus::FlushSlaveTimeout,
+                Status::SlaveNotAvailable => SendStatus::SlaveNotAvailable,
                 Status::FlushDiskTimeout => SendStatus::FlushDiskTimeout,
             };
             let offsets = offsets.into_iter().map(|offset| offset.0).collect();
@@ -88,6 +99,9 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
             epoch: epoch.0,
             offsets: offsets.into_iter().map(|offset| offset.0).collect(),
         }),
+        Outcome::Diverged(at) => Kind::Diverged(wire::Diverged { sequence: at.0 }),
+        Outcome::Snapshot(snapshot) => return peers::wire::snapshot(snapshot),
+        Outcome::Records(shipment) => return peers::wire::shipment(&shipment),
         Outcome::Lag(rows) => {
             let queues = rows.iter().map(|row| wire::QueueLag {
                 group_id: row.group.0,

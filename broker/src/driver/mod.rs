@@ -1,30 +1,34 @@
 //! The task that owns the core and carries out its effects.
 
+mod search;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::Env;
-use apogeemq_protocol::{QueueId, Sequence};
-use apogeemq_store::{Found, Store, StoreError, Tip};
+use apogeemq_protocol::Sequence;
+use apogeemq_protocol::wire::LogPosition;
+use apogeemq_store::{Store, StoreError, Tip};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio_util::sync::CancellationToken;
 
 use crate::BrokerError;
 use crate::core::{
-    Cause, Core, Effect, Input, Now, Outcome, Output, Question, Readiness, Refused, Search,
-    SessionId,
+    Cause, Core, Effect, Input, Now, Outcome, Outlook, Output, Rebuild, Refused, SHIPMENT_BYTES,
+    SessionId, Shipment, SlaveMessage,
 };
+use crate::peers::{Mender, Peers};
 
 const TICK: Duration = Duration::from_millis(25);
 const INBOX_CAPACITY: usize = 1024;
 const MAX_SEARCHES: usize = 2;
-const MAX_FOUND_MESSAGES: u32 = 1000;
-const MAX_FOUND_BYTES: usize = 16 << 20;
 
 /// What other tasks send to the driver.
 #[derive(Debug)]
@@ -52,13 +56,20 @@ pub(crate) struct Committed {
 #[derive(Clone, Debug)]
 pub(crate) struct CoreHandle {
     commands: mpsc::Sender<Command>,
-    pub readiness: watch::Receiver<Readiness>,
+    pub outlook: watch::Receiver<Outlook>,
+    /// The latest message for the master, with the number of the connection that it is for. Only progress is ever overwritten.
+    pub to_master: watch::Receiver<Option<(u64, SlaveMessage)>>,
+    position: Arc<Mutex<LogPosition>>,
 }
 
 impl CoreHandle {
     /// Does nothing once the driver has failed; whoever waits for an answer then finds it dropped.
     pub async fn send(&self, command: Command) {
         let _ = self.commands.send(command).await;
+    }
+
+    pub fn position(&self) -> LogPosition {
+        *self.position.lock()
     }
 
     pub async fn input(&self, input: Input) {
@@ -77,7 +88,11 @@ pub(crate) struct Driver {
     store: Arc<Store>,
     core: Core,
     commands: mpsc::Receiver<Command>,
-    readiness: watch::Sender<Readiness>,
+    outlook: watch::Sender<Outlook>,
+    to_master: watch::Sender<Option<(u64, SlaveMessage)>>,
+    position: Arc<Mutex<LogPosition>>,
+    rebuild: Option<oneshot::Sender<Rebuild>>,
+    mender: Arc<Mender>,
     sessions: BTreeMap<SessionId, mpsc::UnboundedSender<Output>>,
     jobs: FuturesUnordered<BoxFuture<'static, Result<Input, StoreError>>>,
     searches: Arc<Semaphore>,
@@ -88,13 +103,49 @@ pub(crate) fn now(env: &Env) -> Now {
 }
 
 impl Driver {
-    pub fn new(env: Env, store: Arc<Store>, core: Core) -> (Self, CoreHandle) {
-        let (sender, commands) = mpsc::channel(INBOX_CAPACITY);
-        let (readiness, watcher) = watch::channel(core.readiness());
+    /// Also returns where it says that the store has to be rebuilt.
+    pub fn new(
+        env: Env,
+        store: Arc<Store>,
+        core: Core,
+        stop: CancellationToken,
+    ) -> (Self, CoreHandle, oneshot::Receiver<Rebuild>) {
+        let ((sender, commands), (rebuild, rebuilds)) =
+            (mpsc::channel(INBOX_CAPACITY), oneshot::channel());
+        let (outlook, to_master, position) =
+            (watch::Sender::new(core.outlook()), watch::Sender::default(), Arc::default());
+        let handle = CoreHandle {
+            commands: sender,
+            outlook: outlook.subscribe(),
+            to_master: to_master.subscribe(),
+            position: Arc::clone(&position),
+        };
+        let mender = Arc::new(Mender::new(
+            Peers { env: env.clone(), store: store.clone(), outlook: outlook.subscribe() },
+            stop,
+        ));
         let (sessions, jobs) = Default::default();
-        let searches = Arc::new(Semaphore::new(MAX_SEARCHES));
-        let driver = Self { env, store, core, commands, readiness, sessions, jobs, searches };
-        (driver, CoreHandle { commands: sender, readiness: watcher })
+        let (searches, rebuild) = (Arc::new(Semaphore::new(MAX_SEARCHES)), Some(rebuild));
+        let driver = Self {
+            env,
+            store,
+            core,
+            commands,
+            outlook,
+            to_master,
+            position,
+            rebuild,
+            mender,
+            sessions,
+            jobs,
+            searches,
+        };
+        driver.publish();
+        (driver, handle, rebuilds)
+    }
+
+    pub fn mender(&self) -> Arc<Mender> {
+        self.mender.clone()
     }
 
     pub async fn run(mut self) -> Result<(), BrokerError> {
@@ -123,9 +174,7 @@ impl Driver {
 
             self.core.end_turn(now, &mut effects)?;
             effects.drain(..).for_each(|effect| self.carry_out(effect));
-            let readiness = self.core.readiness();
-            self.readiness
-                .send_if_modified(|known| std::mem::replace(known, readiness) != readiness);
+            self.publish();
         }
         let store = self.store;
         Ok(self.env.blocking(move || store.finish()).await?)
@@ -162,53 +211,65 @@ impl Driver {
                 result => result.map(|()| Input::Written(store.tip().next)),
             }),
             Effect::Sync => self.start(|store| store.sync().map(Input::Synced)),
-            Effect::Load(load, amount) => self.start(move |store| {
-                let records =
-                    store.read_queue(load.queue, load.from, amount.messages, amount.bytes);
-                Ok(Input::Loaded(load, records.map_err(unreadable)))
+            Effect::Cut(end) => {
+                self.start(move |store| store.cut(end).map(|()| Input::Cut(store.tip().next)))
+            }
+            Effect::Load(load, amount) => self.start_read(
+                move |store| store.read_queue(load.queue, load.from, amount.messages, amount.bytes),
+                move |records| Input::Loaded(load, records),
+            ),
+            Effect::ReadLog(session, from) => {
+                self.start_read(
+                    move |store| store.read_log(from, SHIPMENT_BYTES),
+                    move |records| Input::LogRead(session, from, records),
+                );
+            }
+            // Not mended on the spot: the peer may be asking because it has the same damage.
+            Effect::Fetch { ticket, range, empty } => self.start(move |store| {
+                let shipment = store.read_log(range.start, SHIPMENT_BYTES).map(|records| {
+                    let records =
+                        records.into_iter().filter(|record| range.contains(&record.sequence()));
+                    Outcome::Records(Shipment { records: records.map(Arc::new).collect(), ..empty })
+                });
+                Ok(Input::Searched(ticket, shipment.map_err(unreadable)))
             }),
             Effect::Search(ticket, search) => {
-                let (env, store, searches) =
-                    (self.env.clone(), self.store.clone(), self.searches.clone());
+                let (mender, searches, search) =
+                    (self.mender.clone(), self.searches.clone(), Arc::new(search));
                 self.jobs.push(Box::pin(async move {
                     let _turn = searches.acquire().await;
-                    let outcome = env.blocking(move || answer(&store, search)).await;
+                    let outcome = mender.read(move |store| search::answer(store, &search)).await;
                     Ok(Input::Searched(ticket, outcome.map_err(unreadable)))
                 }));
             }
+            Effect::ToMaster(link, message) => {
+                _ = self.to_master.send_replace(Some((link, message)))
+            }
+            Effect::Rebuild(rebuild) => _ = self.rebuild.take().map(|wanted| wanted.send(rebuild)),
         }
+    }
+
+    fn publish(&self) {
+        let (outlook, (tip, committed)) = (self.core.outlook(), self.core.position());
+        self.outlook
+            .send_if_modified(|known| (*known != outlook).then(|| *known = outlook).is_some());
+        *self.position.lock() =
+            LogPosition { epoch: tip.epoch.0, end: tip.next.0, committed: committed.0 };
+    }
+
+    fn start_read<T: Send + 'static>(
+        &mut self,
+        read: impl Fn(&Store) -> Result<T, StoreError> + Clone + Send + 'static,
+        input: impl FnOnce(Result<T, Refused>) -> Input + Send + 'static,
+    ) {
+        let mender = self.mender.clone();
+        self.jobs
+            .push(Box::pin(async move { Ok(input(mender.read(read).await.map_err(unreadable))) }));
     }
 
     fn start(&mut self, job: impl FnOnce(&Store) -> Result<Input, StoreError> + Send + 'static) {
         let store = self.store.clone();
         self.jobs.push(self.env.blocking(move || job(&store)).boxed());
-    }
-}
-
-fn answer(
-    store: &Store,
-    Search { topic, epoch, bounds, question }: Search,
-) -> Result<Outcome, StoreError> {
-    match question {
-        Question::OffsetsAt(time) => {
-            let offsets = (0..).zip(bounds).map(|(number, (start, end))| {
-                Ok(store
-                    .offset_at_time(QueueId { topic, number }, time)?
-                    .map_or(end, |at| at.clamp(start, end)))
-            });
-            Ok(Outcome::Offsets { epoch, offsets: offsets.collect::<Result<_, StoreError>>()? })
-        }
-        Question::Find { needle, committed, limit } => {
-            let limit = limit.min(MAX_FOUND_MESSAGES) as usize;
-            let mut runs = store.find(topic, &needle, committed, limit, MAX_FOUND_BYTES)?;
-            let is_kept = |found: &Found| {
-                bounds
-                    .get(found.queue.number as usize)
-                    .is_some_and(|(start, _)| found.offset >= *start)
-            };
-            runs.retain(is_kept);
-            Ok(Outcome::Messages { epoch, runs, moved: Vec::new() })
-        }
     }
 }
 

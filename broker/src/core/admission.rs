@@ -1,0 +1,103 @@
+//! Giving a master's sends their offsets, and telling new batches from repeats.
+//!
+//! The committed state is behind the log, so this keeps what the records in between add to it.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+
+use apogeemq_protocol::batch::Batch;
+use apogeemq_protocol::{QueueId, QueueOffset};
+use apogeemq_store::{Placement, Record};
+
+use super::{Cause, Refused, queries};
+use crate::state::{Numbering, ProducerId, Receipt, State};
+
+#[derive(Debug, Default)]
+pub(super) struct Admission {
+    /// The next offset of each queue that has uncommitted messages.
+    ends: BTreeMap<QueueId, QueueOffset>,
+    /// Each producer's uncommitted batches, oldest first.
+    receipts: BTreeMap<ProducerId, VecDeque<Receipt>>,
+}
+
+impl Admission {
+    /// The receipt of the first copy if the batch is a repeat, or `None` if it is the next to store.
+    pub fn first_copy(
+        &self,
+        state: &State,
+        numbering: Numbering,
+        batch: &Batch,
+    ) -> Result<Option<Receipt>, Refused> {
+        let Numbering { producer, first, settled_below } = numbering;
+        let mut known = state
+            .producers
+            .receipts(&producer)
+            .chain(self.receipts.get(&producer).into_iter().flatten())
+            .rev();
+        let next = known.clone().next().map_or(0, Receipt::next).max(settled_below);
+        if first > next {
+            return Err(Cause::OutOfOrder.because(format_args!(
+                "the batch begins with message {first}, but {next} is next"
+            )));
+        }
+        if first == next {
+            return Ok(None);
+        }
+        match known.find(|receipt| receipt.first == first) {
+            Some(receipt) if (receipt.count, receipt.offsets.len()) == (batch.message_count(), batch.runs().len()) => Ok(Some(receipt.clone())),
+            Some(_) => Err(Cause::Invalid.because(format_args!("another batch of this producer began with message {first}"))),
+            None => Err(Cause::OutcomeUnknown.because(format_args!(
+                "the set has later messages of this producer, and does not remember whether it stored message {first}"
+            ))),
+        }
+    }
+
+    /// Takes the next offsets of `queues`, or none of them.
+    pub fn place(
+        &mut self,
+        state: &State,
+        queues: &[QueueId],
+        batch: &Batch,
+    ) -> Result<Vec<Placement>, Refused> {
+        if queues.len() != batch.runs().len() {
+            return Err(Cause::Invalid.because(format_args!(
+                "{} runs for {} queues",
+                batch.runs().len(),
+                queues.len()
+            )));
+        }
+        let ends = queues.iter().map(|&queue| Ok(queries::queue(state, queue)?.end));
+        let ends = ends.collect::<Result<Vec<_>, Refused>>()?;
+        let placements =
+            queues.iter().zip(ends).zip(batch.runs()).map(|((&queue, committed_end), run)| {
+                let next = self.ends.entry(queue).or_insert(committed_end);
+                Placement {
+                    queue,
+                    offset: std::mem::replace(next, next.plus(run.count())),
+                    count: run.count(),
+                }
+            });
+        Ok(placements.collect())
+    }
+
+    pub fn remember(&mut self, producer: ProducerId, receipt: Receipt) {
+        self.receipts.entry(producer).or_default().push_back(receipt);
+    }
+
+    /// Forgets what the state now knows.
+    pub fn on_committed(&mut self, record: &Record, numbering: Option<Numbering>) {
+        for placement in record.placements() {
+            if self.ends.get(&placement.queue) == Some(&placement.end()) {
+                self.ends.remove(&placement.queue);
+            }
+        }
+        if let Some(Entry::Occupied(mut receipts)) =
+            numbering.map(|numbering| self.receipts.entry(numbering.producer))
+        {
+            receipts.get_mut().pop_front();
+            if receipts.get().is_empty() {
+                receipts.remove();
+            }
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Becoming master and ceasing to be, as the nameservers' view of the set changes.
+
+use std::sync::Arc;
+
+use apogeemq_protocol::{Epoch, Sequence};
+use apogeemq_store::Record;
+use tracing::{error, info};
+
+use super::admission::Admission;
+use super::catalog::CatalogProgress;
+use super::replication::{Master, Slave};
+use super::{
+    Cause, Core, Duty, Effect, Now, Outcome, Outlook, Peer, PeerOperation, Refused, Shipment,
+    Ticket, View,
+};
+use crate::state::stored::change::Kind;
+use crate::state::stored::{self, CatalogChange};
+
+#[derive(Debug)]
+pub(super) enum Role {
+    /// Also before the nameservers have said anything.
+    Slave(Slave),
+    /// Master, once its log is ready.
+    Elected {
+        /// While it fetches a longer tail from its slaves: what their records say is committed.
+        completing: Option<Sequence>,
+    },
+    Master(Box<Master>),
+}
+
+impl Core {
+    pub fn outlook(&self) -> Outlook {
+        let (seen_version, view) = (self.catalog.version, self.view.clone());
+        let quiet = Outlook {
+            seen_version,
+            answering_version: None,
+            ready: false,
+            me: self.me.clone(),
+            view,
+            duty: Duty::None,
+            proposal: None,
+        };
+        match &self.role {
+            Role::Slave(slave) => Outlook {
+                answering_version: Some(seen_version).filter(|&version| version > 0),
+                ready: slave.is_following()
+                    && self.view.member(self.me.id).is_some_and(|me| me.in_sync && !me.suspect),
+                duty: slave.duty(),
+                ..quiet
+            },
+            Role::Elected { completing: Some(_) } => {
+                Outlook { duty: Duty::Complete { epoch: self.view.epoch }, ..quiet }
+            }
+            Role::Elected { completing: None } => quiet,
+            Role::Master(master) => {
+                let answering_version = self.logged_catalog.in_effect();
+                Outlook {
+                    answering_version,
+                    ready: answering_version.is_some(),
+                    proposal: master.proposal(),
+                    ..quiet
+                }
+            }
+        }
+    }
+
+    /// The master, if this broker is one and has committed the start of its epoch.
+    pub(super) fn serving_master(&self) -> Option<&Master> {
+        match &self.role {
+            Role::Master(master) if self.logged_catalog.in_effect().is_some() => Some(master),
+            _ => None,
+        }
+    }
+
+    /// Each nameserver sends every version, and one that is behind must undo nothing.
+    pub(super) fn follow_catalog(
+        &mut self,
+        now: Now,
+        version: u64,
+        changes: Vec<CatalogChange>,
+        view: Option<View>,
+    ) {
+        if version <= self.catalog.version {
+            return;
+        }
+        self.catalog.apply(version, &changes);
+        if let Some(view) = view {
+            self.follow_view(now, Arc::new(view));
+        }
+        if let Role::Master(_) = self.role {
+            self.log_catalog(now, changes);
+        }
+    }
+
+    fn follow_view(&mut self, now: Now, view: Arc<View>) {
+        let earlier = std::mem::replace(&mut self.view, view.clone());
+        self.journal.flush = view.policy.map_or(self.journal.flush, |policy| policy.flush);
+        if !view.in_sync().map(|member| member.id).eq(earlier.in_sync().map(|member| member.id))
+            && view.members.len() > 1
+        {
+            info!(in_sync = ?view.in_sync().map(|member| member.id).collect::<Vec<_>>(), "the in-sync set has changed");
+        }
+        if view.epoch <= earlier.epoch {
+            if let Role::Master(master) = &mut self.role {
+                master.on_view(view, now.instant, &mut self.outbox);
+            }
+            return;
+        }
+
+        let me = view.member(self.me.id).filter(|me| me.incarnation == self.me.incarnation);
+        let role = match me.filter(|me| view.master == Some(me.id)) {
+            // With fixed roles it is elected even though a slave may have more.
+            Some(me) => Role::Elected {
+                completing: (me.suspect && !view.fails_over()).then_some(Sequence(0)),
+            },
+            None => {
+                let master = view.master.filter(|&master| master != self.me.id);
+                master.inspect(|master| info!(master, epoch = %view.epoch, "following as a slave"));
+                Role::Slave(Slave::new(view.epoch, master))
+            }
+        };
+        if let Role::Master(master) = std::mem::replace(&mut self.role, role) {
+            master.step_down(&view, &mut self.outbox);
+            let lost = "the broker stopped being master before the record was committed";
+            self.waiters.dismiss(&Cause::OutcomeUnknown.because(lost), &mut self.outbox);
+            self.leases.abandon(&not_master(), &mut self.outbox);
+            (self.admission, self.logged_catalog) =
+                (Admission::default(), CatalogProgress::default());
+        }
+        if matches!(self.role, Role::Elected { .. }) && !self.has_whole_log() {
+            error!(
+                "elected while still fetching the log from its master, and so unable to lead; elect another broker"
+            );
+        }
+    }
+
+    pub(super) fn take_tail(&mut self, epoch: Epoch, records: Vec<Record>) {
+        if let Role::Elected { completing } = &mut self.role
+            && epoch == self.view.epoch
+        {
+            completing.take_if(|_| records.is_empty());
+            for record in records {
+                let mark = record.commit_mark();
+                if let Some(committed) = completing
+                    && record.epoch() < epoch
+                    && self.journal.accept(Arc::new(record))
+                {
+                    *committed = mark;
+                }
+            }
+        }
+    }
+
+    /// Begins the epoch of an elected broker whose log is ready.
+    pub(super) fn lead_if_ready(&mut self, now: Now) {
+        let is_ready = !self.journal.is_cutting()
+            && self.has_whole_log()
+            && self.view.epoch > self.journal.tip().epoch;
+        if is_ready && let Role::Elected { completing: None } = self.role {
+            info!(epoch = %self.view.epoch, "leading as master");
+            let master = Master::new(
+                self.me.id,
+                self.view.clone(),
+                self.timing,
+                &self.journal,
+                self.quorum_at,
+                now.instant,
+            );
+            self.role = Role::Master(Box::new(master));
+            let identity =
+                stored::Identity { cluster_id: self.me.cluster_id, set: self.me.set.clone() };
+            self.log(now, Kind::BeginEpoch(identity), None);
+            self.logged_catalog.wait_for(self.journal.end());
+            self.log_catalog(now, self.catalog.whole());
+        }
+    }
+
+    /// Returns `None` if the answer comes later.
+    pub(super) fn serve_peer(
+        &mut self,
+        now: Now,
+        ticket: Ticket,
+        operation: PeerOperation,
+    ) -> Result<Option<Outcome>, Refused> {
+        if let PeerOperation::Follow(peer, _) | PeerOperation::Fetch { peer, .. } = &operation {
+            self.check_peer(peer)?;
+        }
+        match (operation, &mut self.role) {
+            (PeerOperation::Fetch { from, uncommitted, .. }, _) => {
+                let (epoch, committed) = (self.view.epoch, self.journal.committed());
+                let range = from..if uncommitted { self.journal.written() } else { committed };
+                self.outbox.effect(Effect::Fetch {
+                    ticket,
+                    range,
+                    empty: Shipment { epoch, committed, records: Vec::new() },
+                });
+                Ok(None)
+            }
+            (PeerOperation::Follow(peer, follow), Role::Master(master)) => {
+                let log = (&self.state, &self.journal, self.log_start);
+                master.on_follow(now.instant, ticket.session, (peer, follow), log).map(Some)
+            }
+            (PeerOperation::Progress(progress), Role::Master(master)) => {
+                master.on_progress(now.instant, ticket.session, progress, &self.journal);
+                Ok(Some(Outcome::Done))
+            }
+            _ => Err(not_master()),
+        }
+    }
+
+    /// Whether the log has reached the state, which it has not while a snapshot is being filled in.
+    pub(super) fn has_whole_log(&self) -> bool {
+        self.journal.committed() >= self.state.tip.next
+    }
+
+    fn check_peer(&self, peer: &Peer) -> Result<(), Refused> {
+        let Peer { cluster_id, set, .. } = &*self.me;
+        match (peer.cluster_id == *cluster_id, peer.set == *set) {
+            _ if *cluster_id == 0 => {
+                Err(Cause::Unavailable.because("this broker has not joined a cluster yet"))
+            }
+            (true, true) => Ok(()),
+            _ => Err(Cause::Conflict.because(format_args!(
+                "this broker is of set {set:?} in cluster {cluster_id:016x}, and its peer is not"
+            ))),
+        }
+    }
+
+    fn log_catalog(&mut self, now: Now, changes: Vec<CatalogChange>) {
+        // Nameservers that were put back to an older state must not delete the topics created since.
+        if self.catalog.version > self.state.catalog_version {
+            for change in changes {
+                self.log(now, Kind::Catalog(change), None);
+                self.logged_catalog.wait_for(self.journal.end());
+            }
+            self.logged_catalog.on_version(self.catalog.version);
+        }
+    }
+}
+
+pub(super) fn not_master() -> Refused {
+    Cause::NotMaster.because("this broker is not its set's master")
+}

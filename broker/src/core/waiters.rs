@@ -1,0 +1,118 @@
+//! Who waits for a record to be safe, and what each is told.
+//!
+//! | It waits for | when | and is told, if that takes too long |
+//! |---|---|---|
+//! | the master's own disk | a send under ASYNC_MASTER | FLUSH_DISK_TIMEOUT |
+//! | the commit | a send under SYNC_MASTER | FLUSH_DISK_TIMEOUT or FLUSH_SLAVE_TIMEOUT, whichever is missing |
+//! | the commit | an ack | that the outcome is unknown |
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use apogeemq_protocol::Sequence;
+use tokio::time::Instant;
+
+use super::journal::Journal;
+use super::outbox::Outbox;
+use super::{Cause, Outcome, Refused, Status, Ticket};
+use crate::Config;
+use crate::state::Receipt;
+
+#[derive(Debug)]
+pub(super) struct Waiters {
+    flush_timeout: Duration,
+    replication_timeout: Duration,
+    /// Both are in the order of their records.
+    for_disk: VecDeque<Waiter>,
+    for_commit: VecDeque<Waiter>,
+}
+
+#[derive(Debug)]
+pub(super) struct Waiter {
+    pub ticket: Ticket,
+    pub since: Instant,
+    /// Of its record.
+    pub sequence: Sequence,
+    /// Set for a send.
+    pub receipt: Option<Receipt>,
+}
+
+impl Waiter {
+    fn outcome(&mut self, status: Status) -> Outcome {
+        let stored = |Receipt { offsets, epoch, sequence, .. }| Outcome::Stored {
+            status,
+            offsets,
+            epoch,
+            sequence,
+        };
+        self.receipt.take().map_or(Outcome::Done, stored)
+    }
+}
+
+impl Waiters {
+    pub fn new(config: &Config) -> Self {
+        let (for_disk, for_commit) = Default::default();
+        Self {
+            flush_timeout: config.flush_timeout,
+            replication_timeout: config.replication_timeout,
+            for_disk,
+            for_commit,
+        }
+    }
+
+    pub fn add(&mut self, waiter: Waiter, until_committed: bool) {
+        let line = if until_committed { &mut self.for_commit } else { &mut self.for_disk };
+        // Only a repeated send belongs anywhere but at the end.
+        line.insert(line.partition_point(|earlier| earlier.sequence <= waiter.sequence), waiter);
+    }
+
+    /// Answers those whose records are safe. A committed send gets `committed_status`.
+    pub fn answer(&mut self, journal: &Journal, committed_status: Status, outbox: &mut Outbox) {
+        let lines = [
+            (&mut self.for_disk, journal.durable(), Status::Ok),
+            (&mut self.for_commit, journal.committed(), committed_status),
+        ];
+        for (line, safe, status) in lines {
+            for mut waiter in line.drain(..line.partition_point(|waiter| waiter.sequence < safe)) {
+                outbox.answer(waiter.ticket, Ok(waiter.outcome(status)));
+            }
+        }
+    }
+
+    pub fn time_out(&mut self, now: Instant, journal: &Journal, outbox: &mut Outbox) {
+        for line in [&mut self.for_disk, &mut self.for_commit] {
+            line.retain_mut(|waiter| {
+                let (limit, status, what) = if waiter.sequence < journal.durable() {
+                    (
+                        self.replication_timeout,
+                        Status::FlushSlaveTimeout,
+                        "a slave has not confirmed",
+                    )
+                } else {
+                    (
+                        self.flush_timeout,
+                        Status::FlushDiskTimeout,
+                        "the broker's disk has not finished",
+                    )
+                };
+                if now < waiter.since + limit {
+                    return true;
+                }
+                let is_in_log = waiter.receipt.is_some() && waiter.sequence < journal.written();
+                let unknown =
+                    || Cause::OutcomeUnknown.because(format_args!("{what} within {limit:?}"));
+                outbox.answer(
+                    waiter.ticket,
+                    is_in_log.then(|| waiter.outcome(status)).ok_or_else(unknown),
+                );
+                false
+            });
+        }
+    }
+
+    pub fn dismiss(&mut self, refused: &Refused, outbox: &mut Outbox) {
+        for waiter in self.for_disk.drain(..).chain(self.for_commit.drain(..)) {
+            outbox.answer(waiter.ticket, Err(refused.clone()));
+        }
+    }
+}

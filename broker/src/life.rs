@@ -1,0 +1,146 @@
+//! The tasks of a broker from opening its store to closing it.
+//!
+//! A process usually has one life. A slave begins another after changing its log in a way that its
+//! state cannot follow, which spares every part the question of what it still may rely on.
+
+use std::sync::Arc;
+
+use apogeemq_node::{Endpoint, Env};
+use apogeemq_store::{OnDamage, Options, Store, StoreError};
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use crate::core::{Core, Opened, Outlook, Peer, Rebuild};
+use crate::driver::{self, Driver};
+use crate::error::Failure;
+use crate::gateway::Entrance;
+use crate::gateway::native::NativeGateway;
+use crate::janitor::Janitor;
+use crate::membership::{Membership, has_in_sync_peer, stay_linked};
+use crate::peers::{Peers, do_duties};
+use crate::state::Replayed;
+use crate::{BrokerError, Config};
+
+pub(crate) struct Life {
+    /// The address that it has bound, and the one that clients are given.
+    pub addresses: (String, String),
+    pub outlook: watch::Receiver<Outlook>,
+    pub rebuild: oneshot::Receiver<Rebuild>,
+    pub entrance: Arc<Entrance>,
+    store: Arc<Store>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Life {
+    pub async fn begin(config: &Config, env: &Env, failure: &Failure) -> Result<Self, BrokerError> {
+        let (store, replayed) = open_store(config, env).await?;
+        let identity = replayed.identity().unwrap_or_default();
+        if !identity.set.is_empty() && identity.set != config.name {
+            return Err(BrokerError::WrongSet {
+                dir: config.data_dir.clone(),
+                found: identity.set,
+                expected: config.name.clone(),
+            });
+        }
+        let endpoint = Endpoint::bind(env, &config.listen, config.advertise.as_deref()).await?;
+        let addresses = (endpoint.bound().to_owned(), endpoint.address().to_owned());
+
+        let me = Peer {
+            cluster_id: identity.cluster_id,
+            set: config.name.clone(),
+            id: config.id,
+            incarnation: env.random_u64(),
+        };
+        let start = store.segment_start(replayed.state.expired_before);
+        let opened = Opened { replayed, start, tip: store.tip(), space: store.space()? };
+        let core = Core::new(config, me.clone(), opened, driver::now(env));
+        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
+        let (driver, core, rebuild) = Driver::new(env.clone(), store.clone(), core, stop.clone());
+        let (mender, outlook, report) = (driver.mender(), core.outlook.clone(), failure.clone());
+        tasks.spawn(async move { driver.run().await.unwrap_or_else(|error| report.report(error)) });
+
+        let membership =
+            Membership::new(config, env.clone(), core.clone(), store.clone(), (&me, &addresses.1));
+        let (links, report) =
+            (stay_linked(membership, config.nameservers.clone()), failure.clone());
+        tasks.spawn(
+            stop.clone().run_until_cancelled_owned(async move { report.report(links.await) }),
+        );
+
+        let peers = Peers { env: env.clone(), store: store.clone(), outlook: outlook.clone() };
+        tasks.spawn(stop.clone().run_until_cancelled_owned(do_duties(
+            peers,
+            core.clone(),
+            mender.clone(),
+        )));
+
+        let (env, retention, failure) = (env.clone(), config.retention(), failure.clone());
+        tasks.spawn(
+            Janitor {
+                env,
+                store: store.clone(),
+                core: core.clone(),
+                retention,
+                mender,
+                failure,
+                stop: stop.clone(),
+            }
+            .run(),
+        );
+
+        let entrance = Arc::new(Entrance::new(core));
+        let gateway = Arc::new(NativeGateway::new(config, entrance.clone(), stop.clone()));
+        let connections =
+            endpoint.serve(config.max_connections, stop.clone(), move |stream, peer| {
+                gateway.clone().serve(stream, peer)
+            });
+        tasks.spawn(async move { connections.await.wait().await });
+        tasks.close();
+        Ok(Self { addresses, outlook, rebuild, entrance, store, tasks, stop })
+    }
+
+    /// Stops every task, and returns the store once nothing else has it.
+    pub async fn end(self) -> Store {
+        self.stop.cancel();
+        drop(self.entrance);
+        self.tasks.wait().await;
+        let mut shared = self.store;
+        loop {
+            // A cancelled task's job runs to its end.
+            match Arc::try_unwrap(shared) {
+                Ok(store) => return store,
+                Err(still_shared) => shared = still_shared,
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    }
+}
+
+async fn open_store(config: &Config, env: &Env) -> Result<(Arc<Store>, Replayed), BrokerError> {
+    let open = |on_damage| {
+        let holder = format!("broker {} (process {})", config.name, std::process::id());
+        let options = Options {
+            segment_bytes: config.effective_segment_bytes(),
+            holder,
+            new_id: env.random_u64(),
+            on_damage,
+        };
+        let (fs, dir) = (env.fs.clone(), config.data_dir.clone());
+        env.blocking(move || Store::open::<Replayed>(fs, &dir, &options))
+    };
+    let (store, replayed) =
+        match open(if config.cut_damaged_log { OnDamage::Cut } else { OnDamage::Refuse }).await {
+            Err(error @ StoreError::Damaged { .. }) if has_in_sync_peer(config, env).await => {
+                warn!(
+                    "{error}; another replica is in sync, so the log is fetched again from there on"
+                );
+                open(OnDamage::CutOrDiscard).await?
+            }
+            opened => opened?,
+        };
+    info!(dir = ?config.data_dir, start = %store.start(), end = %store.tip().next, standing = ?store.standing(), "opened the log");
+    Ok((Arc::new(store), replayed))
+}
