@@ -11,23 +11,42 @@
 //! assert_eq!(lines.assert_success().stdout_text().lines().count(), 2);
 //! ```
 //!
+//! A replicated set whose master is cut off from everyone:
+//!
+//! ```no_run
+//! # use apogeemq_tests::Cluster;
+//! let shape = Cluster::builder().replicas(3).master_flags(["--role", "SYNC_MASTER"]);
+//! let cluster = shape.partitionable().start();
+//! cluster.network().isolate(cluster.replica(0, 0));
+//! cluster.wait_for_new_master(0, 0);
+//! cluster.network().heal();
+//! cluster.wait_in_sync(0, &[0, 1, 2]);
+//! cluster.stop_and_compare(0);
+//! ```
+//!
 //! - Every process dies when its handle is dropped and, on Linux, when the test process is killed.
 //! - A test that fails prints the end of each process's log.
 //! - Calls block and panic rather than return errors. They work in async tests too, but a
 //!   single-threaded runtime stands still meanwhile, and with it any SDK client.
 
+mod background;
 mod cluster;
+mod network;
+mod observe;
 mod output;
 mod port;
 mod process;
 mod program;
+mod records;
 mod server;
 mod wait;
 
 pub use cluster::{Cluster, ClusterBuilder};
+pub use network::{Network, Party};
 pub use output::Output;
 pub use port::Port;
 pub use process::{Process, Signal};
 pub use program::Program;
+pub use records::{assert_same_records, read_records};
 pub use server::Server;
 pub use wait::{DEADLINE, wait_for, wait_until, wait_until_async, within_deadline};

@@ -3,20 +3,27 @@
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::{Port, Process, Program, Signal};
+use crate::network::Proxy;
+use crate::{Network, Port, Process, Program, Signal};
+
+/// A server's processes, oldest first.
+pub(crate) type Runs = Mutex<Vec<Arc<Process>>>;
 
 /// A nameserver or a broker that keeps its data folder and address from one run to the next.
 pub struct Server {
     // Declared first, so that the processes are dead before their folder and port are released.
-    runs: Mutex<Vec<Arc<Process>>>,
+    runs: Arc<Runs>,
+    is_paused: AtomicBool,
     program: fn() -> Program,
     ready_line: &'static str,
     flags: Mutex<Vec<String>>,
     port: Port,
+    proxy: Option<Proxy>,
     folder: TempDir,
 }
 
@@ -39,11 +46,26 @@ impl Server {
     ) -> Self {
         let flags = Mutex::new(flags.into_iter().map(Into::into).collect());
         let folder = TempDir::with_prefix("apogeemq-").expect("create a data folder");
-        Self { runs: Mutex::default(), program, ready_line, flags, port, folder }
+        let (runs, is_paused) = Default::default();
+        Self { runs, is_paused, program, ready_line, flags, port, proxy: None, folder }
     }
 
-    /// Its `HOST:PORT`.
+    /// Has it reached through a proxy of `network`, if there is one.
+    pub(crate) fn behind(mut self, network: Option<&Network>) -> Self {
+        if let Some(network) = network {
+            self.proxy = Some(network.proxy(Port::reserve(), self.port.address(), &self.runs));
+            self.set_flag("--advertise", &self.address());
+        }
+        self
+    }
+
+    /// The `HOST:PORT` at which others reach it.
     pub fn address(&self) -> String {
+        self.proxy.as_ref().map_or(&self.port, |proxy| &proxy.port).address()
+    }
+
+    /// The `HOST:PORT` that it binds, which no partition affects.
+    pub fn listen_address(&self) -> String {
         self.port.address()
     }
 
@@ -65,6 +87,19 @@ impl Server {
     /// Whether it has been started and has not ended.
     pub fn is_running(&self) -> bool {
         self.runs.lock().last().is_some_and(|run| run.exit_status().is_none())
+    }
+
+    /// Whether it is running and not paused.
+    pub fn is_active(&self) -> bool {
+        self.is_running() && !self.is_paused.load(Ordering::Relaxed)
+    }
+
+    /// Empties its data folder, as if its disk had been replaced.
+    #[track_caller]
+    pub fn wipe(&self) {
+        assert!(!self.is_running(), "the server at {} is still running", self.address());
+        let folder = self.data_dir();
+        std::fs::remove_dir_all(folder).and_then(|()| std::fs::create_dir(folder)).expect("wipe");
     }
 
     /// Adds a flag for later runs, or changes its value.
@@ -93,11 +128,13 @@ impl Server {
     #[track_caller]
     pub fn launch(&self) {
         assert!(!self.is_running(), "the server at {} is already running", self.address());
-        let process = self.program().spawn();
-        self.runs.lock().push(Arc::new(process));
+        self.is_paused.store(false, Ordering::Relaxed);
+        // Locked first, so that a proxy which the process calls at once can tell who it is.
+        let mut runs = self.runs.lock();
+        runs.push(Arc::new(self.program().spawn()));
     }
 
-    /// Waits until a nameserver listens, or a broker takes sends.
+    /// Waits until a nameserver listens, a master takes sends, or a slave is in sync.
     #[track_caller]
     pub fn wait_ready(&self) {
         self.wait_for_log(self.ready_line);
@@ -145,12 +182,14 @@ impl Server {
 
     /// Freezes it. Its connections stay open and silent.
     pub fn pause(&self) {
+        self.is_paused.store(true, Ordering::Relaxed);
         self.process().pause();
     }
 
     /// Undoes [`pause`](Self::pause).
     pub fn resume(&self) {
         self.process().signal(Signal::CONT);
+        self.is_paused.store(false, Ordering::Relaxed);
     }
 
     #[track_caller]

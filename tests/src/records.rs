@@ -1,0 +1,63 @@
+//! Comparing the logs in brokers' folders.
+
+use std::sync::Arc;
+
+use apogeemq_store::fs::OsFileSystem;
+use apogeemq_store::{OnDamage, Options, Record, Replay, Store, Tip};
+use bytes::Bytes;
+
+use crate::Server;
+
+/// Asserts that stopped brokers hold the same records from the latest of their logs' starts on, and
+/// returns how many that is. Each record's checksum covers those before it too.
+#[track_caller]
+pub fn assert_same_records<'a>(brokers: impl IntoIterator<Item = &'a Server>) -> usize {
+    let logs: Vec<_> = brokers.into_iter().map(|b| (b.address(), read_records(b))).collect();
+    let start = logs.iter().filter_map(|(_, log)| log.first().map(Record::sequence)).max();
+    let shared = |log: &[Record]| log.partition_point(|record| Some(record.sequence()) < start);
+    let (first, expected) = (&logs[0].0, &logs[0].1[shared(&logs[0].1)..]);
+    for (other, log) in &logs[1..] {
+        let found = &log[shared(log)..];
+        let same = expected.iter().zip(found).take_while(|(one, other)| one == other).count();
+        let [ours, theirs] = [expected, found].map(|log| log.get(same).map(Record::tip));
+        assert!(
+            ours.is_none() && theirs.is_none(),
+            "after {same} equal records, {first} has {ours:?} but {other} has {theirs:?}"
+        );
+    }
+    expected.len()
+}
+
+/// Every record in the folder of a stopped broker.
+#[track_caller]
+pub fn read_records(broker: &Server) -> Vec<Record> {
+    assert!(!broker.is_running(), "the broker at {} is still running", broker.address());
+    let options = Options {
+        segment_bytes: Options::MAX_SEGMENT_BYTES,
+        holder: "a test".into(),
+        new_id: 1,
+        on_damage: OnDamage::Refuse,
+    };
+    let (store, Stateless) =
+        Store::open(Arc::new(OsFileSystem), broker.data_dir(), &options).expect("open a log");
+    let (mut records, mut next) = (Vec::new(), store.start());
+    while next < store.tip().next {
+        records.extend(store.read_log(next, 1 << 20).expect("read a log"));
+        next = records.last().map(Record::tip).expect("a log has no gap").next;
+    }
+    store.finish().expect("close a log");
+    records
+}
+
+#[derive(Default)]
+struct Stateless;
+
+impl Replay for Stateless {
+    fn restore(_: Bytes, _: Tip) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn replay(&mut self, _: Record) -> Result<(), String> {
+        Ok(())
+    }
+}
