@@ -27,7 +27,6 @@ const PUSH_BELOW_BYTES: usize = 64 << 10;
 const ANSWER_BELOW_BYTES: usize = 1 << 20;
 
 struct Connection<'a> {
-    service: &'a Service,
     session: &'a Session<'a>,
     reader: RequestReader<ReadHalf<Stream>>,
     writer: ResponseWriter<WriteHalf<Stream>>,
@@ -53,7 +52,6 @@ pub async fn serve(
 ) {
     let (session, (reader, writer)) = (Session::new(service), tokio::io::split(stream));
     let mut connection = Connection {
-        service,
         session: &session,
         reader: RequestReader::new(reader, limits),
         writer: ResponseWriter::new(writer),
@@ -103,8 +101,8 @@ impl Connection<'_> {
     }
 
     async fn take(&mut self, Frame { header, attachment }: Frame<Request>) -> Result<(), Refusal> {
-        if let Some(request::Kind::RaftMessage(message)) = &header.kind {
-            self.service.consensus.receive(message, attachment).await?;
+        if let Some(request::Kind::RaftMessage(message)) = header.kind {
+            self.session.hear_peer(message, attachment).await?;
             self.respond((Response::to(header.id, response::Kind::Done(Done {})), false));
         } else {
             self.waiting.push_back(header);

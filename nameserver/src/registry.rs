@@ -1,7 +1,7 @@
 //! The catalog and its watchers behind one lock, so that no change falls between a read and the
 //! watch that follows it.
 
-use apogeemq_protocol::wire::Refusal;
+use apogeemq_protocol::wire::{Broker, BrokerSet, Refusal};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tracing::{debug, info};
@@ -69,7 +69,13 @@ fn log(change: &Change) {
         Change::ClusterId(id) => info!("founded the cluster with id {id:016x}"),
         Change::Set(set) => {
             let master = set.view.master_address().unwrap_or("none");
-            info!(set = set.view.name, epoch = set.view.epoch, master, "broker set changed");
+            let ids = |wanted: fn(&Broker) -> bool| -> Vec<u32> {
+                set.view.brokers.iter().filter(|b| wanted(b)).map(|broker| broker.id).collect()
+            };
+            let (in_sync, suspect, dead) =
+                (ids(|b| b.in_sync), ids(|b| b.suspect), ids(|b| !b.alive));
+            let BrokerSet { name: set, epoch, .. } = &set.view;
+            info!(set, epoch, master, ?in_sync, ?suspect, ?dead, "broker set changed");
         }
         Change::SetRemoved(set) => info!(set, "broker set removed"),
         Change::Topic(topic) => debug!(topic = topic.name, "topic created"),

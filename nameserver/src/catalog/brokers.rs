@@ -1,8 +1,9 @@
 //! Registering, judging and removing brokers.
 
 use apogeemq_protocol::names::NameKind;
-use apogeemq_protocol::wire::{Broker, BrokerSet, Refusal, Register, RemoveBroker};
+use apogeemq_protocol::wire::{Broker, Refusal, Register, RemoveBroker, Standing};
 
+use super::set::{CONFIGURED_MASTER, LogEnd};
 use super::topics::check_queues;
 use super::{
     COUNTER_CEILING, Catalog, Change, Limits, Plan, Process, Registration, SetRecord, Verdict,
@@ -12,8 +13,10 @@ use super::{
 /// The processes that a registration has to get past.
 #[derive(Debug, Default, PartialEq)]
 pub struct Rivals {
-    /// The incarnation that has the same data folder, and would be replaced.
+    /// The process that has the same set and id, and would be replaced.
     pub predecessor: Option<Process>,
+    /// Whether that one has another data folder and counts as alive.
+    pub usurps: bool,
     /// Another broker that has the address and counts as alive.
     pub address_holder: Option<Process>,
 }
@@ -21,7 +24,12 @@ pub struct Rivals {
 impl Catalog {
     /// Every registered broker, and the process that it last registered from.
     pub fn brokers(&self) -> impl Iterator<Item = (&Broker, &Process)> {
-        self.sets.values().flat_map(|set| set.view.brokers.iter().zip(&set.processes))
+        self.sets.values().flat_map(|set| set.members())
+    }
+
+    /// Whether `process` is the live master of its set.
+    pub fn is_master(&self, process: &Process) -> bool {
+        self.place_of(process).is_some_and(|(set, _)| set.view.master == Some(process.broker_id))
     }
 
     /// The epoch of the set of `process`, unless the process is not, or no longer, its broker.
@@ -47,27 +55,24 @@ impl Catalog {
         }
         let process = Process::from(request);
         let Process { set, broker_id: id, .. } = &process;
-        let predecessor = match self.sets.get(set).and_then(|set| set.processes.first()) {
-            Some(known) if *known == process => return Ok(Rivals::default()),
+        let record = self.sets.get(set);
+        let known = record.and_then(|set| set.members().find(|(broker, _)| broker.id == *id));
+        let is_only_copy = record.is_some_and(|set| set.in_sync().map(|b| b.id).eq([*id]));
+        let usurps = match known {
+            Some((_, known)) if *known == process => return Ok(Rivals::default()),
             _ if self.retired.contains(&process) => return Err(superseded(&process)),
-            Some(known) if known.broker_id != *id => {
+            Some((_, known)) if known.store_id != process.store_id && is_only_copy => {
                 return Err(conflict(format_args!(
-                    "set {set:?} has broker {} already, and a set holds one broker because \
-                     replication is not supported; give this broker another --name",
-                    known.broker_id
+                    "{process} is registered with another data folder, and no other broker is in \
+                     sync; check --data-dir and --name or, to replace that broker and give up its \
+                     messages, run `apogee broker remove {set} {id}` once it is down"
                 )));
             }
-            Some(known) if known.store_id != process.store_id => {
-                return Err(conflict(format_args!(
-                    "{process} is registered with another data folder; check --data-dir and \
-                     --name or, to replace that broker and give up its messages, run \
-                     `apogee broker remove {set} {id}` once it is down"
-                )));
-            }
-            known => known.cloned(),
+            Some((broker, known)) => broker.alive && known.store_id != process.store_id,
+            None => false,
         };
         let address_holder = self.address_holder(&request.address, &process).cloned();
-        Ok(Rivals { predecessor, address_holder })
+        Ok(Rivals { predecessor: known.map(|(_, known)| known.clone()), usurps, address_holder })
     }
 
     pub(super) fn register(&self, registration: &Registration, limits: &Limits) -> Plan {
@@ -85,17 +90,10 @@ impl Catalog {
         if predecessor.is_none() {
             self.check_room("brokers", self.brokers().count(), limits.brokers)?;
         }
-        let epoch = self.sets.get(&request.set).map_or(0, |set| set.view.epoch);
-        let (id, address) = (request.broker_id, request.address.clone());
-        let view = BrokerSet {
-            name: request.set.clone(),
-            epoch: epoch.max(request.log_epoch).saturating_add(1),
-            master: Some(id),
-            brokers: vec![Broker { id, address, alive: true, in_sync: true }],
-            settings: request.settings,
-        };
-        let set = Change::Set(SetRecord { view, processes: vec![process] }.into());
-        Ok(predecessor.map(Change::Retired).into_iter().chain([set]).collect())
+        let known = self.sets.get(&request.set);
+        let mut set = known.map_or_else(|| SetRecord::new(&request.set), |set| (**set).clone());
+        set.admit(request);
+        Ok(predecessor.map(Change::Retired).into_iter().chain([set.revised()]).collect())
     }
 
     pub(super) fn judge(&self, verdict: &Verdict) -> Plan {
@@ -106,37 +104,38 @@ impl Catalog {
         let Some((set, place)) = changed else { return Ok(Vec::new()) };
         let mut set = set.clone();
         set.view.brokers[place].alive = *alive;
-        set.view.master = alive.then_some(process.broker_id);
-        Ok(vec![Change::Set(set.into())])
+        set.view.master.take_if(|master| *master == process.broker_id);
+        Ok(vec![set.revised()])
     }
 
     pub(super) fn remove_broker(&self, request: &RemoveBroker) -> Plan {
         let RemoveBroker { set: name, broker_id: id } = request;
-        check_name(NameKind::BrokerSet, name)?;
-        let found = self.sets.get(name).and_then(|set| {
-            Some((
-                SetRecord::clone(set),
-                set.view.brokers.iter().position(|broker| broker.id == *id)?,
-            ))
-        });
-        let (mut set, place) = found.ok_or_else(|| {
-            conflict(format_args!(
-                "set {name:?} has no broker {id}; `apogee cluster status` lists them"
-            ))
-        })?;
-        let (broker, process) = (set.view.brokers.remove(place), set.processes.remove(place));
+        let (mut set, place) = self.named_broker(name, *id)?;
+        let (broker, process) = set.remove(place);
         if broker.alive {
             return Err(conflict(format_args!(
                 "{process} is alive at {}; stop it first",
                 broker.address
             )));
         }
+        set.awaits_founder |= set.view.brokers.is_empty();
         let needed = !set.view.brokers.is_empty() || self.topics_per_set.contains_key(name);
-        let set = if needed { Change::Set(set.into()) } else { Change::SetRemoved(name.clone()) };
+        let set = if needed { set.revised() } else { Change::SetRemoved(name.clone()) };
         Ok(vec![Change::Retired(process), set])
     }
 
-    fn place_of(&self, process: &Process) -> Option<(&SetRecord, usize)> {
+    /// A copy of the set that an operator names, and the place of the broker in it.
+    pub(super) fn named_broker(&self, name: &str, id: u32) -> Result<(SetRecord, usize), Refusal> {
+        check_name(NameKind::BrokerSet, name)?;
+        let found = self.sets.get(name).and_then(|set| Some(((**set).clone(), set.place_of(id)?)));
+        found.ok_or_else(|| {
+            conflict(format_args!(
+                "set {name:?} has no broker {id}; `apogee cluster status` lists them"
+            ))
+        })
+    }
+
+    pub(super) fn place_of(&self, process: &Process) -> Option<(&SetRecord, usize)> {
         let set = self.sets.get(&process.set)?;
         Some((set, set.processes.iter().position(|known| known == process)?))
     }
@@ -159,6 +158,28 @@ impl Catalog {
     }
 }
 
+impl SetRecord {
+    /// Puts a new process in the place of any that had its id.
+    fn admit(&mut self, request: &Register) {
+        let Register { broker_id: id, incarnation, log_epoch: epoch, log_end: end, .. } = *request;
+        let (standing, log) = (request.standing(), LogEnd { epoch, end });
+        let earlier = self.place_of(id).map(|place| self.remove(place));
+        let same_folder = earlier.filter(|(_, process)| process.store_id == request.store_id);
+        let (mut in_sync, mut suspect) =
+            same_folder.map_or((false, false), |(broker, _)| (broker.in_sync, broker.suspect));
+        in_sync &= standing != Standing::Cut || self.view.brokers.is_empty();
+        suspect |= standing != Standing::Whole;
+        if id == CONFIGURED_MASTER {
+            self.view.settings = request.settings;
+            let founds = std::mem::take(&mut self.awaits_founder);
+            in_sync |= founds && self.logs.values().all(|other| *other <= log);
+        }
+        let address = request.address.clone();
+        let broker = Broker { id, address, alive: true, in_sync, incarnation, suspect };
+        self.insert(broker, request.into(), log);
+    }
+}
+
 fn superseded(process: &Process) -> Refusal {
     conflict(format_args!("this start of {process} was replaced by a later one, or removed"))
 }
@@ -169,7 +190,11 @@ fn check_request(request: &Register) -> Result<(), Refusal> {
     if request.log_epoch >= COUNTER_CEILING {
         return Err(invalid(format_args!("no log has reached epoch {}", request.log_epoch)));
     }
+    if Standing::try_from(request.standing).is_err() {
+        return Err(invalid(format_args!("{} is not a known standing", request.standing)));
+    }
     match request.settings.map(|settings| settings.default_queues) {
+        _ if request.broker_id != CONFIGURED_MASTER => Ok(()),
         Some(queues @ 1..) => check_queues(queues),
         _ => Err(invalid("a registration needs settings, with at least one default queue")),
     }

@@ -1,5 +1,6 @@
 //! What Raft entries hold. These are on disk, so their field numbers never change.
 
+use apogeemq_protocol::checksum::crc32c;
 use apogeemq_protocol::wire;
 
 /// One entry.
@@ -9,7 +10,7 @@ pub struct Command {
     /// still decide alike.
     #[prost(message, required, tag = "1")]
     pub limits: Limits,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub action: Option<Action>,
 }
 
@@ -58,6 +59,10 @@ pub enum Action {
     RemoveBroker(wire::RemoveBroker),
     #[prost(message, tag = "12")]
     Judge(Verdict),
+    #[prost(message, tag = "13")]
+    Decide(Petition),
+    #[prost(message, tag = "14")]
+    ElectMaster(wire::ElectMaster),
 }
 
 /// Starts the cluster. Each leader that finds none proposes one, and the first to commit holds.
@@ -88,6 +93,33 @@ pub struct Verdict {
     pub alive: bool,
 }
 
+/// What a process asks for as the master of its set.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Petition {
+    #[prost(message, required, tag = "1")]
+    pub process: Process,
+    #[prost(oneof = "Motion", tags = "2, 3")]
+    pub motion: Option<Motion>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+pub enum Motion {
+    #[prost(message, tag = "2")]
+    ChangeInSync(wire::ChangeInSync),
+    #[prost(message, tag = "3")]
+    Resign(wire::Resign),
+}
+
+impl Motion {
+    /// The revision of the set at which alone it takes effect.
+    pub fn revision(&self) -> u64 {
+        match self {
+            Self::ChangeInSync(change) => change.revision,
+            Self::Resign(resign) => resign.revision,
+        }
+    }
+}
+
 /// One run of one broker.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
 pub struct Process {
@@ -99,6 +131,15 @@ pub struct Process {
     pub store_id: u64,
     #[prost(fixed64, tag = "4")]
     pub incarnation: u64,
+}
+
+impl Process {
+    /// Stands for it between nameservers.
+    pub fn fingerprint(&self) -> u64 {
+        let place = u64::from(crc32c(self.set.as_bytes())) << 32 | u64::from(self.broker_id);
+        // Multiplying spreads the bits, so that near incarnations do not cancel near ids.
+        place ^ self.incarnation.wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    }
 }
 
 impl From<&wire::Register> for Process {

@@ -9,6 +9,8 @@ mod brokers;
 mod command;
 mod groups;
 mod image;
+mod roles;
+mod set;
 #[cfg(test)]
 pub mod tests;
 mod topics;
@@ -25,7 +27,10 @@ use apogeemq_protocol::wire::{
 use prost::Message;
 
 pub use brokers::Rivals;
-pub use command::{Action, Command, Found, Limits, Process, Registration, Verdict};
+pub use command::{
+    Action, Command, Found, Limits, Motion, Petition, Process, Registration, Verdict,
+};
+pub use set::SetRecord;
 pub use topics::unknown_topic;
 
 /// A page of a list or of the catalog ends with the item that takes it past this.
@@ -52,16 +57,6 @@ pub enum Change {
     Group(Arc<Group>),
     GroupRemoved(Arc<Group>),
     Retired(Process),
-}
-
-/// A broker set, with what only the nameservers know about it.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SetRecord {
-    #[prost(message, required, tag = "1")]
-    pub view: BrokerSet,
-    /// One for each of `view.brokers`, in the same order.
-    #[prost(message, repeated, tag = "2")]
-    processes: Vec<Process>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -155,7 +150,11 @@ impl Catalog {
             Some(Action::Register(registration)) => self.register(registration, limits),
             Some(Action::RemoveBroker(request)) => self.remove_broker(request),
             Some(Action::Judge(verdict)) => self.judge(verdict),
-            None => {
+            Some(Action::Decide(Petition { process, motion: Some(motion) })) => {
+                self.decide(process, motion)
+            }
+            Some(Action::ElectMaster(request)) => self.elect_master(request),
+            Some(Action::Decide(_)) | None => {
                 Err(Refusal::new(RefusalCode::Unsupported, "the command is of an unknown kind"))
             }
         }

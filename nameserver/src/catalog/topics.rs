@@ -40,7 +40,8 @@ impl Catalog {
         if let Some(missing) = named.iter().find(|name| !sets.iter().any(|set| set.name == ***name))
         {
             return Err(conflict(format_args!(
-                "no broker of set {missing:?} is registered; `apogee cluster status` lists the sets"
+                "no broker of set {missing:?} is registered, or its broker 0 never was; `apogee \
+                 cluster status` lists the sets"
             )));
         }
         sets.retain(|set| named.is_empty() || named.contains(&set.name));
@@ -104,13 +105,15 @@ impl Catalog {
         }
     }
 
-    /// Dead brokers count, or a topic's spread would depend on the moment of its creation.
+    /// Dead brokers count, or a topic's spread would depend on the moment of its creation. Slaves
+    /// that have come before their configured master do not.
     fn sets_with_brokers(&self, topic: &str) -> Result<Vec<&BrokerSet>, Refusal> {
-        let sets: Vec<_> = self.sets().filter(|set| !set.brokers.is_empty()).collect();
+        let sets: Vec<_> =
+            self.sets().filter(|set| !set.brokers.is_empty() && set.settings.is_some()).collect();
         if sets.is_empty() {
             return Err(unavailable(format_args!(
-                "topic {topic:?} cannot be created because no broker has registered yet; start \
-                 one with `apogee-broker`"
+                "topic {topic:?} cannot be created because no broker has registered yet as broker \
+                 0 of a set; start one with `apogee-broker`"
             )));
         }
         Ok(sets)

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::Env;
-use apogeemq_protocol::wire::RaftMessage;
+use apogeemq_protocol::wire::{RaftMessage, Testimony};
 use parking_lot::Mutex;
 use prost::Message as _;
 use raft::eraftpb::{self, Message, MessageType};
 use raft::{RawNode, Ready, SnapshotStatus, StateRole, Storage};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
@@ -27,6 +27,8 @@ const TICK: Duration = Duration::from_millis(50);
 const HEARTBEAT_TICKS: usize = 2;
 /// A follower campaigns after one to two times this.
 const ELECTION_TICKS: usize = 14;
+/// How long a peer counts as reachable after it was heard: the shortest election time-out.
+pub const TOUCH_LIMIT: Duration = TICK.saturating_mul(ELECTION_TICKS as u32);
 /// How many inputs may share one sync.
 const INPUTS_PER_TURN: usize = 256;
 
@@ -42,6 +44,9 @@ pub struct Driver {
     pub waiters: Waiters,
     pub snapshot_entries: u64,
     pub election_ticks: usize,
+    /// When each peer last sent something.
+    pub heard: BTreeMap<u64, Instant>,
+    pub testimony: watch::Receiver<Testimony>,
 }
 
 /// A node that has applied all that `contents` knows to be committed.
@@ -96,6 +101,7 @@ impl Driver {
         while self.node.has_ready() {
             self.handle_ready().await?;
         }
+        self.publish();
         self.compact().await
     }
 
@@ -113,6 +119,28 @@ impl Driver {
         }
     }
 
+    /// Campaigns soon, and lets others win a vote here. The followers take turns, to avoid a split
+    /// vote. If the leader lives after all, its next message undoes this, and a follower that still
+    /// hears it grants no pre-vote.
+    fn doubt_leader(&mut self) {
+        let (raft, members) = (&mut self.node.raft, &self.status.borrow().members);
+        let turn = members.iter().filter(|&&id| id != raft.leader_id && id < raft.id).count();
+        raft.election_elapsed = ELECTION_TICKS;
+        self.election_ticks = (ELECTION_TICKS + 2 + 3 * turn).min(2 * ELECTION_TICKS - 1);
+    }
+
+    fn in_touch_at(&self) -> Option<Instant> {
+        let (raft, members) = (&self.node.raft, &self.status.borrow().members);
+        if raft.state != StateRole::Leader {
+            return self.heard.get(&raft.leader_id).copied();
+        }
+        let heard =
+            |id| if id == raft.id { Some(Instant::now()) } else { self.heard.get(&id).copied() };
+        let mut times: Vec<_> = members.iter().copied().map(heard).collect();
+        times.sort_unstable();
+        times.into_iter().nth_back(members.len() / 2).flatten()
+    }
+
     fn ask_leader(&mut self) {
         self.node.read_index(self.waiters.ticket(self.node.raft.term).to_bytes());
     }
@@ -121,8 +149,15 @@ impl Driver {
         match input {
             Input::Peer(message, _memory) => {
                 let (kind, from) = (message.msg_type, message.from);
-                if let Err(problem) = guard::step(&mut self.node, *message) {
-                    debug!("dropped a {kind:?} from nameserver {from}: {problem}");
+                match guard::step(&mut self.node, *message) {
+                    Ok(()) => drop(self.heard.insert(from, Instant::now())),
+                    Err(problem) => debug!("dropped a {kind:?} from nameserver {from}: {problem}"),
+                }
+            }
+            Input::PeerLeft(peer) => {
+                self.heard.remove(&peer);
+                if peer == self.node.raft.leader_id && peer != self.node.raft.id {
+                    self.doubt_leader();
                 }
             }
             Input::CatchUp(waiter) => self.waiters.add_reader(waiter),
@@ -227,7 +262,12 @@ impl Driver {
         for message in messages {
             let (to, is_snapshot) = (message.to, message.msg_type == MessageType::MsgSnapshot);
             let Base { cluster, voters, .. } = &self.node.store().base;
+            let testifies = matches!(
+                message.msg_type,
+                MessageType::MsgHeartbeatResponse | MessageType::MsgRequestVoteResponse
+            );
             let header = RaftMessage {
+                testimony: testifies.then(|| self.testimony.borrow().clone()),
                 cluster: cluster.clone(),
                 cluster_id: self.status.borrow().cluster_id,
                 members: voters.clone(),
@@ -251,8 +291,10 @@ impl Driver {
             leader: Some(raft.leader_id).filter(|&id| id != raft::INVALID_ID),
             leading: leads.then_some(raft.term),
             cluster_id: self.registry.lock().catalog.cluster_id(),
+            members: self.node.store().base.voters.clone(),
+            in_touch_at: self.in_touch_at(),
         };
-        let old = self.status.send_replace(new);
+        let old = self.status.send_replace(new.clone());
         match new.leader {
             _ if new.leader == old.leader || self.links.is_empty() => {}
             Some(leader) => info!(term = raft.term, "nameserver {leader} leads"),

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use apogeemq_node::Env;
 use apogeemq_protocol::names::NameKind;
-use apogeemq_protocol::wire::{RaftMessage, Refusal, RefusalCode};
+use apogeemq_protocol::wire::{RaftMessage, Refusal, RefusalCode, Testimony};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message as _;
@@ -41,29 +41,39 @@ const MAX_QUEUED_BYTES: usize = 4 << 20;
 const REFRESH_LIMIT: Duration = Duration::from_millis(500);
 
 /// What this nameserver knows of the group.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Status {
     pub leader: Option<u64>,
     /// The term, if this nameserver leads and has applied all that earlier leaders committed.
     pub leading: Option<u64>,
     /// Zero until the cluster is founded.
     pub cluster_id: u64,
+    /// The ids of the nameservers, rising.
+    pub members: Vec<u64>,
+    /// When the leader was last heard or, if this nameserver leads, a majority.
+    pub in_touch_at: Option<Instant>,
 }
 
 pub enum Input {
     Peer(Box<Message>, OwnedSemaphorePermit),
+    /// The connection on which this peer was sending has closed.
+    PeerLeft(u64),
     CatchUp(oneshot::Sender<()>),
-    Propose { command: Vec<u8>, term: Option<u64>, waiter: oneshot::Sender<Fate> },
+    Propose {
+        command: Vec<u8>,
+        term: Option<u64>,
+        waiter: oneshot::Sender<Fate>,
+    },
 }
 
 #[derive(Debug)]
 pub struct Consensus {
     id: u64,
     cluster: String,
-    members: Vec<u64>,
     inputs: mpsc::Sender<Input>,
     queued_bytes: Arc<Semaphore>,
     status: watch::Receiver<Status>,
+    testimony: watch::Sender<Testimony>,
 }
 
 /// A data folder that has been locked and read.
@@ -109,12 +119,14 @@ impl Recovered {
             })
             .unzip();
         let (sender, inputs) = mpsc::channel(MAX_QUEUED_INPUTS);
+        let testimony = watch::Sender::new(Testimony::default());
         let driver = Driver {
             env: env.clone(),
             node: driver::new_node(contents).expect("the ids have been checked"),
             file: Arc::new(Mutex::new(file)),
             status: watch::Sender::new(Status {
                 cluster_id: catalog.cluster_id(),
+                members,
                 ..Status::default()
             }),
             registry: Arc::new(Registry::new(catalog)),
@@ -123,20 +135,41 @@ impl Recovered {
             waiters: Waiters::new(env.random_u64()),
             snapshot_entries: config.snapshot_entries,
             election_ticks: 0,
+            heard: BTreeMap::new(),
+            testimony: testimony.subscribe(),
         };
         let (queued_bytes, status) =
             (Semaphore::new(MAX_QUEUED_BYTES).into(), driver.status.subscribe());
-        (Consensus { id, cluster, members, inputs: sender, queued_bytes, status }, driver, links)
+        (Consensus { id, cluster, inputs: sender, queued_bytes, status, testimony }, driver, links)
     }
 }
 
 impl Consensus {
     pub fn status(&self) -> Status {
-        *self.status.borrow()
+        self.status.borrow().clone()
+    }
+
+    /// Whether a change could be committed now, as far as can be told without trying.
+    pub fn has_quorum(&self) -> bool {
+        self.status.borrow().in_touch_at.is_some_and(|at| at.elapsed() < driver::TOUCH_LIMIT)
+    }
+
+    pub fn no_quorum(&self) -> Refusal {
+        unavailable(self.trouble())
+    }
+
+    /// Sets what this nameserver tells the leader about the brokers.
+    pub fn testify(&self, testimony: Testimony) {
+        self.testimony.send_replace(testimony);
+    }
+
+    /// A hint that `peer` has stopped, which spares the wait for its silence if it was the leader.
+    pub fn peer_left(&self, peer: u64) {
+        let _ = self.inputs.try_send(Input::PeerLeft(peer));
     }
 
     pub fn is_lone(&self) -> bool {
-        self.members.len() == 1
+        self.status().members.len() == 1
     }
 
     /// Waits until all that was committed before this call has been applied here, and the cluster
@@ -146,7 +179,7 @@ impl Consensus {
         self.submit(Input::CatchUp(waiter), deadline).await?;
         match timeout_at(deadline, caught_up).await {
             Ok(Ok(())) => Ok(()),
-            _ => Err(unavailable(self.trouble())),
+            _ => Err(self.no_quorum()),
         }
     }
 
@@ -173,8 +206,13 @@ impl Consensus {
         })
     }
 
-    /// Takes a peer's message. A refusal means that the connection should end.
-    pub async fn receive(&self, header: &RaftMessage, attachment: Bytes) -> Result<(), Refusal> {
+    /// Takes a peer's message, and returns the peer's id if it is a member. A refusal means that
+    /// the connection should end.
+    pub async fn receive(
+        &self,
+        header: &RaftMessage,
+        attachment: Bytes,
+    ) -> Result<Option<u64>, Refusal> {
         self.check_sender(header)?;
         let bytes = attachment.len().min(MAX_QUEUED_BYTES) as u32;
         let memory =
@@ -184,8 +222,9 @@ impl Consensus {
             let (id, to) = (self.id, message.to);
             return Err(conflict(format_args!("this is nameserver {id}, not {to}; check --peers")));
         }
+        let member = Some(message.from).filter(|id| self.status.borrow().members.contains(id));
         let sent = self.inputs.send(Input::Peer(message.into(), memory)).await;
-        sent.map_err(|_| unavailable(self.trouble()))
+        sent.map(|()| member).map_err(|_| self.no_quorum())
     }
 
     /// Refuses those who are configured for another cluster.
@@ -202,10 +241,10 @@ impl Consensus {
 
     fn check_sender(&self, header: &RaftMessage) -> Result<(), Refusal> {
         self.check_cluster_name(&header.cluster)?;
-        match (self.status().cluster_id, header.cluster_id) {
-            (0, _) | (_, 0) if header.members != self.members => Err(conflict(format_args!(
-                "this nameserver's --peers has the ids {:?}; give every nameserver the same ones",
-                self.members
+        let Status { cluster_id, members, .. } = self.status();
+        match (cluster_id, header.cluster_id) {
+            (0, _) | (_, 0) if header.members != members => Err(conflict(format_args!(
+                "this nameserver's --peers has the ids {members:?}; give every nameserver the same ones"
             ))),
             (ours @ 1.., theirs @ 1..) if ours != theirs => Err(conflict(format_args!(
                 "this nameserver keeps the cluster with id {ours:016x}, not {theirs:016x}; one of \
@@ -218,13 +257,13 @@ impl Consensus {
     async fn submit(&self, input: Input, deadline: Instant) -> Result<(), Refusal> {
         match timeout_at(deadline, self.inputs.send(input)).await {
             Ok(Ok(())) => Ok(()),
-            _ => Err(unavailable(self.trouble())),
+            _ => Err(self.no_quorum()),
         }
     }
 
     /// Why the driver has not answered.
     fn trouble(&self) -> String {
-        match self.members.len() {
+        match self.status().members.len() {
             _ if self.inputs.is_closed() => "the nameserver is stopping".into(),
             1 => "the nameserver's disk has not answered in time".into(),
             count => format!(

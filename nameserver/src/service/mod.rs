@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use crate::Config;
-use crate::catalog::{Action, Command, Limits, Plan};
+use crate::catalog::{Action, Command, Limits, Petition, Plan};
 use crate::consensus::{Consensus, Fate};
 use crate::liveness::{Liveness, REVIEW_INTERVAL};
 use crate::registry::Registry;
@@ -38,7 +38,7 @@ pub struct Service {
 
 impl Service {
     pub fn new(consensus: Consensus, registry: Arc<Registry>, config: Config) -> Self {
-        Self { consensus, registry, liveness: Mutex::default(), config }
+        Self { consensus, registry, liveness: Mutex::new(Liveness::new(Instant::now())), config }
     }
 
     /// Returns once the catalog has `address` for this nameserver, however long that takes.
@@ -64,7 +64,10 @@ impl Service {
             let (now, leading) = (Instant::now(), self.consensus.status().leading);
             let catalog = &self.registry.lock().catalog;
             let brokers = catalog.brokers().map(|(broker, process)| (process, broker.alive));
-            let verdicts = self.liveness.lock().review(now, leading, brokers);
+            let mut verdicts = self.liveness.lock().review(now, leading, brokers);
+            self.consensus.testify(self.liveness.lock().testimony(now));
+            // Masters last, so that an election passes over a slave that has died with its master.
+            verdicts.sort_by_key(|verdict| catalog.is_master(&verdict.process));
             // A verdict that is skipped or lost is reached again by a later review.
             if committing.is_empty() && !verdicts.is_empty() {
                 let commands =
@@ -102,6 +105,23 @@ impl Service {
             self.consensus.catch_up(deadline).await?;
             current = true;
         }
+    }
+
+    /// Commits a master's motion without first asking the leader whether this catalog is current.
+    /// If it is not, the nameserver that showed the master its revision has the motion too.
+    async fn decide(&self, petition: Petition) -> Result<(), Refusal> {
+        let command = self.command(Action::Decide(petition));
+        let deadline = Instant::now() + COMMIT_WAIT;
+        while !self.plan(&command)?.is_empty() {
+            if Instant::now() >= deadline {
+                return Err(self.consensus.no_quorum());
+            }
+            match self.consensus.propose(&command, None, deadline).await? {
+                Fate::Applied(outcome) => return outcome,
+                Fate::Lost => sleep(RETRY_PAUSE).await,
+            }
+        }
+        Ok(())
     }
 
     fn plan(&self, command: &Command) -> Plan {

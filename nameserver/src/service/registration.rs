@@ -43,10 +43,16 @@ impl Service {
         let arrived = Instant::now();
         loop {
             self.consensus.catch_up(Instant::now() + QUORUM_WAIT).await?;
-            let (Rivals { predecessor, address_holder }, now) =
+            let (Rivals { predecessor, usurps, address_holder }, now) =
                 (self.rivals(request)?, Instant::now());
             let heard = |process| self.liveness.lock().last_sign_of_life(process, now);
             let obstacle = match (&predecessor, &address_holder) {
+                // The leader's verdict is needed too: this nameserver may be the only one that does
+                // not hear a healthy broker whose id has been given to a second machine by mistake.
+                (Some(predecessor), _) if usurps => format!(
+                    "{predecessor} is still running with another data folder; check --id, or stop \
+                     that process first"
+                ),
                 (Some(predecessor), _) if heard(predecessor).is_some() => format!(
                     "{predecessor} is still running with the same data folder or a copy of it; stop \
                      that process first"

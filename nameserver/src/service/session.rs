@@ -7,14 +7,18 @@ use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::request::Kind as Ask;
 use apogeemq_protocol::wire::response::Kind as Answer;
 use apogeemq_protocol::wire::{
-    Cluster, Done, GetRoute, Refusal, RefusalCode, Register, Request, Route, Subscribe, Subscribed,
+    Cluster, Done, GetRoute, Heartbeat, LogPosition, Pulse, RaftMessage, Refusal, RefusalCode,
+    Register, Request, Route, Subscribe, Subscribed,
 };
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::{QUORUM_WAIT, Service};
-use crate::catalog::{Action, Catalog, Process, check_name, unavailable, unknown_topic};
+use crate::catalog::{
+    Action, Catalog, Motion, Petition, Process, check_name, unavailable, unknown_topic,
+};
 use crate::registry::State;
 use crate::watchers::WatcherId;
 
@@ -29,12 +33,15 @@ pub struct Session<'a> {
     watcher: WatcherId,
     wake: Arc<Notify>,
     caller: Mutex<Caller>,
+    /// The revision of the master's motion that is on its way through Raft.
+    deciding: Mutex<Option<u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 enum Caller {
     Anonymous,
     Broker(Process),
+    Nameserver(u64),
     Gone,
 }
 
@@ -42,7 +49,13 @@ impl<'a> Session<'a> {
     pub fn new(service: &'a Service) -> Self {
         let wake = Arc::<Notify>::default();
         let watcher = service.registry.lock().watchers.add(wake.clone());
-        Self { service, watcher, wake, caller: Mutex::new(Caller::Anonymous) }
+        Self {
+            service,
+            watcher,
+            wake,
+            caller: Mutex::new(Caller::Anonymous),
+            deciding: Mutex::default(),
+        }
     }
 
     /// Whether the requests behind this one have to wait for its answer.
@@ -53,6 +66,20 @@ impl<'a> Session<'a> {
 
     pub async fn answer(&self, request: Request) -> Answer {
         self.try_answer(request).await.unwrap_or_else(Answer::Refusal)
+    }
+
+    /// Takes another nameserver's message. A refusal means that the connection should end.
+    pub async fn hear_peer(&self, header: RaftMessage, attachment: Bytes) -> Result<(), Refusal> {
+        let Some(peer) = self.service.consensus.receive(&header, attachment).await? else {
+            return Ok(());
+        };
+        if *self.caller.lock() != Caller::Nameserver(peer) {
+            self.become_caller(Caller::Nameserver(peer));
+        }
+        if let Some(testimony) = header.testimony {
+            self.service.liveness.lock().told(peer, testimony, Instant::now());
+        }
+        Ok(())
     }
 
     pub fn next_push(&self) -> Option<Answer> {
@@ -105,7 +132,16 @@ impl<'a> Session<'a> {
             Some(Ask::GetCluster(_)) => Ok(Answer::Cluster(self.read(|c| self.cluster(c)).await)),
             Some(Ask::RemoveBroker(request)) => change(Action::RemoveBroker(request)).await,
             Some(Ask::Register(request)) => self.register(request).await,
-            Some(Ask::Heartbeat(_)) => self.heartbeat(),
+            Some(Ask::ElectMaster(request)) => change(Action::ElectMaster(request)).await,
+            Some(Ask::Heartbeat(heartbeat)) => self.heartbeat(heartbeat),
+            Some(Ask::ChangeInSync(mut change)) => {
+                for ids in [&mut change.in_sync, &mut change.vouched] {
+                    ids.sort_unstable();
+                    ids.dedup();
+                }
+                self.decide(Motion::ChangeInSync(change)).await
+            }
+            Some(Ask::Resign(resign)) => self.decide(Motion::Resign(resign)).await,
             Some(Ask::WatchCatalog(_)) => {
                 registry.lock().watchers.watch_catalog(self.watcher);
                 Ok(DONE)
@@ -121,7 +157,9 @@ impl<'a> Session<'a> {
     }
 
     fn cluster(&self, catalog: &Catalog) -> Cluster {
+        let (liveness, now) = (self.service.liveness.lock(), Instant::now());
         Cluster {
+            logs: catalog.brokers().filter_map(|(_, process)| liveness.log(process, now)).collect(),
             catalog_version: catalog.version(),
             name: self.service.config.cluster.clone(),
             answered_by: self.service.config.own_id(),
@@ -185,21 +223,44 @@ impl<'a> Session<'a> {
     async fn register(&self, request: Register) -> Result<Answer, Refusal> {
         let (process, is_connected) =
             (Process::from(&request), || *self.caller.lock() != Caller::Gone);
+        let position = LogPosition { epoch: request.log_epoch, end: request.log_end, committed: 0 };
         let registered = self.service.register(request, is_connected).await?;
         if is_connected() {
-            self.become_caller(Caller::Broker(process));
+            self.become_caller(Caller::Broker(process.clone()));
+            self.service.liveness.lock().started_at(&process, position, Instant::now());
         }
         Ok(Answer::Registered(registered))
     }
 
-    fn heartbeat(&self) -> Result<Answer, Refusal> {
+    fn broker(&self) -> Result<Process, Refusal> {
         let Caller::Broker(process) = self.caller.lock().clone() else {
             let reason = "no broker has registered on this connection; send Register first";
             return Err(Refusal::new(RefusalCode::Invalid, reason));
         };
-        self.service.registry.lock().catalog.epoch_of(&process)?;
-        self.service.liveness.lock().heard(&process, Instant::now());
-        Ok(DONE)
+        Ok(process)
+    }
+
+    fn heartbeat(&self, heartbeat: Heartbeat) -> Result<Answer, Refusal> {
+        let (process, catalog) = (self.broker()?, &self.service.registry.lock().catalog);
+        catalog.epoch_of(&process)?;
+        self.service.liveness.lock().heard(&process, heartbeat.position, Instant::now());
+        let quorum = self.service.consensus.has_quorum();
+        Ok(Answer::Pulse(Pulse { quorum, nameservers: catalog.nameservers().collect() }))
+    }
+
+    /// Repeats are refused at once, so that they never fill the room that heartbeats need.
+    async fn decide(&self, motion: Motion) -> Result<Answer, Refusal> {
+        let revision = motion.revision();
+        let petition = Petition { process: self.broker()?, motion: Some(motion) };
+        if self.service.plan(&self.service.command(Action::Decide(petition.clone())))?.is_empty() {
+            return Ok(DONE);
+        }
+        if self.deciding.lock().replace(revision) == Some(revision) {
+            return Err(unavailable("a change at this revision is under way"));
+        }
+        let outcome = self.service.decide(petition).await;
+        self.deciding.lock().take_if(|latest| *latest == revision);
+        outcome.map(|()| DONE)
     }
 
     fn become_caller(&self, new: Caller) {
@@ -207,8 +268,13 @@ impl<'a> Session<'a> {
         if let Caller::Broker(process) = &new {
             liveness.connected(process.clone(), now);
         }
-        if let Caller::Broker(process) = std::mem::replace(&mut *self.caller.lock(), new) {
-            liveness.disconnected(&process, now);
+        match std::mem::replace(&mut *self.caller.lock(), new) {
+            Caller::Broker(process) => liveness.disconnected(&process, now),
+            Caller::Nameserver(peer) => {
+                liveness.witness_left(peer);
+                self.service.consensus.peer_left(peer);
+            }
+            Caller::Anonymous | Caller::Gone => {}
         }
     }
 }
