@@ -27,7 +27,8 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{
-    ClientBuilder, Compression, ConsumerBuilder, Error, Message, Receipt, SendError, StoredMessage,
+    ClientBuilder, Compression, ConsumerBuilder, Error, Guarantee, Message, Receipt, SendError,
+    StoredMessage,
 };
 
 /// A blocking [`Client`](crate::Client). Dropping the last handle shuts it down and waits for that.
@@ -118,6 +119,24 @@ impl Producer {
     #[must_use]
     pub fn compression(self, compression: Compression) -> Self {
         Self { producer: self.producer.compression(compression), ..self }
+    }
+
+    /// Like [`Producer::guarantee`](crate::Producer::guarantee).
+    #[must_use]
+    pub fn guarantee(self, guarantee: Guarantee) -> Self {
+        Self { producer: self.producer.guarantee(guarantee), ..self }
+    }
+
+    /// Like [`Producer::retries`](crate::Producer::retries).
+    #[must_use]
+    pub fn retries(self, retries: u32) -> Self {
+        Self { producer: self.producer.retries(retries), ..self }
+    }
+
+    /// Like [`Producer::retry_shortfalls`](crate::Producer::retry_shortfalls).
+    #[must_use]
+    pub fn retry_shortfalls(self, retry: bool) -> Self {
+        Self { producer: self.producer.retry_shortfalls(retry), ..self }
     }
 
     /// Sends a message and waits until it is stored.

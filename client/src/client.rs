@@ -156,7 +156,7 @@ impl ClientBuilder {
     }
 
     /// Fixes every random choice, for a simulation. Clients that share a seed may repeat each
-    /// other's message ids.
+    /// other's message ids and producer ids, and a set would take one's batch for the other's.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self

@@ -26,8 +26,8 @@
 //! | manage topics and groups, see lag, look messages up | [`Admin`] |
 //! | work without `async` | [`blocking`] |
 //!
-//! A [`Client`] keeps one connection to a nameserver and one to the master of each broker set that
-//! it uses. A task per connection does the I/O and reconnects. Sends and acks collect in a batch
+//! A [`Client`] keeps a connection to each nameserver and to the master of each broker set that it
+//! uses. A task per connection does the I/O and reconnects. Sends and acks collect in a batch
 //! until that task is ready to write it, so batches grow with the load and nothing waits on a timer.
 
 pub mod admin;
@@ -62,6 +62,6 @@ pub use consumer::{
 pub use error::{ConnectAttempt, Error, RefusalCode, Undecodable};
 pub use event::{Event, Events, Server};
 pub use message::Message;
-pub use producer::{PendingSend, Producer, Receipt, SendError, SendStatus};
+pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};
 pub use stored::StoredMessage;

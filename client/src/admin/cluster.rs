@@ -127,6 +127,7 @@ impl Admin {
     pub(super) async fn get_cluster(&self, deadline: Instant) -> Result<wire::Cluster, Error> {
         let cluster: wire::Cluster = self.nameservers().ask(GET_CLUSTER, deadline).await?;
         self.nameservers().saw_version(cluster.catalog_version);
+        self.nameservers().learn_members(&cluster);
         Ok(cluster)
     }
 }

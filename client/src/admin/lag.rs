@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{self, request};
+use futures_util::future::join_all;
+use tokio::time::Instant;
 
-use super::{Admin, Unreachable};
+use super::{Admin, Survey, Unreachable, ask_master, is_not_master, sort_out};
 use crate::{Error, RefusalCode};
 
 /// What groups have not acked yet.
@@ -60,14 +62,13 @@ impl Admin {
     /// The lag of one group or all, on one topic or all.
     ///
     /// A group or topic that does not exist is an error, and so is a group that does not subscribe
-    /// to the topic named with it.
+    /// to the topic named with it. A set that is changing its master is given 3 seconds.
     pub async fn lag(&self, group: Option<&str>, topic: Option<&str>) -> Result<Lag, Error> {
         group.map_or(Ok(()), |name| NameKind::Group.check(name))?;
         topic.map_or(Ok(()), |name| NameKind::Topic.check(name))?;
         let deadline = self.deadline();
         let groups = self.list_groups(deadline).await?;
         let topics = self.list_topics(deadline).await?;
-        let cluster = self.get_cluster(deadline).await?;
 
         let groups = groups.iter().filter(|g| group.is_none_or(|name| name == g.name));
         let groups: BTreeMap<_, _> = groups.map(|group| (group.id, group)).collect();
@@ -92,18 +93,14 @@ impl Admin {
             _ => {}
         }
 
-        let (masters, version) = (&self.client.core.routes.masters, cluster.catalog_version);
-        let targets = sets.iter().map(|&name| {
-            let set = cluster.sets.iter().find(|s| s.name == name && s.master_address().is_some());
-            (name.into(), set.map(|set| masters.learn(set, version)))
-        });
         let request = request::Kind::GetLag(wire::GetLag {
             group_id: group.and(groups.keys().next()).map_or(0, |id| *id),
             topic_id: topic.and(topics.keys().next()).map_or(0, |id| *id),
         });
-        let targets = targets.collect();
-        let (answers, unreachable) =
-            self.survey::<wire::Lag>(targets, version, request, deadline).await?;
+        let attempt = || self.ask_masters(&sets, &request, deadline);
+        let is_worth_waiting = |result: &Result<_, _>| matches!(result, Ok((_, true)));
+        let ((answers, unreachable), _) =
+            self.await_master(deadline, attempt, is_worth_waiting).await?;
 
         let rows =
             answers.iter().flat_map(|(set, lag)| lag.queues.iter().map(move |row| (set, row)));
@@ -125,4 +122,37 @@ impl Admin {
         queues.sort();
         Ok(Lag { queues, unreachable })
     }
+
+    /// Asks the present masters of `sets`. Also returns whether one of them is being replaced.
+    async fn ask_masters(
+        &self,
+        sets: &BTreeSet<&str>,
+        request: &request::Kind,
+        deadline: Instant,
+    ) -> Result<(Survey<wire::Lag>, bool), Error> {
+        let cluster = self.get_cluster(deadline).await?;
+        let (masters, version) = (&self.client.core.routes.masters, cluster.catalog_version);
+        let set_named = |name: &str| cluster.sets.iter().find(|set| set.name == name);
+        let asked = sets.iter().map(|&name| {
+            let unlisted = wire::BrokerSet { name: name.into(), ..Default::default() };
+            let share = masters.learn(set_named(name).unwrap_or(&unlisted), 0, version);
+            async move { (share.set.clone(), ask_master(&share, version, request, deadline).await) }
+        });
+        let (answers, unreachable) = sort_out(join_all(asked).await)?;
+        let is_changing = unreachable.iter().any(|Unreachable { broker, cause }| {
+            // The link may have been left on a master that was replaced since its last use.
+            let was_replaced = |set: &wire::BrokerSet| {
+                set.brokers.len() > 1 && matches!(cause, Error::ConnectionLost { .. })
+            };
+            is_not_master(cause)
+                || set_named(broker).is_some_and(|set| has_successor(set) || was_replaced(set))
+        });
+        Ok(((answers, unreachable), is_changing))
+    }
+}
+
+/// Whether the nameservers would replace the set's master by themselves.
+fn has_successor(set: &wire::BrokerSet) -> bool {
+    set.settings.is_some_and(|settings| settings.auto_failover)
+        && set.brokers.iter().any(|b| b.alive && b.in_sync && Some(b.id) != set.master)
 }

@@ -3,18 +3,31 @@
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::transport::parse_address_list;
 use apogeemq_protocol::wire::{self, request};
+use tokio::time::Instant;
 
-use super::Admin;
+use super::{Admin, is_not_master};
+use crate::link::OwnLink;
 use crate::{Error, RefusalCode, Server};
 
 impl Admin {
     /// Has the master of `set` hand over to the in-sync slave `successor`, or to the one with the
     /// lowest id. No message is lost, and sends wait for the new master.
     ///
-    /// The request is made once, since a repeat would switch again.
+    /// A request whose answer is lost is not repeated, since that would switch again.
     pub async fn switch_master(&self, set: &str, successor: Option<u32>) -> Result<(), Error> {
         NameKind::BrokerSet.check(set)?;
         let deadline = self.deadline();
+        let attempt = || self.ask_to_switch(set, successor, deadline);
+        self.await_master(deadline, attempt, |result| result.as_ref().is_err_and(is_not_master))
+            .await
+    }
+
+    async fn ask_to_switch(
+        &self,
+        set: &str,
+        successor: Option<u32>,
+        deadline: Instant,
+    ) -> Result<(), Error> {
         let cluster = self.get_cluster(deadline).await?;
         let Some(found) = cluster.sets.iter().find(|found| found.name == set) else {
             let reason = format!("there is no broker set {set:?}");
@@ -26,10 +39,10 @@ impl Admin {
         };
         // The set's shared link leaves the old master as soon as a route names the new one, which
         // may be before the answer comes.
-        let link = self.client.core.routes.masters.link_to(set, master);
-        link.reachable().await?;
+        let context = &self.client.core.context;
+        let link = OwnLink::spawn(context, Server::Broker(set.into()), vec![master.into()]);
         let switch = request::Kind::SwitchMaster(wire::SwitchMaster { successor });
-        link.call::<wire::Done>(None, cluster.catalog_version, switch, deadline).await.map(drop)
+        link.call_if_up::<wire::Done>(cluster.catalog_version, switch, deadline).await.map(drop)
     }
 
     /// Makes a live broker the master of a set that has none.

@@ -8,10 +8,11 @@ mod members;
 mod topics;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apogeemq_protocol::wire::request;
 use futures_util::future::join_all;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
 pub use groups::GroupInfo;
@@ -19,9 +20,10 @@ pub use lag::{Lag, QueueLag};
 pub use lookup::Found;
 pub use topics::{QueueInfo, TopicDetails, TopicInfo, TopicShare};
 
-use crate::cluster::{Nameservers, Route};
-use crate::link::{FromReply, Link};
-use crate::{Client, Error, Server};
+use crate::backoff::Backoff;
+use crate::cluster::{Nameservers, Route, Share};
+use crate::link::FromReply;
+use crate::{Client, Error, RefusalCode, Server};
 
 /// Manages topics and groups, reports lag and the cluster's members, and looks messages up.
 ///
@@ -54,8 +56,8 @@ pub struct Unreachable {
     pub cause: Error,
 }
 
-/// A set to ask, with the link to its master if it has one.
-type Target = (Arc<str>, Option<Arc<Link>>);
+/// How long a survey waits for a set that is between two masters.
+const NEW_MASTER_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What some sets answered, and which others did not.
 type Survey<T> = (Vec<(Arc<str>, T)>, Vec<Unreachable>);
@@ -73,50 +75,99 @@ impl Admin {
         self.client.core.context.deadline()
     }
 
-    /// Asks each set that holds queues of `route`.
+    /// Asks each set that holds queues of `route`, side by side, something that any replica knows.
     async fn survey_route<T: FromReply>(
         &self,
         route: &Route,
         request: request::Kind,
         deadline: Instant,
     ) -> Result<Survey<T>, Error> {
-        let targets =
-            route.shares.iter().map(|s| (s.set.clone(), s.has_master.then(|| s.link.clone())));
-        self.survey(targets.collect(), route.version, request, deadline).await
+        let asked = route.shares.iter().map(|share| {
+            let request = &request;
+            let ask = move || ask_any_replica(share, route.version, request, deadline);
+            async move {
+                let is_worth_waiting =
+                    |result: &Result<T, _>| result.as_ref().is_err_and(is_not_master);
+                (share.set.clone(), self.await_master(deadline, ask, is_worth_waiting).await)
+            }
+        });
+        sort_out(join_all(asked).await)
     }
 
-    /// Asks sets side by side. One that is plainly down is not waited for.
-    async fn survey<T: FromReply>(
+    /// Repeats `attempt` for a short while, as long as its result shows a change of master.
+    async fn await_master<T, F: Future<Output = T>>(
         &self,
-        targets: Vec<Target>,
-        catalog_version: u64,
-        request: request::Kind,
         deadline: Instant,
-    ) -> Result<Survey<T>, Error> {
-        let ask = async |(set, link): &Target| {
-            let Some(link) = link else {
-                let server = Server::Broker(set.clone());
-                return Err(Error::CannotConnect { server, attempts: Vec::new() });
-            };
-            let reachable = timeout_at(deadline, link.reachable()).await;
-            reachable.map_err(|_| link.context.timed_out(link.obstacle()))??;
-            link.call(None, catalog_version, request.clone(), deadline).await
-        };
-        let mut asked = Vec::new();
-        for target in &targets {
-            asked.push(ask(target));
-        }
-        let results = join_all(asked).await;
-        let (mut answers, mut unreachable) = (Vec::new(), Vec::new());
-        for ((set, _), result) in targets.iter().zip(results) {
-            match result {
-                Ok(answer) => answers.push((set.clone(), answer)),
-                Err(cause) if cause.is_transient() => {
-                    unreachable.push(Unreachable { broker: set.to_string(), cause });
-                }
-                Err(error) => return Err(error),
+        attempt: impl Fn() -> F,
+        is_worth_waiting: impl Fn(&T) -> bool,
+    ) -> T {
+        let mut result = attempt().await;
+        let (since, mut backoff) = (Instant::now(), Backoff::new(&self.client.core.context));
+        while is_worth_waiting(&result) {
+            let again = Instant::now() + backoff.pause().min(Duration::from_millis(200));
+            // An attempt that the deadline cuts short would say less than the last.
+            if again + Duration::from_millis(500) >= deadline
+                || again >= since + NEW_MASTER_PATIENCE
+            {
+                break;
             }
+            sleep_until(again).await;
+            result = attempt().await;
         }
-        Ok((answers, unreachable))
+        result
     }
+}
+
+fn is_not_master(error: &Error) -> bool {
+    error.refusal_code() == Some(RefusalCode::NotMaster)
+}
+
+/// Asks once. A set that is plainly down is not waited for.
+async fn ask_master<T: FromReply>(
+    share: &Share,
+    catalog_version: u64,
+    request: &request::Kind,
+    deadline: Instant,
+) -> Result<T, Error> {
+    if !share.roster.borrow().has_master {
+        let server = Server::Broker(share.set.clone());
+        return Err(Error::CannotConnect { server, attempts: Vec::new() });
+    }
+    share.link.call_if_up(catalog_version, request.clone(), deadline).await
+}
+
+/// Asks the master, and then each live slave. If none can answer, the error is the master's.
+async fn ask_any_replica<T: FromReply>(
+    share: &Share,
+    catalog_version: u64,
+    request: &request::Kind,
+    deadline: Instant,
+) -> Result<T, Error> {
+    let error = match ask_master(share, catalog_version, request, deadline).await {
+        Err(error) if error.is_transient() => error,
+        result => return result,
+    };
+    let slaves = share.roster.borrow().slaves.clone();
+    for slave in slaves {
+        let link = share.link_to(&slave);
+        if let Ok(answer) = link.call_if_up(catalog_version, request.clone(), deadline).await {
+            return Ok(answer);
+        }
+    }
+    Err(error)
+}
+
+/// Parts the sets that answered from those that may later. Any other failure is the survey's.
+fn sort_out<T>(results: Vec<(Arc<str>, Result<T, Error>)>) -> Result<Survey<T>, Error> {
+    let (mut answers, mut unreachable) = (Vec::new(), Vec::new());
+    for (set, result) in results {
+        match result {
+            Ok(answer) => answers.push((set, answer)),
+            Err(cause) if cause.is_transient() => {
+                unreachable.push(Unreachable { broker: set.to_string(), cause });
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((answers, unreachable))
 }

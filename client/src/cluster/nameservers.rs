@@ -15,6 +15,8 @@ use crate::{Error, RefusalCode, Server};
 /// How long one nameserver may stay unavailable before the next is asked. It may be the only one
 /// that is cut off from the quorum.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Bounds the connections that a wrong answer could cause.
+const MAX_MEMBERS: usize = 16;
 
 pub(crate) struct Nameservers {
     pub link: Arc<Link>,
@@ -22,12 +24,19 @@ pub(crate) struct Nameservers {
     /// the last one never shows this client an older catalog.
     version: AtomicU64,
     last_refusal: Mutex<Option<String>>,
+    /// The addresses that the user gave. They are never forgotten.
+    configured: Vec<String>,
 }
 
 impl Nameservers {
     pub fn new(context: &Arc<Context>, addresses: Vec<String>) -> Self {
-        let link = Link::spawn(context, Server::Nameserver, addresses);
-        Self { link, version: AtomicU64::new(0), last_refusal: Mutex::default() }
+        let link = Link::spawn(context, Server::Nameserver, addresses.clone());
+        Self {
+            link,
+            version: AtomicU64::new(0),
+            last_refusal: Mutex::default(),
+            configured: addresses,
+        }
     }
 
     pub fn version(&self) -> u64 {
@@ -36,6 +45,18 @@ impl Nameservers {
 
     pub fn saw_version(&self, version: u64) {
         self.version.fetch_max(version, Relaxed);
+    }
+
+    /// Adds the group's present members to the configured addresses.
+    pub fn learn_members(&self, cluster: &wire::Cluster) {
+        // A lone nameserver has no peers that would notice if its address were wrong. From here it
+        // may even lead to another cluster, as 127.0.0.1:9876 would.
+        if cluster.nameservers.len() < 2 {
+            return;
+        }
+        let members = cluster.nameservers.iter().take(MAX_MEMBERS).map(|member| &member.address);
+        let others = members.filter(|address| !self.configured.contains(address));
+        self.link.set_addresses(self.configured.iter().chain(others).cloned().collect());
     }
 
     /// Why a question has not been answered yet.

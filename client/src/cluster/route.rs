@@ -6,9 +6,11 @@ use std::sync::Arc;
 use apogeemq_protocol::limits::{DEFAULT_MAX_FRAME_BYTES, MAX_QUEUES_PER_SET, MessageLimits};
 use apogeemq_protocol::wire;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
+use super::Roster;
 use crate::context::Context;
-use crate::link::{Link, OwnLink};
+use crate::link::Link;
 use crate::{Error, Server};
 
 /// Where a topic's queues are.
@@ -27,10 +29,14 @@ pub(crate) struct Route {
 #[derive(Clone)]
 pub(crate) struct Share {
     pub set: Arc<str>,
-    /// At least one.
+    /// At least one in a route.
     pub queues: u32,
     pub has_master: bool,
+    pub epoch: u64,
+    pub is_short_of_copies: bool,
     pub link: Arc<Link>,
+    /// Follows the set as `link` does, after this route is out of date.
+    pub roster: watch::Receiver<Roster>,
 }
 
 impl Route {
@@ -47,12 +53,11 @@ impl Route {
             ));
         };
         let version = route.catalog_version;
-        let shares = topic.shares.iter().zip(&route.sets).map(|(share, set)| Share {
-            set: set.name.as_str().into(),
-            queues: share.queues,
-            has_master: set.master_address().is_some(),
-            link: masters.learn(set, version),
-        });
+        let shares = topic
+            .shares
+            .iter()
+            .zip(&route.sets)
+            .map(|(share, set)| masters.learn(set, share.queues, version));
         let strictest = |limit: fn(&wire::SetSettings) -> u64, default: usize| {
             let limits = route.sets.iter().filter_map(|set| set.settings.as_ref()).map(limit);
             limits.min().map_or(default, |limit| limit.try_into().unwrap_or(usize::MAX))
@@ -92,6 +97,7 @@ pub(crate) struct Masters {
 
 struct Master {
     link: Arc<Link>,
+    roster: watch::Sender<Roster>,
     /// The catalog version of what the link was last told.
     version: u64,
 }
@@ -101,31 +107,42 @@ impl Masters {
         Self { context: context.clone(), sets: Mutex::default() }
     }
 
-    /// A link of the caller's own to one broker of `set`, whatever its role.
-    pub fn link_to(&self, set: &str, address: &str) -> OwnLink {
-        OwnLink::spawn(&self.context, Server::Broker(set.into()), vec![address.into()])
-    }
-
-    /// The link to `set`, pointed at its master unless something newer is known.
+    /// A share of `queues` on `set`, with the link pointed at its master unless something newer is known.
     ///
     /// A set without a master keeps its last address. The nameserver that says so may be the one
     /// that is cut off, and may not be there to say that the master is back.
-    pub fn learn(&self, set: &wire::BrokerSet, version: u64) -> Arc<Link> {
+    pub fn learn(&self, set: &wire::BrokerSet, queues: u32, version: u64) -> Share {
         let mut sets = self.sets.lock();
         let master = sets.entry(set.name.clone()).or_insert_with(|| {
             let addresses = set.master_address().into_iter().map(String::from).collect();
             let server = Server::Broker(set.name.as_str().into());
-            Master { link: Link::spawn(&self.context, server, addresses), version }
+            Master {
+                link: Link::spawn(&self.context, server, addresses),
+                roster: Default::default(),
+                version,
+            }
         });
         if version >= master.version
             && let Some(address) = set.master_address()
         {
-            master.link.set_address(address);
+            master.link.set_addresses(vec![address.into()]);
             if version > master.version {
                 master.link.dial_now();
             }
         }
-        master.version = master.version.max(version);
-        master.link.clone()
+        if version >= master.version {
+            let roster = Roster::of(set);
+            master.roster.send_if_modified(|known| std::mem::replace(known, roster) != *known);
+            master.version = version;
+        }
+        Share {
+            set: set.name.as_str().into(),
+            queues,
+            has_master: set.master_address().is_some(),
+            epoch: set.epoch,
+            is_short_of_copies: is_short_of_copies(set),
+            link: master.link.clone(),
+            roster: master.roster.subscribe(),
+        }
     }
 }

@@ -16,7 +16,7 @@ use crate::context::{Context, OnDrop};
 use crate::link::{ROUTE_SINK, Reply};
 use crate::{Error, RefusalCode, Start};
 
-const CONCURRENT_REFRESHES: usize = 32;
+pub(super) const CONCURRENT_REFRESHES: usize = 32;
 
 /// What is known of a topic name.
 #[derive(Default)]
@@ -36,6 +36,8 @@ pub(crate) struct Routes {
     /// The topics to ask about again.
     doubted: Mutex<BTreeSet<String>>,
     has_doubts: Notify,
+    /// Rises whenever a name comes to lead to a topic, or to another than before.
+    pub(super) new_topics: watch::Sender<u64>,
 }
 
 impl Routes {
@@ -46,10 +48,13 @@ impl Routes {
             topics: Mutex::default(),
             doubted: Mutex::default(),
             has_doubts: Notify::new(),
+            new_topics: watch::Sender::new(0),
         });
         let (for_pushes, for_task) = (routes.clone(), routes.clone());
         routes.nameservers.link.add_sink(ROUTE_SINK, Arc::new(move |push| for_pushes.take(push)));
-        context.spawn(async move { for_task.keep_fresh().await });
+        context.spawn(async move {
+            tokio::join!(biased; for_task.keep_fresh(), for_task.keep_lookouts());
+        });
         routes
     }
 
@@ -143,7 +148,23 @@ impl Routes {
         })
     }
 
-    fn take(&self, push: Reply) {
+    /// The name and the id of each topic whose route is known.
+    pub(super) fn topic_ids(&self) -> BTreeMap<String, u64> {
+        let topics = self.topics.lock();
+        let id = |known: &watch::Sender<Known>| known.borrow().route.as_ref().map(|r| r.topic_id);
+        topics.iter().filter_map(|(name, known)| Some((name.clone(), id(known)?))).collect()
+    }
+
+    /// Takes a route that another nameserver may have brought already.
+    pub(super) fn install_if_newer(&self, route: wire::Route) {
+        let name = route.topic.as_ref().map_or("", |topic| &topic.name);
+        let known = self.topics.lock().get(name).map(|known| known.borrow().version);
+        if known.is_some_and(|version| route.catalog_version > version) {
+            self.take(Reply { kind: response::Kind::Route(route), attachment: Default::default() });
+        }
+    }
+
+    pub(super) fn take(&self, push: Reply) {
         match push.kind {
             response::Kind::Route(route) => {
                 if let Err(error) = self.install(route) {
@@ -168,9 +189,13 @@ impl Routes {
 
     fn record(&self, topic: &str, news: Known) {
         self.nameservers.saw_version(news.version);
+        let id = |known: &Known| known.route.as_ref().map(|route| route.topic_id);
         self.topics.lock().entry(topic.into()).or_default().send_if_modified(|known| {
             let is_current = news.version >= known.version;
             if is_current {
+                if id(&news).is_some() && id(&news) != id(known) {
+                    self.new_topics.send_modify(|count| *count += 1);
+                }
                 *known = news;
             }
             is_current

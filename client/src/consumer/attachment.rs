@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use apogeemq_protocol::wire::{self, request, response};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::delivery::Lease;
 use super::inbox::Leased;
@@ -30,6 +30,9 @@ pub(super) async fn maintain(
     let mut open = None;
     let stay_attached = async {
         loop {
+            // Acks go first, or the master would deliver finished work again.
+            link.connected().await;
+            settler.flush().await;
             let session = link.connected().await;
             let attachment = open.insert(Attachment::new(member, &settler, session));
             let since = Instant::now();
@@ -43,7 +46,7 @@ pub(super) async fn maintain(
             _ = attachment.close(core.context.deadline()).await;
             open = None;
             backoff.succeeded_for(since.elapsed());
-            sleep(backoff.pause()).await;
+            link.pause(backoff.pause_after(&error)).await;
         }
     };
     member.close.run_until_cancelled(stay_attached).await;
@@ -101,8 +104,6 @@ impl<'a> Attachment<'a> {
             max_messages: self.member.credit.messages,
             max_bytes: self.member.credit.bytes,
         });
-        // What was lost before is about to be delivered again.
-        self.settler.failure.send_replace(None);
         let (session, deadline) = (Some(self.session), link.context.deadline());
         if let Err(error) = link.call::<wire::Done>(session, route.version, open, deadline).await {
             return error;

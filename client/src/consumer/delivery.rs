@@ -21,7 +21,8 @@ pub struct Delivery {
 
 /// Resolves once the broker has stored an ack or a retry. Dropping it does not take that back.
 ///
-/// After an error the message may be delivered again.
+/// It is sent again, to a new master too, until the client's time-out has passed. After an error
+/// the message may be delivered again.
 pub struct Confirmation(Watcher<Result<(), Error>>);
 
 impl Delivery {

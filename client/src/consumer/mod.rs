@@ -155,7 +155,8 @@ impl ConsumerBuilder {
 
 /// A member of a consumer group: a [`Stream`] of the messages that are leased to it.
 ///
-/// It outlasts broken connections and restarts. After [`Error::Undecodable`] the stream goes on. Any
+/// It outlasts broken connections, restarts and changes of master.
+/// After [`Error::Undecodable`] the stream goes on. Any
 /// other error, such as the deletion of the topic or the group, is its last item. It also ends when
 /// the client shuts down. Dropping it closes it in the background.
 ///
@@ -196,7 +197,8 @@ impl Consumer {
     }
 
     /// Confirms the acks made so far and leaves the group. Messages that are not settled go back
-    /// without counting as an attempt. An error means that acked messages may be delivered again.
+    /// without counting as an attempt. An error means that one of this consumer's acks was never
+    /// confirmed, so that its message may be delivered again.
     /// Closing goes on if this future is dropped.
     pub async fn close(self) -> Result<(), Error> {
         self.feed.close().await

@@ -18,9 +18,9 @@ impl Ranges {
         }
     }
 
-    /// Takes the fewest ranges that cover what was added.
-    pub fn take_merged(&mut self) -> Vec<OffsetRange> {
-        let mut ranges = std::mem::take(&mut self.0);
+    /// The fewest ranges that cover what was added.
+    pub fn merged(&mut self) -> Vec<OffsetRange> {
+        let ranges = &mut self.0;
         ranges.sort_unstable_by_key(|range| (range.queue, range.start));
         ranges.dedup_by(|next, kept| {
             let touches = next.queue == kept.queue && next.start <= kept.end;
@@ -29,7 +29,7 @@ impl Ranges {
             }
             touches
         });
-        ranges
+        ranges.clone()
     }
 }
 
@@ -47,7 +47,7 @@ mod tests {
                 (0..rng.usize(..80)).map(|_| (rng.u32(..3), rng.u64(..25))).collect();
             let mut ranges = Ranges::default();
             added.iter().for_each(|&(queue, offset)| ranges.add(queue, offset));
-            let merged = ranges.take_merged();
+            let merged = ranges.merged();
             let covered = merged.iter().flat_map(|r| (r.start..r.end).map(|n| (r.queue, n)));
             assert!(covered.eq(BTreeSet::from_iter(added)));
             assert!(merged.windows(2).all(|w| (w[0].queue, w[0].end) < (w[1].queue, w[1].start)));

@@ -1,6 +1,6 @@
 //! The acks and failures that one consumer owes one broker set, sent in batches.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -14,7 +14,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::ranges::Ranges;
 use crate::Error;
+use crate::backoff::Backoff;
 use crate::cluster::{Route, Share};
+use crate::context::OnDrop;
 use crate::link::{FromReply, Job, Outgoing, Reply};
 use crate::outcome::{Outcome, Watcher};
 
@@ -34,7 +36,7 @@ pub(super) struct Holder {
     pub epoch: u64,
 }
 
-/// Outlasts attachments: an ack is good on any connection.
+/// Outlasts attachments: an ack is good on any connection and any master, and harmless to repeat.
 pub(super) struct Settler {
     pub share: Share,
     /// The last batch that failed, and the attachment that it was for.
@@ -47,26 +49,43 @@ pub(super) struct Settler {
     progress: Notify,
 }
 
-#[derive(Default)]
 struct State {
+    /// Oldest first.
     batches: VecDeque<SettleBatch>,
+    /// The serials of the batches that have no result, written or not.
+    unconcluded: BTreeSet<u64>,
+    next_serial: u64,
+    backoff: Backoff,
+    is_paused: bool,
     unanswered: usize,
     /// Whether the link holds a ticket that it has not used yet.
     has_ticket: bool,
 }
 
 struct SettleBatch {
+    serial: u64,
     holder: Holder,
     acked: Ranges,
     failed: Ranges,
     deadline: Instant,
+    /// Why it has to be written again.
+    setback: Option<Error>,
     outcome: Arc<Outcome<Result<(), Error>>>,
     _delays_shutdown: TaskTrackerToken,
 }
 
 impl Settler {
     pub fn new(share: Share, route: Arc<Route>, group_id: u64, consuming: TaskTracker) -> Self {
-        let (failure, state, progress) = Default::default();
+        let state = Mutex::new(State {
+            batches: VecDeque::new(),
+            unconcluded: BTreeSet::new(),
+            next_serial: 0,
+            backoff: Backoff::new(&share.link.context),
+            is_paused: false,
+            unanswered: 0,
+            has_ticket: false,
+        });
+        let (failure, progress) = Default::default();
         Self { share, failure, route, group_id, consuming, state, progress }
     }
 
@@ -77,16 +96,25 @@ impl Settler {
         queue: u32,
         offset: u64,
     ) -> Watcher<Result<(), Error>> {
+        let context = &self.share.link.context;
+        let deadline = context.deadline();
         let mut state = self.state.lock();
         let has_room = |batch: &SettleBatch| {
-            batch.holder == holder && batch.acked.len() + batch.failed.len() < MAX_RANGES_PER_SETTLE
+            batch.holder == holder
+                && batch.acked.len() + batch.failed.len() < MAX_RANGES_PER_SETTLE
+                && deadline <= batch.deadline + context.timeout / 10
         };
         if !state.batches.back().is_some_and(has_room) {
+            let serial = state.next_serial;
+            state.next_serial += 1;
+            state.unconcluded.insert(serial);
             state.batches.push_back(SettleBatch {
+                serial,
                 holder,
                 acked: Ranges::default(),
                 failed: Ranges::default(),
-                deadline: self.share.link.context.deadline(),
+                deadline,
+                setback: None,
                 outcome: Outcome::new(),
                 _delays_shutdown: self.consuming.token(),
             });
@@ -101,12 +129,12 @@ impl Settler {
         confirmation
     }
 
-    /// Waits until everything settled has been confirmed or has failed.
+    /// Waits until everything settled so far has been confirmed or has failed.
     pub async fn flush(&self) {
-        let is_idle = |state: &State| state.batches.is_empty() && state.unanswered == 0;
+        let horizon = self.state.lock().next_serial;
         loop {
             let progress = pin!(self.progress.notified());
-            if is_idle(&self.state.lock()) {
+            if self.state.lock().unconcluded.first().is_none_or(|&serial| serial >= horizon) {
                 return;
             }
             progress.await;
@@ -115,7 +143,7 @@ impl Settler {
 
     /// Gives the link a ticket, if there is a batch to write and the link has none.
     fn offer(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
-        if state.has_ticket || state.unanswered >= MAX_UNANSWERED {
+        if state.has_ticket || state.is_paused || state.unanswered >= MAX_UNANSWERED {
             return;
         }
         let Some(deadline) = state.batches.front().map(|batch| batch.deadline) else { return };
@@ -123,16 +151,51 @@ impl Settler {
         match self.share.link.submit(Box::new(ticket), None, deadline) {
             Ok(()) => state.has_ticket = true,
             Err(error) => {
-                state.batches.drain(..).for_each(|batch| self.conclude(&batch, Err(error.clone())));
+                for batch in std::mem::take(&mut state.batches) {
+                    self.conclude(&mut state, &batch, Err(error.clone()));
+                }
             }
         }
     }
 
-    fn conclude(&self, batch: &SettleBatch, result: Result<(), Error>) {
+    /// Has `batch` written again after a pause.
+    fn repeat(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        mut batch: SettleBatch,
+        error: Error,
+    ) {
+        // A failure that has been counted must not hit the message's next delivery.
+        if error.leaves_doubt() {
+            batch.failed = Ranges::default();
+        }
+        let left = batch.deadline.saturating_duration_since(Instant::now());
+        let was_paused = std::mem::replace(&mut state.is_paused, true);
+        let pause = (!was_paused).then(|| state.backoff.pause_after(&error).min(left));
+        batch.setback = Some(error);
+        let place = state.batches.partition_point(|other| other.serial < batch.serial);
+        state.batches.insert(place, batch);
+        drop(state);
+
+        let Some(pause) = pause else { return };
+        let (link, settler) = (self.share.link.clone(), self.clone());
+        let resume = OnDrop(move || {
+            let mut state = settler.state.lock();
+            state.is_paused = false;
+            settler.offer(state);
+        });
+        self.share.link.context.spawn(async move {
+            let _resume = resume;
+            link.pause(pause).await;
+        });
+    }
+
+    fn conclude(&self, state: &mut State, batch: &SettleBatch, result: Result<(), Error>) {
         if let Err(error) = &result {
             tracing::warn!(topic = &*self.route.topic, "acks were not confirmed: {error}");
             self.failure.send_replace(Some((batch.holder.consumer_id, error.clone())));
         }
+        state.unconcluded.remove(&batch.serial);
         batch.outcome.set(result);
         self.progress.notify_waiters();
     }
@@ -149,6 +212,9 @@ impl Job for Ticket {
         let settler = &self.settler;
         let mut state = settler.state.lock();
         state.has_ticket = false;
+        if state.is_paused {
+            return None;
+        }
         let batch = self.written.insert(state.batches.pop_front()?);
         state.unanswered += 1;
         settler.offer(state);
@@ -157,8 +223,8 @@ impl Job for Ticket {
                 group_id: settler.group_id,
                 topic_id: settler.route.topic_id,
                 epoch: batch.holder.epoch,
-                acked: batch.acked.take_merged(),
-                failed: batch.failed.take_merged(),
+                acked: batch.acked.merged(),
+                failed: batch.failed.merged(),
                 consumer_id: batch.holder.consumer_id,
             }),
             catalog_version: settler.route.version,
@@ -169,6 +235,7 @@ impl Job for Ticket {
 
     fn finish(self: Box<Self>, result: Result<Reply, Error>) {
         let mut state = self.settler.state.lock();
+        let result = result.and_then(wire::Done::from_reply).map(drop);
         let batch = if self.written.is_some() {
             state.unanswered -= 1;
             self.written
@@ -176,9 +243,22 @@ impl Job for Ticket {
             state.has_ticket = false;
             state.batches.pop_front()
         };
-        if let Some(batch) = &batch {
-            self.settler.conclude(batch, result.and_then(wire::Done::from_reply).map(drop));
-        }
+        let Some(mut batch) = batch else { return };
+        let result = match (result, batch.setback.take()) {
+            (Ok(()), _) => {
+                state.backoff.start_over();
+                Ok(())
+            }
+            // An earlier refusal says more than a last attempt that was cut short.
+            (Err(Error::Timeout { .. }), Some(setback)) => {
+                Err(self.settler.share.link.context.timed_out(setback))
+            }
+            (Err(error), _) if error.is_transient() && !matches!(error, Error::Timeout { .. }) => {
+                return self.settler.repeat(state, batch, error);
+            }
+            (failure, _) => failure,
+        };
+        self.settler.conclude(&mut state, &batch, result);
         self.settler.offer(state);
     }
 }

@@ -3,7 +3,7 @@
 use apogeemq_protocol::wire::{self, request, response};
 use bytes::Bytes;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Job, Link, Outgoing, Reply, Session};
 use crate::Error;
@@ -72,6 +72,19 @@ impl Link {
         T::from_reply(answer.await.unwrap_or(Err(Error::Closed))?)
     }
 
+    /// Makes a request once, and does not wait for a server that is plainly down.
+    pub async fn call_if_up<T: FromReply>(
+        &self,
+        catalog_version: u64,
+        kind: request::Kind,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        let reachable = timeout_at(deadline, self.reachable()).await;
+        reachable.map_err(|_| self.context.timed_out(self.obstacle()))??;
+        let session = self.state.lock().session.ok_or_else(|| self.lost("it ended at once"))?;
+        self.call(Some(session), catalog_version, kind, deadline).await
+    }
+
     /// Makes a request that is harmless to repeat, until it is answered or the deadline passes.
     pub async fn ask<T: FromReply>(
         &self,
@@ -102,9 +115,9 @@ impl Link {
                 result => return result,
             };
             note(&error);
-            let again = Instant::now() + backoff.pause();
-            sleep_until(again.min(deadline)).await;
-            if again >= deadline {
+            let left = deadline.saturating_duration_since(Instant::now());
+            self.pause(backoff.pause_after(&error).min(left)).await;
+            if Instant::now() >= deadline {
                 return Err(self.context.timed_out(error));
             }
             last_refusal = error.refusal_code().map(|_| error);

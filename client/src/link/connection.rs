@@ -1,5 +1,6 @@
 //! The task behind a link: it dials, reads, writes and watches for silence.
 
+use std::pin::pin;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -25,14 +26,17 @@ const TICKS_FOR_PROBE: u32 = 6;
 /// A server that answers probes while this connection stays silent for about half a minute is not
 /// applying backpressure: something in between has dropped the connection.
 const MAX_PROBES: u32 = 20;
+/// How long a replaced master has for answers that cannot be asked for again.
+const LAST_WORDS: Duration = Duration::from_millis(50);
 
 /// Keeps `link` connected, for as long as it is polled.
 pub(super) async fn maintain(link: &Link) {
     let mut known = link.addresses.subscribe();
     let mut backoff = Backoff::new(&link.context);
-    let (mut sessions, mut last_address) = (0, None);
+    let mut sessions = 0;
     loop {
         let mut addresses = known.borrow_and_update().clone();
+        let last_address = link.last_address();
         if let Some(last) = addresses.iter().position(|a| Some(a) == last_address.as_ref()) {
             addresses.rotate_left(last + 1);
         }
@@ -45,7 +49,7 @@ pub(super) async fn maintain(link: &Link) {
         match attempt {
             Ok(opened) => {
                 sessions += 1;
-                last_address = Some(opened.address.clone());
+                link.state.lock().last_address = Some(opened.address.clone());
                 let since = Instant::now();
                 serve(link, Session(sessions), opened).await;
                 backoff.succeeded_for(since.elapsed());
@@ -62,32 +66,26 @@ pub(super) async fn maintain(link: &Link) {
 
 async fn serve(link: &Link, session: Session, opened: Opened) {
     let Opened { address, stream, incoming } = opened;
-    let (server, events) = (&link.server, &link.context.events);
+    let server = &link.server;
+    let announce = |event| _ = link.is_announced.then(|| link.context.events.send(event));
     tracing::debug!(?address, "connected to {server}");
     link.state.lock().session = Some(session);
     link.set_status(Status::Up(session));
-    _ = events.send(Event::Connected { server: server.clone(), address: address.clone() });
+    announce(Event::Connected { server: server.clone(), address: address.clone() });
 
     let connection =
         Connection { link, session, heard: AtomicBool::new(false), farewell: OnceLock::new() };
-    let (reader, writer) = tokio::io::split(stream);
-    let mut addresses = link.addresses.subscribe();
-    let cause = tokio::select! {
-        biased;
-        Err(cause) = connection.read(reader, incoming) => cause,
-        cause = connection.write(writer) => cause,
-        cause = connection.watch_for_silence(&address) => cause,
-        _ = addresses.wait_for(|now| !now.contains(&address)) => "it has a new address".into(),
-        () = link.move_on.notified() => "it is unavailable, and another may not be".into(),
-    };
+    let cause = connection.run(&address, stream, incoming).await;
     let cause = connection.farewell.into_inner().unwrap_or(cause);
 
-    tracing::warn!(?address, "lost the connection to {server}: {cause}");
+    if link.is_announced {
+        tracing::warn!(?address, "lost the connection to {server}: {cause}");
+    }
     let error = link.lost(cause.clone());
     link.state.lock().session = None;
     link.set_status(Status::Down(error.clone()));
     link.fail(&error, |entry| entry.session.is_some());
-    _ = events.send(Event::Disconnected { server: server.clone(), address, cause });
+    announce(Event::Disconnected { server: server.clone(), address, cause });
 }
 
 struct Connection<'a> {
@@ -100,6 +98,32 @@ struct Connection<'a> {
 }
 
 impl Connection<'_> {
+    /// Returns why the connection is over.
+    async fn run(&self, address: &String, stream: Stream, incoming: Incoming) -> String {
+        let (reader, writer) = tokio::io::split(stream);
+        let mut read = pin!(self.read(reader, incoming));
+        let mut addresses = self.link.addresses.subscribe();
+        tokio::select! {
+            biased;
+            Err(cause) = &mut read => return cause,
+            // Ahead of the writer, so that nothing more goes to a master that has been replaced.
+            _ = addresses.wait_for(|now| !now.contains(address)) => {}
+            cause = self.write(writer) => return cause,
+            cause = self.watch_for_silence(address) => return cause,
+            () = self.link.move_on.notified() => {
+                return "it is unavailable, and another may not be".into();
+            }
+        }
+        let is_owed = || self.link.state.lock().written.values().any(|e| !e.job.can_be_repeated());
+        let limit = Instant::now() + LAST_WORDS;
+        while is_owed() && Instant::now() < limit {
+            if timeout(Duration::from_millis(1), &mut read).await.is_ok() {
+                break;
+            }
+        }
+        "it has a new address".into()
+    }
+
     async fn read(&self, mut reader: ReadHalf<Stream>, mut bytes: Incoming) -> Result<(), String> {
         loop {
             while let Some(frame) = bytes.decode()? {

@@ -11,12 +11,13 @@ mod dial;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use apogeemq_protocol::wire::{request, response};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use call::FromReply;
@@ -28,10 +29,14 @@ use crate::{Error, Server};
 /// The key of the [`Sink`] for pushes that are for no consumer. Consumers' ids start above it.
 pub(crate) const ROUTE_SINK: u64 = 0;
 
-/// One request. A link calls both methods with no lock held.
+/// One request. A link calls `start` and `finish` with no lock held.
 pub(crate) trait Job: Send {
     /// The request, which is about to be written. After `None` the job is dropped.
     fn start(&mut self) -> Option<Outgoing>;
+    /// Whether losing the answer does no harm. If it does, an outgoing master is given a moment.
+    fn can_be_repeated(&self) -> bool {
+        true
+    }
     /// The answer, or why none will come. It may be called without `start`.
     fn finish(self: Box<Self>, result: Result<Reply, Error>);
 }
@@ -76,14 +81,16 @@ pub(crate) struct Link {
     move_on: Notify,
     /// Ends the link before the client stops.
     retire: CancellationToken,
+    /// Whether users hear of its connections.
+    is_announced: bool,
 }
 
-/// A link that ends when this is dropped.
+/// A link on the side, which makes no [`Event`](crate::Event)s and ends when this is dropped.
 pub(crate) struct OwnLink(Arc<Link>);
 
 impl OwnLink {
     pub fn spawn(context: &Arc<Context>, server: Server, addresses: Vec<String>) -> Self {
-        Self(Link::spawn(context, server, addresses))
+        Self(Link::start(context, server, addresses, false))
     }
 }
 
@@ -108,6 +115,7 @@ struct State {
     written: BTreeMap<u64, Entry>,
     sinks: BTreeMap<u64, Sink>,
     session: Option<Session>,
+    last_address: Option<String>,
     /// When deadlines are next looked at. Leaving it early spares most jobs a timer.
     alarm: Option<Instant>,
     stopped: bool,
@@ -123,6 +131,15 @@ struct Entry {
 impl Link {
     /// A link that dials `addresses` until the client stops.
     pub fn spawn(context: &Arc<Context>, server: Server, addresses: Vec<String>) -> Arc<Self> {
+        Self::start(context, server, addresses, true)
+    }
+
+    fn start(
+        context: &Arc<Context>,
+        server: Server,
+        addresses: Vec<String>,
+        is_announced: bool,
+    ) -> Arc<Self> {
         let link = Arc::new(Self {
             server,
             context: context.clone(),
@@ -133,6 +150,7 @@ impl Link {
             has_earlier_deadline: Notify::new(),
             move_on: Notify::new(),
             retire: CancellationToken::new(),
+            is_announced,
         });
         let (for_io, for_deadlines, for_stop) = (link.clone(), link.clone(), link.clone());
         let stop = OnDrop(move || for_stop.stop());
@@ -146,12 +164,18 @@ impl Link {
         link
     }
 
-    pub fn set_address(&self, address: &str) {
-        self.addresses.send_if_modified(|addresses| {
-            let changed = *addresses != [address];
-            *addresses = vec![address.into()];
-            changed
-        });
+    pub fn set_addresses(&self, new: Vec<String>) {
+        self.addresses
+            .send_if_modified(|addresses| std::mem::replace(addresses, new) != *addresses);
+    }
+
+    pub fn watch_addresses(&self) -> watch::Receiver<Vec<String>> {
+        self.addresses.subscribe()
+    }
+
+    /// The other end of the latest connection.
+    pub fn last_address(&self) -> Option<String> {
+        self.state.lock().last_address.clone()
     }
 
     /// Ends a wait between attempts to connect, because the server is said to be back.
@@ -220,6 +244,21 @@ impl Link {
     pub async fn ended(&self, session: Session) {
         let mut status = self.status.subscribe();
         _ = status.wait_for(|status| !matches!(status, Status::Up(up) if *up == session)).await;
+    }
+
+    /// Waits for that long, or until there is a new connection, which may be to a new master.
+    pub async fn pause(&self, span: Duration) {
+        let present = self.state.lock().session;
+        let mut status = self.status.subscribe();
+        let new =
+            status.wait_for(|status| matches!(status, Status::Up(up) if Some(*up) != present));
+        _ = timeout(span, new).await;
+    }
+
+    /// Waits until [`Self::is_down`] gives that answer.
+    pub async fn until_down_is(&self, is_down: bool) {
+        let mut status = self.status.subscribe();
+        _ = status.wait_for(|status| matches!(status, Status::Down(_)) == is_down).await;
     }
 
     /// Succeeds if there is a connection, or if the next attempt makes one.

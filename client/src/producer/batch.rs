@@ -8,6 +8,7 @@ use apogeemq_protocol::batch::RunBuilder;
 use tokio::time::Instant;
 
 use super::receipt::Fate;
+use super::terms::Terms;
 use crate::outcome::Outcome;
 
 /// An amount of messages.
@@ -62,13 +63,14 @@ pub(super) struct OpenBatch {
     /// Sorted by queue, which puts the run that may go anywhere first.
     pub runs: Vec<OpenRun>,
     pub load: Load,
+    pub terms: Terms,
     pub born_at: Timestamp,
     pub deadline: Instant,
 }
 
 impl OpenBatch {
-    pub fn new(born_at: Timestamp, deadline: Instant) -> Self {
-        Self { runs: Vec::new(), load: Load::default(), born_at, deadline }
+    pub fn new(terms: Terms, born_at: Timestamp, deadline: Instant) -> Self {
+        Self { runs: Vec::new(), load: Load::default(), terms, born_at, deadline }
     }
 
     /// The run for `queue`, made by `open` if there is none yet.
@@ -85,15 +87,15 @@ impl OpenBatch {
         self.runs.first().is_some_and(|run| run.queue.is_none())
     }
 
+    pub fn has_pinned_run(&self) -> bool {
+        self.runs.last().is_some_and(|run| run.queue.is_some())
+    }
+
     /// Takes out the run that may go anywhere, as a batch of its own.
     pub fn split_off_free_run(&mut self) -> Option<Self> {
         let run = self.has_free_run().then(|| self.runs.remove(0))?;
         let load = run.promise.load;
         self.load -= load;
         Some(Self { runs: vec![run], load, ..*self })
-    }
-
-    pub fn into_promises(self) -> impl Iterator<Item = Promise> {
-        self.runs.into_iter().map(|run| run.promise)
     }
 }

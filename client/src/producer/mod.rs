@@ -1,18 +1,26 @@
 //! Sending.
 //!
 //! ```text
-//! Producer ─▶ Pipeline (a topic) ─▶ Lane (a set): batch, batch, open batch ─▶ Link
-//!             window, waiting line                 each a run per queue
+//! Producer ─▶ Pipeline (a topic) ─▶ Lane (a set): open batches ─▶ Ledger: flights ─▶ Link
+//!             window, waiting line                 a run per queue         numbered
 //! ```
 //!
 //! A send takes the pipeline's lock, copies its body into a run of an open batch, and leaves with a
 //! reference to that run's outcome. Everything else happens once per batch.
+//!
+//! A batch is retried whole and unchanged, so it holds only messages on the same terms. One that
+//! may move to another set therefore never holds a message with an order key.
 
 mod batch;
+mod flight;
+mod health;
 mod lane;
+mod lanes;
+mod ledger;
 mod parcel;
 mod pipeline;
 mod receipt;
+mod terms;
 mod ticket;
 
 use std::fmt;
@@ -21,8 +29,10 @@ use std::sync::Arc;
 pub(crate) use batch::Load;
 pub(crate) use pipeline::Pipeline;
 pub use receipt::{PendingSend, Receipt, SendError, SendStatus};
+pub use terms::Guarantee;
 
 use self::parcel::{Parcel, Selector};
+use self::terms::Terms;
 use crate::{Client, Compression, Error, Message};
 
 /// Sends messages to one topic. Clones are cheap, and any number of tasks may share one.
@@ -39,11 +49,18 @@ pub struct Producer {
     pipeline: Result<Arc<Pipeline>, Error>,
     compression: Compression,
     selector: Option<Selector>,
+    terms: Terms,
 }
 
 impl Producer {
     pub(crate) fn new(client: Client, pipeline: Result<Arc<Pipeline>, Error>) -> Self {
-        Self { client, pipeline, compression: Compression::None, selector: None }
+        Self {
+            client,
+            pipeline,
+            compression: Compression::None,
+            selector: None,
+            terms: Terms::default(),
+        }
     }
 
     /// Compresses each body by itself, on the sending task. One that does not shrink stays plain.
@@ -65,13 +82,41 @@ impl Producer {
         self
     }
 
+    /// Chooses what happens after an attempt whose outcome is unknown. The default is
+    /// [`Guarantee::AtLeastOnce`].
+    #[must_use]
+    pub fn guarantee(mut self, guarantee: Guarantee) -> Self {
+        self.terms.guarantee = guarantee;
+        self
+    }
+
+    /// How often a failed attempt may be followed by another, within the client's one time-out.
+    /// The default is 2. Waiting for a connection or for a new master takes none.
+    #[must_use]
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.terms.retries = retries.min(u32::MAX - 1);
+        self
+    }
+
+    /// Whether a message that was stored with a shortfall is sent to another broker set as well.
+    /// It is off by default, and applies to at-least-once sends that may move: see [`Self::send`].
+    #[must_use]
+    pub fn retry_shortfalls(mut self, retry: bool) -> Self {
+        self.terms.retry_shortfalls = retry;
+        self
+    }
+
     /// Sends a message and waits until it is stored. `Ok` always means `SEND_OK`.
+    ///
+    /// After a failed attempt it moves to the next broker set, unless it has an order key, the
+    /// producer has a queue selector, or the guarantee is exactly once.
     pub async fn send(&self, message: Message) -> Result<Receipt, SendError> {
-        self.enqueue(message).await.await
+        self.submit([self.wrap(message)], true).await.await
     }
 
     /// Waits only for room in the [send window](crate::ClientBuilder::send_window), and returns the
-    /// future of the result. The message is sent whether or not that future is kept.
+    /// future of the result. The message is sent whether or not that future is kept. Its retries
+    /// stay on the broker set of its first attempt.
     ///
     /// ```no_run
     /// # use apogeemq_client::{Message, Producer, SendError};
@@ -86,7 +131,7 @@ impl Producer {
     /// # Ok(()) }
     /// ```
     pub async fn enqueue(&self, message: Message) -> PendingSend {
-        self.submit([self.wrap(message)]).await
+        self.submit([self.wrap(message)], false).await
     }
 
     /// Like [`Self::enqueue`], but calls `callback` with the result. It runs on the connection's
@@ -118,7 +163,7 @@ impl Producer {
         if count == 0 {
             return Ok(Vec::new());
         }
-        let first = self.submit(parcels).await.await?;
+        let first = self.submit(parcels, true).await.await?;
         Ok((0..count).map(|index| first.later(index)).collect())
     }
 
@@ -137,9 +182,14 @@ impl Producer {
         Parcel::new(message, if futile { Compression::None } else { self.compression })
     }
 
-    async fn submit(&self, parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>) -> PendingSend {
+    async fn submit(
+        &self,
+        parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>,
+        moves: bool,
+    ) -> PendingSend {
+        let terms = Terms { moves, ..self.terms };
         match &self.pipeline {
-            Ok(pipeline) => pipeline.submit(parcels, self.selector.as_ref()).await,
+            Ok(pipeline) => pipeline.submit(parcels, self.selector.as_ref(), terms).await,
             Err(error) => {
                 PendingSend::refused(receipt::first_id(&self.client.core.context), error.clone())
             }
@@ -152,6 +202,8 @@ impl fmt::Debug for Producer {
         f.debug_struct("Producer")
             .field("topic", &self.pipeline.as_ref().map(|pipeline| &pipeline.topic))
             .field("compression", &self.compression)
+            .field("guarantee", &self.terms.guarantee)
+            .field("retries", &self.terms.retries)
             .finish_non_exhaustive()
     }
 }

@@ -86,6 +86,7 @@ pub(super) struct Stored {
     pub queue: u32,
     pub offset: u64,
     pub status: SendStatus,
+    pub attempts: u32,
 }
 
 /// The first of a series of ids: 64 random bits, then a counter that starts from the time, so that
@@ -140,6 +141,11 @@ impl Receipt {
     /// `SEND_OK`, unless this receipt is in a [`SendError::Shortfall`].
     pub fn status(&self) -> SendStatus {
         self.stored.status
+    }
+
+    /// How many attempts the send took, from 1. Waiting for a connection or a master is none.
+    pub fn attempts(&self) -> u32 {
+        self.stored.attempts
     }
 
     /// The receipt of the message `count` later in the same batch.
@@ -267,7 +273,8 @@ mod tests {
     #[test]
     fn a_shortfall_is_an_error_that_keeps_its_receipt() {
         let status = SendStatus::FlushDiskTimeout;
-        let run = Fate::Stored(Stored { broker: "a".into(), queue: 2, offset: 40, status });
+        let run =
+            Fate::Stored(Stored { broker: "a".into(), queue: 2, offset: 40, status, attempts: 1 });
         let error = run.result(0xAB, 3).unwrap_err();
         assert_eq!((error.receipt().unwrap().offset(), error.status_name()), (43, status.as_str()));
         assert_eq!(

@@ -1,30 +1,27 @@
-//! A lane's turn on its link: it takes the oldest batch, writes it and hands out the results.
+//! A lane's turn on its link: it takes the next batch, writes it and brings back the answer.
 
 use std::sync::Arc;
 
 use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::wire::{self, request};
-use tokio::time::Instant;
 
 use super::Pipeline;
-use super::batch::{OpenRun, Promise};
-use super::lane::Lane;
-use super::receipt::{Fate, SendStatus, Stored};
+use super::lane::{Attempt, Lane};
 use crate::link::{FromReply, Job, Outgoing, Reply};
 use crate::{Error, RefusalCode};
 
 /// Names a lane in a way that outlasts changes of the route.
-#[derive(Clone)]
 pub(super) struct LaneKey {
     pub topic_id: u64,
     pub set: Arc<str>,
+    /// Tells it from a successor, if its route goes away and comes back.
+    pub producer: u128,
 }
 
 pub(super) struct Ticket {
     pipeline: Arc<Pipeline>,
     lane: LaneKey,
-    /// The queue and the promise of each run, once the batch is written.
-    written: Vec<(u32, Promise)>,
+    written: Option<Attempt>,
 }
 
 impl Ticket {
@@ -33,86 +30,48 @@ impl Ticket {
         if lane.has_ticket || !lane.is_ready() {
             return;
         }
-        let Some(deadline) = lane.batches.iter().map(|batch| batch.deadline).min() else { return };
-        let key = LaneKey { topic_id, set: lane.share.set.clone() };
-        let ticket = Self { pipeline: pipeline.clone(), lane: key, written: Vec::new() };
+        let (link, producer) = (&lane.share.link, lane.ledger.producer);
+        let key = LaneKey { topic_id, set: lane.share.set.clone(), producer };
+        let ticket = Self { pipeline: pipeline.clone(), lane: key, written: None };
         // A link refuses only when the client has stopped, and then the pipeline fails its batches.
-        lane.has_ticket = lane.share.link.submit(Box::new(ticket), None, deadline).is_ok();
-    }
-
-    fn stored(&self, reply: Reply) -> Result<Vec<Fate>, Error> {
-        let sent = wire::Sent::from_reply(reply)?;
-        let status = match sent.status() {
-            wire::SendStatus::SendOk => SendStatus::SendOk,
-            wire::SendStatus::FlushDiskTimeout => SendStatus::FlushDiskTimeout,
-            wire::SendStatus::FlushSlaveTimeout => SendStatus::FlushSlaveTimeout,
-            wire::SendStatus::SlaveNotAvailable => SendStatus::SlaveNotAvailable,
-            wire::SendStatus::Unspecified => {
-                return Err(Error::Protocol(format!("{} is no send status", sent.status)));
-            }
-        };
-        if sent.offsets.len() != self.written.len() {
-            return Err(Error::Protocol("a send's answer lacks an offset for each run".into()));
-        }
-        let fates = self.written.iter().zip(sent.offsets).map(|(&(queue, _), offset)| {
-            Fate::Stored(Stored { broker: self.lane.set.clone(), queue, offset, status })
-        });
-        Ok(fates.collect())
-    }
-
-    fn failed(&self, error: Error) -> Fate {
-        if error.refusal_code() == Some(RefusalCode::UnknownTopic) {
-            self.pipeline.routes.doubt(&self.pipeline.topic);
-            Fate::NotStored(Error::topic_deleted(&self.pipeline.topic))
-        } else if error.leaves_doubt() {
-            Fate::Unknown(error)
-        } else {
-            Fate::NotStored(error)
-        }
+        lane.has_ticket = link.submit(Box::new(ticket), None, link.context.deadline()).is_ok();
     }
 }
 
 impl Job for Ticket {
     fn start(&mut self) -> Option<Outgoing> {
-        let (batch, catalog_version) = self.pipeline.with_lane(&self.lane, |lane, route| {
-            lane.has_ticket = false;
-            Some((lane.take()?, route.version))
-        })??;
-        // The checksum is computed here, outside the lock that senders need.
-        let (mut targets, mut runs) = (Vec::new(), Vec::new());
-        for OpenRun { queue, builder, promise } in batch.runs {
-            let queue = queue.expect("the lane has chosen a queue for each run");
-            targets.push(wire::Target { topic_id: self.lane.topic_id, queue });
-            runs.push(builder.finish().expect("a run is opened by its first message"));
-            self.written.push((queue, promise));
-        }
+        let (attempt, numbering, catalog_version) = self.pipeline.take(&self.lane)?;
+        let flight = &self.written.insert(attempt).flight;
+        let topic_id = self.lane.topic_id;
+        let targets = flight.queues.iter().map(|&queue| wire::Target { topic_id, queue }).collect();
         Some(Outgoing {
-            kind: request::Kind::Send(wire::Send { targets, numbering: None }),
+            kind: request::Kind::Send(wire::Send { targets, numbering: Some(numbering) }),
             catalog_version,
-            attachment: Batch::encode(runs.iter()),
-            deadline: batch.deadline,
+            // The checksum is computed here, outside the lock that senders need.
+            attachment: Batch::encode(flight.runs.iter()),
+            deadline: flight.deadline,
         })
     }
 
+    fn can_be_repeated(&self) -> bool {
+        self.written.as_ref().is_none_or(|attempt| attempt.flight.survives_a_lost_attempt())
+    }
+
     fn finish(self: Box<Self>, result: Result<Reply, Error>) {
-        if self.written.is_empty() {
-            let expired = self.pipeline.with_lane(&self.lane, |lane, _| {
-                lane.has_ticket = false;
-                lane.take_expired(Instant::now())
-            });
-            if let (Some(expired), Err(error)) = (expired, result) {
-                self.pipeline.fail(expired, &error);
+        let Self { pipeline, lane, written } = *self;
+        let Some(mut attempt) = written else { return pipeline.renew_ticket(&lane) };
+        let flight = &mut attempt.flight;
+        let sent = result.and_then(wire::Sent::from_reply);
+        let (end, next) = match sent.and_then(|sent| Ok((flight.status_of(&sent)?, sent.offsets))) {
+            Ok((status, offsets)) => (Ok(status), flight.on_stored(&lane.set, status, offsets)),
+            Err(mut error) => {
+                if error.refusal_code() == Some(RefusalCode::UnknownTopic) {
+                    pipeline.routes.doubt(&pipeline.topic);
+                    error = Error::topic_deleted(&pipeline.topic);
+                }
+                (Err(error.clone()), flight.on_failed(&lane.set, error))
             }
-            return;
-        }
-        let fates = result
-            .and_then(|reply| self.stored(reply))
-            .unwrap_or_else(|error| vec![self.failed(error); self.written.len()]);
-        self.pipeline.with_lane(&self.lane, |lane, _| {
-            // The lane is a new one if its route went away and came back meanwhile.
-            lane.unanswered = lane.unanswered.saturating_sub(1);
-        });
-        let promises = self.written.into_iter().map(|(_, promise)| promise).collect();
-        self.pipeline.conclude(promises, fates);
+        };
+        pipeline.land(&lane, attempt, &end, next);
     }
 }

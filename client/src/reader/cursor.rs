@@ -12,8 +12,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use tokio::time::Instant;
 
-use crate::cluster::{Route, Share};
-use crate::link::Link;
+use crate::backoff::pause_for_master;
+use crate::cluster::{Replicas, Roster, Route, Share};
+use crate::link::FromReply;
 use crate::stored::Arrivals;
 use crate::{Error, StoredMessage};
 
@@ -29,6 +30,15 @@ pub(super) enum Origin {
     Last,
     Floors,
     Time(Timestamp),
+    /// What `Last` was at that time, for a set that had no master then.
+    EndAt(Timestamp),
+}
+
+impl Origin {
+    /// A slave's end may lie before messages that are already acknowledged.
+    fn needs_master(self) -> bool {
+        matches!(self, Self::Last | Self::EndAt(_))
+    }
 }
 
 /// An offset, with the epoch in which it was learnt, by which a broker tells whether it still holds.
@@ -64,7 +74,7 @@ pub(super) enum Fetched {
 /// A topic on one set.
 pub(super) struct Source {
     pub set: Arc<str>,
-    link: Arc<Link>,
+    replicas: Replicas,
     route: Arc<Route>,
     queues: u32,
     group_id: u64,
@@ -87,27 +97,63 @@ pub(super) struct Cursor {
 
 impl Source {
     pub fn new(share: &Share, route: &Arc<Route>, group_id: u64) -> Arc<Self> {
-        let Share { set, link, queues, .. } = share.clone();
-        Arc::new(Self { set, link, route: route.clone(), queues, group_id })
+        let (set, queues, replicas) =
+            (share.set.clone(), share.queues, Replicas::new(share.clone()));
+        Arc::new(Self { set, replicas, route: route.clone(), queues, group_id })
     }
 
     /// The offset of `origin` in each of the set's queues.
     pub async fn locate(&self, origin: Origin, deadline: Instant) -> Result<wire::Offsets, Error> {
-        let (topic_id, version) = (self.route.topic_id, self.route.version);
-        let place = if let Origin::Time(Timestamp(time_ms)) = origin {
-            let find = request::Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms });
-            self.link.ask(version, find, deadline).await?
-        } else {
-            let get =
-                request::Kind::GetQueues(wire::GetQueues { topic_id, group_id: self.group_id });
-            let wire::Queues { epoch, queues } = self.link.ask(version, get, deadline).await?;
-            let offsets = queues.iter().map(|queue| match origin {
-                Origin::Last => queue.end,
-                Origin::Floors => queue.floor,
-                _ => queue.start,
-            });
-            wire::Offsets { epoch, offsets: offsets.collect() }
-        };
+        let (Share { link, roster, .. }, since) = (&self.replicas.share, Instant::now());
+        loop {
+            let Roster { epoch, has_master, .. } = *roster.borrow();
+            let place = self.ask_for_place(origin, deadline).await?;
+            // A former master answers as a slave does, and so does a new one before it serves.
+            if !origin.needs_master() || place.epoch > epoch || place.epoch == epoch && has_master {
+                return Ok(place);
+            }
+            let pause = pause_for_master(since.elapsed());
+            if Instant::now() + pause >= deadline {
+                let cause = format!("{} has no master that serves yet", link.server);
+                return Err(link.context.timed_out(cause));
+            }
+            link.pause(pause).await;
+        }
+    }
+
+    async fn ask<T: FromReply>(
+        &self,
+        origin: Origin,
+        kind: request::Kind,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        if !origin.needs_master() {
+            return self.replicas.ask(self.route.version, kind, deadline).await;
+        }
+        self.replicas.share.link.ask(self.route.version, kind, deadline).await
+    }
+
+    async fn ask_for_place(
+        &self,
+        origin: Origin,
+        deadline: Instant,
+    ) -> Result<wire::Offsets, Error> {
+        let topic_id = self.route.topic_id;
+        let place =
+            if let Origin::Time(Timestamp(time_ms)) | Origin::EndAt(Timestamp(time_ms)) = origin {
+                let find = request::Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms });
+                self.ask(origin, find, deadline).await?
+            } else {
+                let get =
+                    request::Kind::GetQueues(wire::GetQueues { topic_id, group_id: self.group_id });
+                let wire::Queues { epoch, queues } = self.ask(origin, get, deadline).await?;
+                let offsets = queues.iter().map(|queue| match origin {
+                    Origin::Last => queue.end,
+                    Origin::Floors => queue.floor,
+                    _ => queue.start,
+                });
+                wire::Offsets { epoch, offsets: offsets.collect() }
+            };
         if place.offsets.len() < self.queues as usize {
             return Err(Error::Protocol("a broker knows fewer queues than the route".into()));
         }
@@ -121,12 +167,12 @@ impl Source {
         read: wire::Read,
     ) -> Result<Answer, Error> {
         loop {
-            let deadline = self.link.context.deadline() + WAIT;
+            let deadline = self.replicas.share.link.context.deadline() + WAIT;
             let answer = match origin {
                 Some(origin) => self.locate(origin, deadline).await.map(Answer::Place),
                 None => {
                     let read = request::Kind::Read(read.clone());
-                    let answer = self.link.ask(self.route.version, read, deadline).await;
+                    let answer = self.replicas.ask(self.route.version, read, deadline).await;
                     answer.map(|(messages, attachment)| Answer::Messages(messages, attachment))
                 }
             };
@@ -189,7 +235,8 @@ impl Cursor {
                 by_epoch.entry(taken.epoch).or_default().push(range);
             }
         }
-        let Source { link, route, group_id, .. } = &*self.source;
+        let Source { replicas, route, group_id, .. } = &*self.source;
+        let link = &replicas.share.link;
         for (epoch, acked) in by_epoch {
             let (group_id, topic_id) = (*group_id, route.topic_id);
             let settle = wire::Settle { group_id, topic_id, epoch, acked, ..Default::default() };

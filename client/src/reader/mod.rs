@@ -75,7 +75,8 @@ impl ReaderBuilder {
         self
     }
 
-    /// Finds the starting positions. A set that has no live master is read when it returns.
+    /// Finds the starting positions. A set that has no live master is read from a slave, or
+    /// when it returns.
     pub async fn open(self) -> Result<Reader, Error> {
         let core = self.client.core.clone();
         let deadline = core.context.deadline();
@@ -180,7 +181,7 @@ impl Reader {
         join_all(commits).await.into_iter().collect()
     }
 
-    /// Moves every cursor, or none. One whose set is down finds its place when the set returns.
+    /// Moves every cursor, or none. One whose set is down finds its place later.
     async fn place(&mut self, origin: Origin, deadline: Instant) -> Result<(), Error> {
         let core = self.client.core.clone();
         let latest = core.routes.watch(&self.route.topic).borrow().route.clone();
@@ -199,7 +200,7 @@ impl Reader {
             match (place, origin) {
                 (Some(place), _) => cursor.move_to(&place),
                 // Its end when it returns may lie past messages that were sent after this call.
-                (None, Origin::Last) => cursor.move_later(Origin::Time(now)),
+                (None, Origin::Last) => cursor.move_later(Origin::EndAt(now)),
                 (None, origin) => cursor.move_later(origin),
             }
         }

@@ -33,7 +33,7 @@ async fn a_silent_broker_is_noticed_within_seconds() {
     let (producer, _) = rig.producer(&["a:1"]).await;
     broker.set(Mode::Frozen);
     let started = Instant::now();
-    let error = producer.send(Message::new("x")).await.unwrap_err();
+    let error = producer.retries(0).send(Message::new("x")).await.unwrap_err();
     assert!(matches!(error, SendError::Unknown { cause: Error::ConnectionLost { .. }, .. }));
     assert!((4..=6).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
 }
@@ -51,7 +51,7 @@ async fn backpressure_is_not_taken_for_death_unless_it_never_ends() {
     pending.await.unwrap();
 
     broker.set(Mode::NotReading);
-    let error = producer.send(Message::new("x")).await.unwrap_err();
+    let error = producer.retries(0).send(Message::new("x")).await.unwrap_err();
     assert!(matches!(error.cause(), Some(Error::ConnectionLost { .. })), "{error}");
 }
 
@@ -116,4 +116,38 @@ async fn a_broker_that_does_not_know_the_topic_has_the_route_asked_for_again() {
     producer.send_one_way(Message::new("y")).await.unwrap();
     let request::Kind::Send(send) = broker.asked().await.kind else { panic!("not a Send") };
     assert_eq!(send.targets[0].topic_id, 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_route_is_heard_at_once_from_a_nameserver_that_joined_later() {
+    let mut rig = Rig::new().await;
+    let (_old, mut new) = (rig.network.host("a:1"), rig.network.host("a:2"));
+    let (producer, _) = rig.producer(&["a:1"]).await;
+    let mut joined = rig.network.host("ns:3");
+    let member = |id| wire::Nameserver { id, address: format!("ns:{id}") };
+    rig.network.cluster.lock().nameservers = vec![member(1), member(3)];
+    let pushes = joined.asked().await;
+    pushes.answer(response::Kind::Route(route(10, &["a:1"])));
+
+    let pending = producer.enqueue(Message::new("x")).await;
+    idle().await;
+    rig.nameserver.set(Mode::Frozen);
+    let started = Instant::now();
+    pushes.push_route(route(11, &["a:2"]));
+    new.asked().await.store(SendOk);
+    pending.await.unwrap();
+    assert_eq!(started.elapsed(), Duration::ZERO);
+
+    rig.nameserver.set(Mode::Down);
+    let serve = async {
+        loop {
+            let asked = joined.asked().await;
+            match asked.kind {
+                request::Kind::CreateGroup(_) => break asked.answer(DONE),
+                _ => asked.answer(response::Kind::Route(route(11, &["a:2"]))),
+            }
+        }
+    };
+    let admin = rig.client.admin();
+    tokio::join!(admin.create_group("billing"), serve).0.unwrap();
 }

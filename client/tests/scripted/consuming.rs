@@ -6,7 +6,7 @@ use apogeemq_client::{Consumer, MessageId, Verdict};
 use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
 use apogeemq_protocol::wire::{self, RefusalCode, request, response};
 use futures_util::FutureExt;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::network::{Asked, DONE, Host};
 use crate::{Rig, idle, route};
@@ -75,7 +75,9 @@ async fn a_lost_ack_reopens_the_consumer_so_that_its_credit_is_not_stuck() {
     deliver(&open, 5);
     let confirmation = consumer.try_next().await.unwrap().unwrap().ack();
     broker.asked().await.refuse(RefusalCode::Unavailable, "not now");
-    assert!(confirmation.await.is_err());
+    assert_eq!(ranges(&broker.asked().await), "[0..1] []");
+    let error = confirmation.await.unwrap_err();
+    assert_eq!(error.to_string(), "gave up after 10s: broker set set-0: not now");
 
     broker.asked().await.answer(DONE);
     let reopened = broker.asked().await;
@@ -83,7 +85,65 @@ async fn a_lost_ack_reopens_the_consumer_so_that_its_credit_is_not_stuck() {
     idle().await;
     assert!(consumer.next().now_or_never().is_none(), "what was prefetched has gone back");
     deliver(&reopened, 1);
-    assert_eq!(consumer.try_next().await.unwrap().unwrap().offset(), 0);
+    let again = consumer.try_next().await.unwrap().unwrap();
+    assert_eq!(again.offset(), 0);
+
+    let (closed, ()) = tokio::join!(consumer.close(), async { broker.asked().await.answer(DONE) });
+    assert_eq!(closed.unwrap_err().to_string(), error.to_string());
+}
+
+#[tokio::test(start_paused = true)]
+async fn unconfirmed_acks_reach_the_new_master_before_the_consumer_does() {
+    let mut rig = Rig::new().await;
+    let (mut old, mut new) = (rig.network.host("a:1"), rig.network.host("a:2"));
+    let (_, pushes) = rig.producer(&["a:1"]).await;
+    let subscribe = rig.client.consumer("billing").topic("orders").subscribe();
+    let (consumer, open) = tokio::join!(subscribe, admit(&mut rig.nameserver, &mut old));
+    let mut consumer = consumer.unwrap();
+    deliver(&open, 3);
+    let lost = consumer.try_next().await.unwrap().unwrap().ack();
+    drop(consumer.try_next().await);
+    assert_eq!(ranges(&old.asked().await), "[0..1] [1..2]");
+
+    pushes.push_route(route(11, &["a:2"]));
+    for code in [RefusalCode::NotMaster, RefusalCode::OutcomeUnknown] {
+        let settle = new.asked().await;
+        assert_eq!(ranges(&settle), "[0..1] []");
+        settle.refuse(code, "not yet");
+    }
+    let settle = new.asked().await;
+    assert!(matches!(&settle.kind, request::Kind::Settle(settle) if settle.epoch == 1));
+    sleep(Duration::from_secs(1)).await;
+    assert!(new.asked_until_idle().await.is_empty());
+    settle.answer(DONE);
+    lost.await.unwrap();
+
+    let reopened = new.asked().await;
+    reopened.answer(DONE);
+    deliver(&reopened, 1);
+    consumer.try_next().await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_that_its_master_ends_is_opened_again_within_milliseconds() {
+    let (_rig, mut broker, mut consumer, open) = consumer().await;
+    let request::Kind::OpenConsumer(wire::OpenConsumer { consumer_id, .. }) = open.kind else {
+        panic!("not an OpenConsumer");
+    };
+    let cause = Some(wire::Refusal::new(RefusalCode::NotMaster, "handing over"));
+    let ended = wire::ConsumerEnded { consumer_id, cause };
+    open.push(response::Kind::ConsumerEnded(ended), Default::default());
+    let started = Instant::now();
+    for _ in 0..5 {
+        broker.asked().await.answer(DONE);
+        broker.asked().await.refuse(RefusalCode::NotMaster, "not yet");
+    }
+    broker.asked().await.answer(DONE);
+    let reopened = broker.asked().await;
+    assert!((5..50).contains(&started.elapsed().as_millis()), "{:?}", started.elapsed());
+    reopened.answer(DONE);
+    deliver(&reopened, 1);
+    consumer.try_next().await.unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,11 @@
 
 mod connections;
 mod consuming;
+mod model;
+mod moving;
 mod network;
+mod reading;
+mod retrying;
 mod sending;
 
 use std::time::Duration;
@@ -18,10 +22,12 @@ async fn idle() {
     tokio::time::sleep(Duration::from_millis(1)).await;
 }
 
-/// The route of `orders`, with four queues on a set for each of the masters' addresses.
+/// The route of `orders`, with four queues on a set for each of the masters' addresses. Each
+/// version is a new epoch.
 fn route(catalog_version: u64, masters: &[&str]) -> wire::Route {
     let sets = masters.iter().enumerate().map(|(index, address)| wire::BrokerSet {
         name: format!("set-{index}"),
+        epoch: catalog_version,
         master: Some(0),
         brokers: vec![wire::Broker { address: address.to_string(), ..Default::default() }],
         ..Default::default()
@@ -77,6 +83,7 @@ const _: fn(Client) = |client| {
         admin.lag(None, None).await?;
         admin.topic("t").await?;
         admin.cluster().await?;
+        admin.switch_master("s", None).await?;
         admin.delete_topic("t").await?;
         let mut reader = client.reader("t").open().await?;
         reader.seek(apogeemq_client::Seek::First).await?;

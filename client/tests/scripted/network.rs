@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio::sync::{mpsc, watch};
 use tokio_util::codec::FramedRead;
+use tokio_util::sync::CancellationToken;
 
 pub const DONE: response::Kind = response::Kind::Done(wire::Done {});
 
@@ -30,11 +31,15 @@ pub enum Mode {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Network(Arc<Mutex<BTreeMap<String, Door>>>);
+pub struct Network {
+    doors: Arc<Mutex<BTreeMap<String, Door>>>,
+    /// The answer to GetCluster.
+    pub cluster: Arc<Mutex<wire::Cluster>>,
+}
 
 type Door = (watch::Receiver<Mode>, mpsc::UnboundedSender<Asked>);
 
-/// A server. It answers Pings by itself and hands every other request to the test.
+/// A server. It answers Ping and GetCluster by itself and hands every other request to the test.
 pub struct Host {
     mode: watch::Sender<Mode>,
     requests: mpsc::UnboundedReceiver<Asked>,
@@ -47,52 +52,62 @@ pub struct Asked {
     id: u64,
     attachment: Bytes,
     connection: mpsc::UnboundedSender<(Response, Bytes)>,
+    hung_up: CancellationToken,
 }
 
 impl Network {
     pub fn host(&self, address: &str) -> Host {
         let ((mode, seen), (sender, requests)) =
             (watch::channel(Mode::Serving), mpsc::unbounded_channel());
-        self.0.lock().insert(address.into(), (seen, sender));
+        self.doors.lock().insert(address.into(), (seen, sender));
         Host { mode, requests }
     }
 }
 
 impl Dialer for Network {
     fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Stream> {
-        let door = self.0.lock().get(address).cloned();
+        let door = self.doors.lock().get(address).cloned();
         Box::pin(async move {
             let door = door.filter(|(mode, _)| *mode.borrow() != Mode::Down);
             let door = door.ok_or(io::ErrorKind::ConnectionRefused)?;
             let (near, far) = tokio::io::duplex(64 << 10);
-            tokio::spawn(serve(far, door));
+            tokio::spawn(serve(far, door, self.cluster.clone()));
             Ok(Box::new(near) as Stream)
         })
     }
 }
 
-async fn serve(mut stream: DuplexStream, (mut mode, requests): Door) -> Option<()> {
+async fn serve(
+    mut stream: DuplexStream,
+    (mut mode, requests): Door,
+    cluster: Arc<Mutex<wire::Cluster>>,
+) -> Option<()> {
     mode.wait_for(|mode| *mode != Mode::Frozen).await.ok()?;
     welcome(&mut stream).await.ok()?;
     let (reader, mut writer) = tokio::io::split(stream);
     let mut frames = FramedRead::new(reader, FrameDecoder::requests(usize::MAX));
     let (connection, mut outgoing) = mpsc::unbounded_channel::<(Response, Bytes)>();
+    let hung_up = CancellationToken::new();
     loop {
         let now = Some(*mode.borrow_and_update()).filter(|mode| *mode != Mode::Down)?;
         tokio::select! {
             biased;
             changed = mode.changed() => changed.ok()?,
-            Some((header, attachment)) = outgoing.recv() => {
+            () = hung_up.cancelled() => return None,
+            Some((header, attachment)) = outgoing.recv(), if now != Mode::Frozen => {
                 let mut out = FrameQueue::default();
                 out.push(&header, &[attachment]);
                 out.write_all(&mut writer).await.ok()?;
             }
             frame = frames.next(), if now == Mode::Serving => {
                 let Frame { header: Request { id, catalog_version, kind }, attachment } = frame?.ok()?;
-                let connection = connection.clone();
-                let asked = Asked { kind: kind?, catalog_version, id, attachment, connection };
+                let (connection, hung_up) = (connection.clone(), hung_up.clone());
+                let asked = Asked { kind: kind?, catalog_version, id, attachment, connection, hung_up };
                 match asked.kind {
                     request::Kind::Ping(_) => asked.answer(DONE),
+                    request::Kind::GetCluster(_) => {
+                        asked.answer(response::Kind::Cluster(cluster.lock().clone()));
+                    }
                     _ => requests.send(asked).ok()?,
                 }
             }
@@ -103,6 +118,11 @@ async fn serve(mut stream: DuplexStream, (mut mode, requests): Door) -> Option<(
 impl Host {
     pub fn set(&self, mode: Mode) {
         self.mode.send_replace(mode);
+    }
+
+    /// Like [`Self::asked`], with no limit on the wait.
+    pub async fn next(&mut self) -> Option<Asked> {
+        self.requests.recv().await
     }
 
     pub async fn asked(&mut self) -> Asked {
@@ -119,7 +139,7 @@ impl Host {
 
 impl Asked {
     pub fn answer(&self, kind: response::Kind) {
-        _ = self.connection.send((Response::to(self.id, kind), Bytes::new()));
+        self.answer_with(kind, Bytes::new());
     }
 
     pub fn refuse(&self, code: wire::RefusalCode, reason: &str) {
@@ -133,6 +153,36 @@ impl Asked {
 
     pub fn batch(&self) -> Batch {
         Batch::parse(self.attachment.clone()).unwrap()
+    }
+
+    pub fn push_route(&self, route: wire::Route) {
+        self.push(response::Kind::Route(route), Bytes::new());
+    }
+
+    pub fn answer_with(&self, kind: response::Kind, attachment: Bytes) {
+        _ = self.connection.send((Response::to(self.id, kind), attachment));
+    }
+
+    pub fn bodies(&self) -> Vec<String> {
+        let batch = self.batch();
+        let messages = batch.runs().iter().flat_map(|run| run.messages());
+        messages.map(|(_, body)| String::from_utf8_lossy(body).into()).collect()
+    }
+
+    pub fn send(&self) -> &wire::Send {
+        let request::Kind::Send(send) = &self.kind else { panic!("not a Send: {self:?}") };
+        send
+    }
+
+    /// A Send's `first` and `settled_below`.
+    pub fn numbers(&self) -> (u64, u64) {
+        let numbering = self.send().numbering.as_ref().unwrap();
+        (numbering.first, numbering.settled_below)
+    }
+
+    /// Closes the connection that this request came on. Answers that are not written are lost.
+    pub fn hang_up(&self) {
+        self.hung_up.cancel();
     }
 
     /// Answers a Send.

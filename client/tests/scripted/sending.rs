@@ -11,12 +11,6 @@ use tokio::time::{Instant, sleep};
 use crate::network::{Asked, Mode};
 use crate::{Rig, idle};
 
-fn bodies(send: &Asked) -> Vec<String> {
-    let batch = send.batch();
-    let messages = batch.runs().iter().flat_map(|run| run.messages());
-    messages.map(|(_, body)| String::from_utf8_lossy(body).into()).collect()
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_lone_send_leaves_at_once_and_later_ones_gather_behind_it() {
     let mut rig = Rig::new().await;
@@ -31,7 +25,7 @@ async fn a_lone_send_leaves_at_once_and_later_ones_gather_behind_it() {
         producer.send_one_way(Message::new(n.to_string())).await.unwrap();
         idle().await;
     }
-    assert_eq!(bodies(&broker.asked().await), ["0"]);
+    assert_eq!(broker.asked().await.bodies(), ["0"]);
     first.store(SendOk);
     let rest = broker.asked().await.batch();
     assert_eq!((rest.runs().len(), rest.message_count()), (1, 19));
@@ -68,7 +62,7 @@ async fn a_full_window_holds_senders_in_order_and_forgets_those_who_leave() {
 
     for expected in [["a", "b"], ["c", "d"]] {
         let [send] = &broker.asked_until_idle().await[..] else { panic!("not one batch") };
-        assert_eq!(bodies(send), expected);
+        assert_eq!(send.bodies(), expected);
         send.store(SendOk);
     }
     assert!(sends.await.iter().all(Result::is_ok));
@@ -80,6 +74,7 @@ async fn each_answer_becomes_the_right_kind_of_failure() {
     let mut rig = Rig::new().await;
     let mut broker = rig.network.host("a:1");
     let (producer, _) = rig.producer(&["a:1"]).await;
+    let producer = producer.retries(0);
     let mut fails = async |answer: fn(Asked)| {
         let pending = producer.enqueue(Message::new("x")).await;
         let id = pending.message_id();
@@ -126,6 +121,7 @@ async fn only_unwritten_messages_without_an_order_key_move_to_another_set() {
     let (mut a, mut b) = (rig.network.host("a:1"), rig.network.host("b:1"));
     b.set(Mode::Down);
     let (producer, _) = rig.producer(&["a:1", "b:1"]).await;
+    let producer = producer.retries(0);
     let mut written = Vec::new();
     for _ in 0..2 {
         written.push(producer.enqueue(Message::new("written")).await);
@@ -141,7 +137,7 @@ async fn only_unwritten_messages_without_an_order_key_move_to_another_set() {
     {
         host.set(Mode::Serving);
         let send = host.asked().await;
-        assert_eq!(bodies(&send), [body]);
+        assert_eq!(send.bodies(), [body]);
         send.store(SendOk);
         assert_eq!(pending.await.unwrap().broker(), set);
     }

@@ -1,5 +1,7 @@
 //! Everything that one client is sending to one topic: its window, its route and its lanes.
 
+mod dispatch;
+
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,13 +10,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::batch::{Load, Promise};
-use super::lane::{Consignment, Lane, Lanes, Placed, Unfinished};
+use super::batch::Load;
+use super::flight::Concluded;
+use super::lanes::{Consignment, Lanes, Placed, Unfinished};
 use super::parcel::{self, Parcel, Selector};
 use super::receipt::{self, Fate, PendingSend};
-use super::ticket::{LaneKey, Ticket};
+use super::terms::Terms;
+use super::ticket::Ticket;
 use crate::Error;
-use crate::cluster::{Route, RouteWatch, Routes};
+use crate::cluster::{RouteWatch, Routes};
 use crate::context::{Context, OnDrop};
 
 pub(crate) struct Pipeline {
@@ -24,6 +28,7 @@ pub(crate) struct Pipeline {
     window: Load,
     state: Mutex<State>,
     needs_route: Notify,
+    has_earlier_alarm: Notify,
     /// Signals that runs have finished or that the line has become shorter.
     progress: Notify,
 }
@@ -32,6 +37,8 @@ struct State {
     /// While this shows a change that `lanes` does not have yet, sends wait in line.
     route: RouteWatch,
     lanes: Option<Lanes>,
+    /// When the lanes are next reviewed. Leaving it early spares most batches a timer.
+    alarm: Option<Instant>,
     unfinished: Unfinished,
     /// The sends that wait for a route or for room, in the order of their ids.
     ///
@@ -48,6 +55,7 @@ struct State {
 struct Waiting {
     parcels: Vec<Parcel>,
     selector: Option<Selector>,
+    terms: Terms,
     first_id: u128,
     deadline: Instant,
     sender: oneshot::Sender<PendingSend>,
@@ -75,6 +83,7 @@ impl Pipeline {
             state: Mutex::new(State {
                 route,
                 lanes: None,
+                alarm: None,
                 unfinished: Unfinished::default(),
                 line: VecDeque::new(),
                 next_id: receipt::first_id(context),
@@ -82,6 +91,7 @@ impl Pipeline {
                 drain_error: None,
             }),
             needs_route: Notify::new(),
+            has_earlier_alarm: Notify::new(),
             progress: Notify::new(),
         });
         let (for_task, for_stop) = (pipeline.clone(), pipeline.clone());
@@ -98,13 +108,14 @@ impl Pipeline {
         self: &Arc<Self>,
         parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>,
         selector: Option<&Selector>,
+        terms: Terms,
     ) -> PendingSend {
         let deadline = self.context.deadline();
         let (id, admission) = {
             let mut state = self.state.lock();
             let id = state.next_id;
             state.next_id += parcels.as_ref().len() as u128;
-            (id, self.admit(&mut state, parcels, selector, id, deadline))
+            (id, self.admit(&mut state, parcels, selector, terms, id, deadline))
         };
         match admission {
             Ok(Admission::Placed(placed)) => {
@@ -142,40 +153,21 @@ impl Pipeline {
         self.state.lock().drain_error.take().map_or(Ok(()), Err)
     }
 
-    /// Calls `change` on a lane if it still exists, and has the link come back if there is more.
-    pub(super) fn with_lane<T>(
-        self: &Arc<Self>,
-        key: &LaneKey,
-        change: impl FnOnce(&mut Lane, &Route) -> T,
-    ) -> Option<T> {
-        let mut state = self.state.lock();
-        let lanes = state.lanes.as_mut().filter(|lanes| lanes.route.topic_id == key.topic_id)?;
-        let lane = lanes.lanes.iter_mut().find(|lane| lane.share.set == key.set)?;
-        let result = change(lane, &lanes.route);
-        Ticket::offer(self, key.topic_id, lane);
-        Some(result)
-    }
-
-    /// Concludes runs that were never written.
-    pub(super) fn fail(self: &Arc<Self>, promises: Vec<Promise>, error: &Error) {
-        let fates = vec![Fate::NotStored(error.clone()); promises.len()];
-        self.conclude(promises, fates);
-    }
-
     /// Tells the senders of runs their fates, and gives their room to those in line.
-    pub(super) fn conclude(self: &Arc<Self>, promises: Vec<Promise>, fates: Vec<Fate>) {
-        let failure = match fates.first() {
-            Some(Fate::NotStored(error) | Fate::Unknown(error)) => Some(error.clone()),
+    fn conclude(self: &Arc<Self>, concluded: Concluded) {
+        let failed = concluded.iter().filter_map(|(promise, fate)| match fate {
+            Fate::NotStored(error) | Fate::Unknown(error) => Some((promise.load.messages, error)),
             _ => None,
-        };
+        });
+        let failure = failed.clone().next().map(|(_, error)| error.clone());
         if let Some(error) = &failure {
-            let messages: usize = promises.iter().map(|promise| promise.load.messages).sum();
+            let messages: usize = failed.map(|(messages, _)| messages).sum();
             tracing::warn!(topic = self.topic, messages, "a batch failed: {error}");
         }
-        promises.iter().zip(fates).for_each(|(promise, fate)| promise.outcome.set(fate));
+        concluded.iter().for_each(|(promise, fate)| promise.outcome.set(fate.clone()));
 
         let mut state = self.state.lock();
-        for promise in &promises {
+        for (promise, _) in &concluded {
             state.unfinished.load -= promise.load;
             state.unfinished.serials.remove(&promise.serial);
         }
@@ -190,6 +182,7 @@ impl Pipeline {
         state: &mut State,
         parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>,
         selector: Option<&Selector>,
+        terms: Terms,
         first_id: u128,
         deadline: Instant,
     ) -> Result<Admission, Error> {
@@ -198,7 +191,7 @@ impl Pipeline {
         }
         let load = parcel::load(parcels.as_ref());
         let consignment =
-            Consignment { parcels: parcels.as_ref(), selector, load, first_id, deadline };
+            Consignment { parcels: parcels.as_ref(), selector, terms, load, first_id, deadline };
         let is_first = state.line.is_empty();
         if let Some(placed) = self.try_place(state, &consignment, is_first)? {
             return Ok(Admission::Placed(placed));
@@ -208,7 +201,7 @@ impl Pipeline {
         }
         let (sender, turn) = oneshot::channel();
         let (parcels, selector) = (parcels.into(), selector.cloned());
-        state.line.push_back(Waiting { parcels, selector, first_id, deadline, sender });
+        state.line.push_back(Waiting { parcels, selector, terms, first_id, deadline, sender });
         Ok(Admission::InLine(turn))
     }
 
@@ -231,14 +224,15 @@ impl Pipeline {
         }
         let placed = lanes.place(consignment, &mut state.unfinished, &self.context)?;
         Ticket::offer(self, lanes.route.topic_id, &mut lanes.lanes[placed.lane]);
+        self.set_alarm(state, Some(consignment.deadline));
         Ok(Some(placed))
     }
 
     fn advance_line(self: &Arc<Self>, state: &mut State) {
         while let Some(waiting) = state.line.pop_front() {
-            let Waiting { ref parcels, ref selector, first_id, deadline, .. } = waiting;
+            let Waiting { ref parcels, ref selector, terms, first_id, deadline, .. } = waiting;
             let (selector, load) = (selector.as_ref(), parcel::load(parcels));
-            let consignment = Consignment { parcels, selector, load, first_id, deadline };
+            let consignment = Consignment { parcels, selector, terms, load, first_id, deadline };
             let pending = match self.try_place(state, &consignment, true) {
                 Ok(Some(placed)) => placed.pending,
                 Err(error) => PendingSend::refused(first_id, error),
@@ -291,36 +285,6 @@ impl Pipeline {
         }
     }
 
-    /// Keeps the lanes in step with the route and with the state of the links.
-    async fn follow_cluster(self: &Arc<Self>) {
-        let mut route = self.routes.watch(&self.topic);
-        let mut links = self.context.links_changed.subscribe();
-        loop {
-            let orphans = self.rearrange();
-            self.fail(orphans, &Error::topic_deleted(&self.topic));
-            tokio::select! {
-                biased;
-                _ = route.changed() => {}
-                _ = links.changed() => {}
-            }
-        }
-    }
-
-    /// Returns the promises of batches whose topic is gone.
-    fn rearrange(self: &Arc<Self>) -> Vec<Promise> {
-        let mut state = self.state.lock();
-        let route = state.route.borrow_and_update().route.clone();
-        let Some(route) = route else {
-            self.needs_route.notify_one();
-            return state.lanes.take().map_or(Vec::new(), Lanes::into_promises);
-        };
-        let (mut lanes, orphans) = Lanes::new(route, state.lanes.take(), &self.context);
-        lanes.evacuate();
-        lanes.lanes.iter_mut().for_each(|lane| Ticket::offer(self, lanes.route.topic_id, lane));
-        state.lanes = Some(lanes);
-        orphans
-    }
-
     /// Asks for the route whenever sends wait for one.
     async fn fetch_routes(&self) {
         let wanted = |state: &State| !state.line.is_empty() && state.route.borrow().route.is_none();
@@ -349,9 +313,9 @@ impl Pipeline {
     fn stop(self: &Arc<Self>) {
         let mut state = self.state.lock();
         state.is_closed = true;
-        let orphans = state.lanes.take().map_or(Vec::new(), Lanes::into_promises);
+        let orphans = state.lanes.take().map_or(Vec::new(), |lanes| lanes.lanes);
         drop(state);
         self.dismiss_line(&Error::Closed);
-        self.fail(orphans, &Error::Closed);
+        self.abandon(orphans, &Error::Closed, Concluded::new());
     }
 }

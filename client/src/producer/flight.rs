@@ -1,0 +1,158 @@
+//! A batch that takes no more messages, and what its attempts have shown.
+//!
+//! | The attempt ends with | It counts | Next, while retries and time are left |
+//! |---|---|---|
+//! | `SEND_OK` | yes | nothing |
+//! | a shortfall | yes | another set, if the terms ask for that |
+//! | NOT_MASTER, OUT_OF_ORDER | no | the same set |
+//! | UNAVAILABLE | yes | another set, or else the same |
+//! | a lost connection, OUTCOME_UNKNOWN, nonsense | yes | the same as that, unless at most once |
+//! | DISK_FULL, DAMAGED | yes | another set |
+//! | any other refusal, the deadline | yes | nothing |
+
+use std::sync::Arc;
+
+use apogeemq_protocol::batch::Run;
+use apogeemq_protocol::wire;
+use tokio::time::Instant;
+
+use super::batch::{OpenBatch, OpenRun, Promise};
+use super::receipt::{Fate, SendStatus, Stored};
+use super::terms::{Guarantee, Terms};
+use crate::{Error, RefusalCode};
+
+pub(super) struct Flight {
+    pub runs: Vec<Run>,
+    /// Of each run, on the set that the flight is with.
+    pub queues: Vec<u32>,
+    pub terms: Terms,
+    pub deadline: Instant,
+    pub attempts: u32,
+    promises: Vec<Promise>,
+    /// The queue and offset of each run, once an attempt has stored them.
+    stored: Option<Vec<Stored>>,
+    /// The sets that have the batch or may have it. Under a new number they would store it twice.
+    holders: Vec<Arc<str>>,
+    /// Why the latest attempt failed.
+    error: Option<Error>,
+}
+
+/// Where a flight may be tried next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    Nowhere,
+    /// The same set, which has not looked at it yet.
+    Here,
+    /// Another set if there is one to go to, and otherwise the same.
+    Anywhere,
+    Elsewhere,
+}
+
+/// Runs and what became of each, to be told once no lock is held.
+pub(super) type Concluded = Vec<(Promise, Fate)>;
+
+impl Flight {
+    /// `free_queue` is for the run that may go anywhere.
+    pub fn seal(batch: OpenBatch, free_queue: u32) -> Self {
+        let (mut runs, mut queues, mut promises) = (Vec::new(), Vec::new(), Vec::new());
+        for OpenRun { queue, builder, promise } in batch.runs {
+            runs.push(builder.finish().expect("a run is opened by its first message"));
+            queues.push(queue.unwrap_or(free_queue));
+            promises.push(promise);
+        }
+        let OpenBatch { terms, deadline, .. } = batch;
+        let (stored, holders, error) = Default::default();
+        Self { runs, queues, terms, deadline, attempts: 0, promises, stored, holders, error }
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.runs.iter().map(|run| u64::from(run.count())).sum()
+    }
+
+    pub fn may_move_to(&self, set: &Arc<str>) -> bool {
+        self.terms.moves && !self.holders.contains(set)
+    }
+
+    /// The status of a well-formed answer.
+    pub fn status_of(&self, sent: &wire::Sent) -> Result<SendStatus, Error> {
+        if sent.offsets.len() != self.runs.len() {
+            return Err(Error::Protocol("a send's answer lacks an offset for each run".into()));
+        }
+        Ok(match sent.status() {
+            wire::SendStatus::SendOk => SendStatus::SendOk,
+            wire::SendStatus::FlushDiskTimeout => SendStatus::FlushDiskTimeout,
+            wire::SendStatus::FlushSlaveTimeout => SendStatus::FlushSlaveTimeout,
+            wire::SendStatus::SlaveNotAvailable => SendStatus::SlaveNotAvailable,
+            wire::SendStatus::Unspecified => {
+                return Err(Error::Protocol(format!("{} is no send status", sent.status)));
+            }
+        })
+    }
+
+    pub fn on_stored(&mut self, set: &Arc<str>, status: SendStatus, offsets: Vec<u64>) -> Next {
+        self.attempts += 1;
+        let stored = self.queues.iter().zip(offsets).map(|(&queue, offset)| Stored {
+            broker: set.clone(),
+            queue,
+            offset,
+            status,
+            attempts: self.attempts,
+        });
+        self.stored = Some(stored.collect());
+        if status == SendStatus::SendOk || !self.terms.retry_shortfalls {
+            return Next::Nowhere;
+        }
+        self.holders.push(set.clone());
+        self.if_retries_are_left(Next::Elsewhere)
+    }
+
+    pub fn on_failed(&mut self, set: &Arc<str>, error: Error) -> Next {
+        use RefusalCode::*;
+        let next = match (&error, error.refusal_code()) {
+            (_, Some(NotMaster | OutOfOrder)) => Next::Here,
+            (Error::Timeout { .. } | Error::Closed, _) => Next::Nowhere,
+            (_, None | Some(OutcomeUnknown)) if self.terms.guarantee == Guarantee::AtMostOnce => {
+                Next::Nowhere
+            }
+            (_, None | Some(OutcomeUnknown | Unavailable)) => Next::Anywhere,
+            (_, Some(DiskFull | Damaged)) => Next::Elsewhere,
+            (_, Some(_)) => Next::Nowhere,
+        };
+        if error.leaves_doubt() && !self.holders.contains(set) {
+            self.holders.push(set.clone());
+        }
+        self.error = Some(error);
+        if next == Next::Here {
+            return next;
+        }
+        self.attempts += 1;
+        self.if_retries_are_left(next)
+    }
+
+    /// Whether an attempt that is lost with its connection would not be the last.
+    pub fn survives_a_lost_attempt(&self) -> bool {
+        self.attempts < self.terms.retries && self.terms.guarantee != Guarantee::AtMostOnce
+    }
+
+    /// Ends the flight between attempts, for this reason.
+    pub fn give_up(mut self, error: Error) -> Concluded {
+        self.error = Some(error);
+        self.conclude()
+    }
+
+    /// Ends the flight with the most that any attempt has achieved or may have.
+    pub fn conclude(self) -> Concluded {
+        let promises = self.promises.into_iter();
+        if let Some(stored) = self.stored {
+            let fate = |stored| Fate::Stored(Stored { attempts: self.attempts, ..stored });
+            return promises.zip(stored.into_iter().map(fate)).collect();
+        }
+        let error = self.error.expect("a flight that is not stored ends for a reason");
+        let fate = if self.holders.is_empty() { Fate::NotStored } else { Fate::Unknown };
+        promises.map(|promise| (promise, fate(error.clone()))).collect()
+    }
+
+    fn if_retries_are_left(&self, next: Next) -> Next {
+        if self.attempts <= self.terms.retries { next } else { Next::Nowhere }
+    }
+}

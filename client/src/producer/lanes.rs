@@ -1,0 +1,239 @@
+//! The choice among broker sets: where a message goes first, and where after a failure.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogeemq_protocol::batch::RunBuilder;
+use tokio::time::Instant;
+
+use super::batch::{Load, OpenBatch, OpenRun, Promise};
+use super::flight::{Concluded, Flight, Next};
+use super::health::Trouble;
+use super::lane::{Attempt, FULL_BATCH, Lane};
+use super::parcel::{self, Parcel, Selector};
+use super::receipt::{PendingSend, SendStatus};
+use super::terms::Terms;
+use crate::Error;
+use crate::cluster::Route;
+use crate::context::Context;
+use crate::outcome::Outcome;
+
+/// The most that a frame takes besides its messages.
+const FRAME_OVERHEAD_BYTES: usize = 64;
+
+/// The runs that have no result yet.
+#[derive(Default)]
+pub(super) struct Unfinished {
+    pub load: Load,
+    pub serials: BTreeSet<u64>,
+    pub next_serial: u64,
+}
+
+/// Messages that are stored together or not at all.
+pub(super) struct Consignment<'a> {
+    pub parcels: &'a [Parcel],
+    pub selector: Option<&'a Selector>,
+    pub terms: Terms,
+    pub load: Load,
+    pub first_id: u128,
+    pub deadline: Instant,
+}
+
+pub(super) struct Placed {
+    pub pending: PendingSend,
+    pub lane: usize,
+    /// Whether the messages opened a batch behind another that is still waiting.
+    pub closed_a_batch: bool,
+}
+
+/// A lane for each set of a route.
+pub(super) struct Lanes {
+    pub route: Arc<Route>,
+    pub lanes: Vec<Lane>,
+    queues: usize,
+    full_batch: Load,
+    /// How far apart the deadlines of one batch's messages may be.
+    slack: Duration,
+    /// The lane that takes messages which may go anywhere, until its batch leaves or is full.
+    current: usize,
+}
+
+impl Lanes {
+    /// The lanes of `route`. Those of `previous` that still lead to the same queues are carried
+    /// over, and the others are returned.
+    pub fn new(route: Arc<Route>, previous: Option<Self>, context: &Context) -> (Self, Vec<Lane>) {
+        let same_topic = previous.as_ref().is_some_and(|old| old.route.topic_id == route.topic_id);
+        let current =
+            previous.as_ref().map_or_else(|| context.random() as usize, |old| old.current);
+        let mut old = previous.map_or(Vec::new(), |old| old.lanes);
+        let lanes = route.shares.iter().cloned().map(|share| {
+            match old.iter().position(|lane| same_topic && lane.share.set == share.set) {
+                Some(index) => old.remove(index).with_share(share),
+                None => Lane::new(share, context),
+            }
+        });
+        let frame_room = route.max_frame_bytes.saturating_sub(FRAME_OVERHEAD_BYTES);
+        let lanes = Self {
+            lanes: lanes.collect(),
+            queues: route.shares.iter().map(|share| share.queues as usize).sum(),
+            full_batch: Load { bytes: FULL_BATCH.bytes.min(frame_room), ..FULL_BATCH },
+            slack: (context.timeout / 20).min(Duration::from_millis(100)),
+            current: current % route.shares.len(),
+            route,
+        };
+        (lanes, old)
+    }
+
+    /// Refuses what a broker of this route would.
+    pub fn check(&self, parcels: &[Parcel], load: Load) -> Result<(), Error> {
+        parcels.iter().try_for_each(|parcel| parcel.check(Some(&self.route.limits)))?;
+        let (size, limit) = (load.bytes + FRAME_OVERHEAD_BYTES, self.route.max_frame_bytes);
+        // A broker's settings leave room for any one message that is within its limits.
+        if parcels.len() > 1 && size > limit {
+            return Err(Error::BatchTooLarge { size, limit });
+        }
+        Ok(())
+    }
+
+    /// Copies checked messages into a batch.
+    pub fn place(
+        &mut self,
+        consignment: &Consignment<'_>,
+        unfinished: &mut Unfinished,
+        context: &Context,
+    ) -> Result<Placed, Error> {
+        let &Consignment { parcels, selector, terms, load, first_id, deadline } = consignment;
+        let required = parcel::required_queue(parcels, selector, self.queues)?;
+        let terms = terms.narrowed(required.is_none() && self.lanes.len() > 1);
+        let open_batch = |lanes: &Self, lane: usize| {
+            let lane = &lanes.lanes[lane];
+            lane.newest_on(terms, required.is_some()).filter(|&index| {
+                let batch = &lane.batches[index];
+                (batch.load + load).within(lanes.full_batch)
+                    && deadline.saturating_duration_since(batch.deadline) <= lanes.slack
+            })
+        };
+        let (index, queue) = required.map_or((self.current, None), |index| self.locate(index));
+        let (index, open) = match open_batch(self, index) {
+            open if required.is_some() => (index, open),
+            Some(open) if self.lanes[index].batches[open].has_free_run() => (index, Some(open)),
+            _ => {
+                self.rotate();
+                (self.current, open_batch(self, self.current))
+            }
+        };
+        let lane = &mut self.lanes[index];
+        let closed_a_batch = open.is_none() && !lane.batches.is_empty();
+        let open = open.unwrap_or_else(|| {
+            lane.batches.push_back(OpenBatch::new(terms, context.wall_time(), deadline));
+            lane.batches.len() - 1
+        });
+        let batch = &mut lane.batches[open];
+        batch.load += load;
+        // A thousand small runs may follow one large one, and must not each get as much room.
+        let has_spare = batch.runs.len() * lane.run_bytes < 2 * FULL_BATCH.bytes;
+        let room = if has_spare { lane.run_bytes } else { 0 };
+        let born_at = batch.born_at;
+        let run = batch.run(queue, || {
+            let serial = unfinished.next_serial;
+            unfinished.next_serial += 1;
+            unfinished.serials.insert(serial);
+            let promise = Promise { serial, load: Load::default(), outcome: Outcome::new() };
+            OpenRun { queue, builder: RunBuilder::with_capacity(room), promise }
+        });
+        let pending = PendingSend::new(first_id, run.promise.outcome.watch(), run.builder.count());
+        for (parcel, id) in parcels.iter().zip(first_id..) {
+            parcel.push_onto(&mut run.builder, id, born_at);
+        }
+        run.promise.load += load;
+        unfinished.load += load;
+        Ok(Placed { pending, lane: index, closed_a_batch })
+    }
+
+    /// Sends a flight on its way after an attempt on the lane `from`, or concludes it. Returns
+    /// whether anything has happened besides a prompt success.
+    pub fn land(
+        &mut self,
+        from: usize,
+        attempt: Attempt,
+        end: &Result<SendStatus, Error>,
+        next: Next,
+        concluded: &mut Concluded,
+    ) -> bool {
+        let now = Instant::now();
+        let is_setback = self.lanes[from].note(attempt.stamp, end, now);
+        let refuge = match next {
+            Next::Nowhere | Next::Here => None,
+            _ if end.is_ok() => self.refuge(from, &attempt.flight, Trouble::is_sound),
+            _ => self.refuge(from, &attempt.flight, Trouble::is_usable),
+        };
+        if refuge.is_none() && matches!(next, Next::Here | Next::Anywhere) {
+            self.lanes[from].repeat(attempt, next, now);
+            return true;
+        }
+        self.lanes[from].ledger.settle(attempt.stamp.first);
+        match refuge {
+            Some(lane) => self.lanes[lane].adopt(attempt.flight),
+            None => concluded.extend(attempt.flight.conclude()),
+        }
+        is_setback || refuge.is_some()
+    }
+
+    /// Moves the messages that may go anywhere away from sets that are worse off than others.
+    pub fn evacuate(&mut self) {
+        let troubles: Vec<_> = self.lanes.iter().map(Lane::trouble).collect();
+        let mut stranded = Vec::new();
+        for (from, &trouble) in troubles.iter().enumerate() {
+            let is_better = |&other: &usize| troubles[other] < trouble;
+            let mut better: Vec<_> = self.following(from).filter(is_better).collect();
+            if better.is_empty() {
+                continue;
+            }
+            let batches = &mut self.lanes[from].batches;
+            stranded.extend(batches.iter_mut().filter_map(OpenBatch::split_off_free_run));
+            batches.retain(|batch| !batch.runs.is_empty());
+
+            better.sort_by_key(|&to| troubles[to]);
+            for to in better.into_iter().filter(|&to| troubles[to].is_sound()) {
+                let set = self.lanes[to].share.set.clone();
+                let flights = self.lanes[from].ledger.withdraw(|flight| flight.may_move_to(&set));
+                flights.into_iter().for_each(|flight| self.lanes[to].adopt(flight));
+            }
+        }
+        for batch in stranded {
+            self.rotate();
+            self.lanes[self.current].batches.push_back(batch);
+        }
+    }
+
+    /// The next of the best other lanes that will do for `flight`.
+    fn refuge(&self, from: usize, flight: &Flight, will_do: fn(Trouble) -> bool) -> Option<usize> {
+        let others = self.following(from).filter(|&lane| lane != from);
+        let open = others.filter(|&lane| flight.may_move_to(&self.lanes[lane].share.set));
+        let troubles = open.map(|lane| (lane, self.lanes[lane].trouble()));
+        let best = troubles.filter(|&(_, trouble)| will_do(trouble)).min_by_key(|&(_, t)| t);
+        best.map(|(lane, _)| lane)
+    }
+
+    /// The lane and the queue number of an index among all the topic's queues.
+    fn locate(&self, mut index: usize) -> (usize, Option<u32>) {
+        let mut lane = 0;
+        while let Some(rest) = index.checked_sub(self.lanes[lane].share.queues as usize) {
+            (lane, index) = (lane + 1, rest);
+        }
+        (lane, Some(index as u32))
+    }
+
+    /// Turns to the next of the lanes that are best off.
+    fn rotate(&mut self) {
+        let best = self.following(self.current).min_by_key(|&lane| self.lanes[lane].trouble());
+        self.current = best.unwrap_or(0);
+    }
+
+    /// Every lane, from the one after `lane` round to itself.
+    fn following(&self, lane: usize) -> impl Iterator<Item = usize> + use<> {
+        let count = self.lanes.len();
+        (1..=count).map(move |step| (lane + step) % count)
+    }
+}

@@ -1,0 +1,43 @@
+//! What a producer asks for when an attempt fails.
+
+/// How often a message may be stored when the answer to an attempt is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// It is not sent again after an attempt whose outcome is unknown.
+    AtMostOnce,
+    /// It is sent again. One that moves to another broker set may be stored on both, under one id.
+    #[default]
+    AtLeastOnce,
+    /// It is sent again, but only to the same set, which recognises the repeat.
+    ExactlyOnce,
+}
+
+/// The options that all the messages of a batch share, since a batch is retried whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Terms {
+    pub guarantee: Guarantee,
+    pub retries: u32,
+    pub retry_shortfalls: bool,
+    /// Whether the batch may go to another set once it has been written.
+    pub moves: bool,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { guarantee: Guarantee::default(), retries: 2, retry_shortfalls: false, moves: false }
+    }
+}
+
+impl Terms {
+    /// Drops the options that cannot apply, so that sends which behave alike share batches.
+    pub fn narrowed(self, could_go_elsewhere: bool) -> Self {
+        let moves = self.moves && could_go_elsewhere && self.guarantee != Guarantee::ExactlyOnce;
+        let guarantee = match self.guarantee {
+            Guarantee::AtLeastOnce if !moves => Guarantee::ExactlyOnce,
+            guarantee => guarantee,
+        };
+        let retry_shortfalls = self.retry_shortfalls && guarantee == Guarantee::AtLeastOnce;
+        Self { guarantee, retries: self.retries, retry_shortfalls, moves }
+    }
+}
