@@ -40,6 +40,21 @@ pub enum BrokerError {
         /// What it said.
         reason: String,
     },
+    /// The nameservers have given a topic's or a group's id to another.
+    #[error(
+        "the nameservers give id {id} to {theirs:?}, but in this broker's log it is {ours:?}; they may have been restored from an older copy, and following them would mix up or delete messages"
+    )]
+    CatalogDiverged {
+        /// The id.
+        id: u64,
+        /// Its name in the log.
+        ours: String,
+        /// Its name in the catalog.
+        theirs: String,
+    },
+    /// The data folder is a nameserver's.
+    #[error("the data folder {0:?} belongs to a nameserver; choose another --data-dir")]
+    NameserverFolder(PathBuf),
     /// A committed record cannot be applied.
     #[error("the log cannot be applied: {0}")]
     Inconsistent(String),

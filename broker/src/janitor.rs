@@ -79,6 +79,10 @@ impl Janitor {
     }
 
     async fn index(&self, committed: &Committed) -> Result<(), StoreError> {
+        // An index can wait, and must not take the room that the ballast has made.
+        if !self.with_store(Store::keep_ballast).await? {
+            return Ok(());
+        }
         let committed = committed.tip.next;
         for _ in 0..MAX_INDEXES_PER_ROUND {
             if self.stop.is_cancelled()
@@ -91,11 +95,12 @@ impl Janitor {
     }
 
     async fn expire(&self, committed: &Committed) -> Result<(), StoreError> {
-        let (retention, now, expired) = (self.retention, self.env.now(), committed.expired_before);
+        let (retention, now, records) =
+            (self.retention, self.env.now(), committed.expired_before..committed.tip.next);
         let (expiry, sealed) = self
             .with_store(move |store| {
                 store.release_maps();
-                (store.find_expiry(retention, now, expired), store.seal_if_old(retention, now))
+                (store.find_expiry(retention, now, records), store.seal_if_old(retention, now))
             })
             .await;
         if let Some(expiry) = expiry? {

@@ -120,6 +120,10 @@ impl Life {
 }
 
 async fn open_store(config: &Config, env: &Env) -> Result<(Arc<Store>, Replayed), BrokerError> {
+    let (fs, dir) = (env.fs.clone(), config.data_dir.clone());
+    if env.blocking(move || fs.open(&dir.join("catalog.raft")).is_ok()).await {
+        return Err(BrokerError::NameserverFolder(config.data_dir.clone()));
+    }
     let open = |on_damage| {
         let holder = format!("broker {} (process {})", config.name, std::process::id());
         let options = Options {

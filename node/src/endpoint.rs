@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, info, warn};
 
+use crate::process::open_file_limit;
 use crate::{Env, Listener, ResponseWriter};
 
 /// The default of the `max_connections` setting.
@@ -87,8 +88,9 @@ impl Endpoint {
         F: Future<Output = ()> + Send + 'static,
     {
         let (tasks, handler) = (TaskTracker::new(), Arc::new(handler));
+        let (max_connections, max_refusals) = share_files(max_connections, open_file_limit());
         let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
-        let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
+        let refusals = Arc::new(Semaphore::new(max_refusals));
         let mut warnings = Warnings(Instant::now());
         while let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await {
             let (stream, peer) = match accepted {
@@ -109,7 +111,7 @@ impl Endpoint {
                     drop(place);
                 });
             } else if let Ok(turn) = refusals.clone().try_acquire_owned() {
-                let count = max_connections + MAX_REFUSALS - refusals.available_permits();
+                let count = max_connections + max_refusals - refusals.available_permits();
                 let reason = format!(
                     "this would make {count} connections but the limit is {max_connections}; \
                      close some or raise the server's `max_connections`"
@@ -128,6 +130,19 @@ impl Endpoint {
         tasks.close();
         tasks
     }
+}
+
+/// How many connections to serve and how many to refuse at once, such that the server can always
+/// open its own files.
+fn share_files(wanted: usize, open_files: usize) -> (usize, usize) {
+    let kept = (open_files / 2).min(4 * MAX_REFUSALS);
+    let connections = wanted.min(open_files - kept);
+    if connections < wanted {
+        warn!(
+            "serving at most {connections} connections, because only {open_files} files may be open; raise `ulimit -Hn`"
+        );
+    }
+    (connections, kept / 4)
 }
 
 /// What a server that listens on `listen` tells others.

@@ -28,12 +28,15 @@ pub fn run<C: 'static, E: Display>(
     serve: impl AsyncFnOnce(C, Env, CancellationToken) -> Result<(), E>,
 ) -> ExitCode {
     let variable = |name: &str| std::env::var_os(name);
+    let doubts =
+        settings.misspelt(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()));
     let Loaded { config, log_level } = match settings.load(std::env::args_os(), variable) {
         Ok(loaded) => loaded,
         Err(SettingsError::Usage(usage)) => usage.exit(),
         Err(error) => return fail(error, WRONG_USAGE),
     };
     log_to_stderr(log_level);
+    doubts.iter().for_each(|doubt| warn!("{doubt}"));
     raise_open_file_limit();
     exit_on_panic();
     let outcome = tokio::runtime::Runtime::new().and_then(|runtime| {
@@ -73,6 +76,13 @@ pub fn raise_open_file_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: raised, maximum }) {
         warn!("cannot raise the limit of {current} open files: {error}");
     }
+}
+
+pub(crate) fn open_file_limit() -> usize {
+    getrlimit(Resource::Nofile)
+        .current
+        .and_then(|files| files.try_into().ok())
+        .unwrap_or(usize::MAX)
 }
 
 /// A token that the first SIGTERM or SIGINT cancels. A second SIGINT ends the process at once.

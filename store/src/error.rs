@@ -53,6 +53,12 @@ impl StoreError {
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 
+    /// Whether the cause is that the process or the system has too many files open.
+    pub fn is_out_of_files(&self) -> bool {
+        use rustix::io::Errno;
+        matches!(self, Self::Io { cause, .. } if matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE)))
+    }
+
     pub(crate) fn damaged(path: &Path, position: u64, fault: impl ToString) -> Self {
         Self::Damaged { path: path.into(), position, fault: fault.to_string() }
     }

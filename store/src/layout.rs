@@ -49,6 +49,10 @@ impl Folder {
         self.root.join("checkpoint")
     }
 
+    pub fn ballast(&self) -> PathBuf {
+        self.root.join("ballast")
+    }
+
     pub fn custody(&self) -> PathBuf {
         self.root.join("custody")
     }

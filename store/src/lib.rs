@@ -16,6 +16,7 @@
 
 pub mod fs;
 
+mod ballast;
 mod checkpoint;
 mod custody;
 mod error;

@@ -108,7 +108,13 @@ impl Store {
         let located =
             self.locate(queue, &|run| run.end() > from, &|run| run.offset <= from, limit)?;
         let Some((segment, mut runs)) = located.filter(|(_, runs)| runs[0].offset <= from) else {
-            return Ok(Vec::new());
+            // It may be behind a damaged header, where no index reaches.
+            return self
+                .table
+                .all()
+                .iter()
+                .try_for_each(|segment| self.table.check(segment))
+                .map(|()| Vec::new());
         };
         runs.dedup_by_key(|run| run.position);
 
@@ -209,7 +215,9 @@ impl Store {
     fn candidates(&self, segment: &Segment, topic: TopicId, needle: &Needle) -> Result<Vec<u32>> {
         let live = segment.state.read().live.as_ref().map(|live| live.file.clone());
         let Some(file) = live else {
-            return self.table.ask_index(segment, |index| index.positions_of(needle.hash(topic)));
+            let positions =
+                self.table.ask_index(segment, |index| index.positions_of(needle.hash(topic)))?;
+            return self.table.check(segment).map(|()| positions);
         };
         let (end, mut positions) = (segment.extent().end.next, Vec::new());
         let mut scanner =

@@ -16,6 +16,7 @@ use apogeemq_protocol::{Epoch, QueueId, QueueOffset, Sequence, Timestamp, TopicI
 use bytes::{Buf, BufMut, Bytes};
 
 pub(crate) const FIXED_HEADER_BYTES: usize = 56;
+const PAYLOAD_CHECKSUM_AT: usize = 12;
 const PLACEMENT_BYTES: usize = 24;
 /// Bounds what a damaged length can make a reader allocate.
 const MAX_HEADER_BYTES: usize = 64 << 20;
@@ -129,7 +130,7 @@ impl Record {
         header[..4].copy_from_slice(&checksum.to_le_bytes());
 
         let (sequence, previous_checksum) = (previous.next, previous.checksum);
-        let tip = Tip { next: sequence.plus(span(batch.as_ref())), epoch, checksum };
+        let tip = Tip { next: sequence.plus(span(&placements)), epoch, checksum };
         Self {
             header: header.into(),
             batch,
@@ -164,12 +165,28 @@ impl Record {
 
     /// Takes a record off the front of `bytes`, checking both its checksums.
     pub fn take(bytes: &mut Bytes) -> Result<Self, &'static str> {
+        let (record, size) = Self::peek_header(bytes)?;
+        let payload = (size > record.header.len())
+            .then(|| Batch::parse(bytes.slice(record.header.len()..size)));
+        let batch = payload.transpose().map_err(|_| "a record's messages fail their checksum")?;
+        let payload_checksum = (&record.header[PAYLOAD_CHECKSUM_AT..]).get_u32_le();
+        if batch.as_ref().map_or(0, Batch::checksum) != payload_checksum
+            || !places_every_run(&record.placements, batch.as_ref())
+        {
+            return Err("a record's messages do not belong to its header");
+        }
+        bytes.advance(size);
+        Ok(Self { batch, ..record })
+    }
+
+    /// The record that `bytes` begin with, but without its messages, and its whole size.
+    pub(crate) fn peek_header(bytes: &Bytes) -> Result<(Self, usize), &'static str> {
         let size = Self::bytes_needed(bytes)?;
         if size > bytes.len() {
             return Err("a record is cut short");
         }
         let mut fields = &bytes[..];
-        let [checksum, header_bytes, _, payload_checksum, previous_checksum, runs] =
+        let [checksum, header_bytes, _, _, previous_checksum, runs] =
             std::array::from_fn(|_| fields.get_u32_le());
         let [sequence, epoch, commit_mark, time] = std::array::from_fn(|_| fields.get_u64_le());
         let header_bytes = header_bytes as usize;
@@ -183,19 +200,14 @@ impl Record {
                 offset: QueueOffset(fields.get_u64_le()),
             })
             .collect();
-        let payload = (size > header_bytes).then(|| Batch::parse(bytes.slice(header_bytes..size)));
-        let batch = payload.transpose().map_err(|_| "a record's messages fail their checksum")?;
-        if batch.as_ref().map_or(0, Batch::checksum) != payload_checksum
-            || !places_every_run(&placements, batch.as_ref())
-        {
-            return Err("a record's messages do not belong to its header");
-        }
-
-        let header = bytes.split_to(size).split_to(header_bytes);
         let (sequence, commit_mark, time) =
             (Sequence(sequence), Sequence(commit_mark), Timestamp(time));
-        let tip = Tip { next: sequence.plus(span(batch.as_ref())), epoch: Epoch(epoch), checksum };
-        Ok(Self { header, batch, placements, previous_checksum, sequence, commit_mark, time, tip })
+        let tip = Tip { next: sequence.plus(span(&placements)), epoch: Epoch(epoch), checksum };
+        let (header, batch) = (bytes.slice(..header_bytes), None);
+        Ok((
+            Self { header, batch, placements, previous_checksum, sequence, commit_mark, time, tip },
+            size,
+        ))
     }
 
     /// Whether this is the record that comes next after `tip`.
@@ -260,8 +272,8 @@ impl Record {
 }
 
 /// How many sequence numbers a record takes.
-fn span(batch: Option<&Batch>) -> u32 {
-    batch.map_or(1, Batch::message_count)
+fn span(placements: &[Placement]) -> u32 {
+    placements.iter().map(|placement| placement.count).fold(0, u32::saturating_add).max(1)
 }
 
 fn places_every_run(placements: &[Placement], batch: Option<&Batch>) -> bool {

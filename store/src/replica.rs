@@ -134,7 +134,10 @@ impl Store {
         }
         if mended > 0 {
             self.writer.sync_also(&self.table, &file).inspect_err(|error| self.note(error))?;
-            segment.state.write().indexed = false;
+            {
+                let mut state = segment.state.write();
+                (state.indexed, state.damage) = (false, None);
+            }
             self.table.release_maps();
         }
         Ok(mended)

@@ -4,6 +4,7 @@
 //! each queue starts, and the segments go with the next [`Store::checkpoint`].
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use apogeemq_protocol::{QueueId, QueueOffset, Sequence, Timestamp};
@@ -36,32 +37,28 @@ pub struct Expiry {
 }
 
 impl Store {
-    /// The indexed segments that are past `retention`, beyond those before `expired` that an
-    /// earlier expiry covered.
+    /// The sealed segments that are past `retention`, among the records from where the last expiry
+    /// ended to where the log is committed.
     pub fn find_expiry(
         &self,
         retention: Retention,
         now: Timestamp,
-        expired: Sequence,
+        records: Range<Sequence>,
     ) -> Result<Option<Expiry>> {
+        let Range { start: expired, end: committed } = records;
         let segments = self.table.all();
         let segments = &segments[segments.partition_point(|segment| segment.first() < expired)..];
         let mut bytes: u64 = segments.iter().map(|segment| segment.extent().bytes).sum();
         let mut expiry = Expiry::default();
-        for segment in segments {
+        for segment in &segments[..segments.len().saturating_sub(1)] {
             let extent = segment.extent();
             let due = extent.newest < now.minus(retention.max_age)
                 || retention.max_bytes.is_some_and(|max| bytes > max);
-            let state = segment.state.read();
-            if !due
-                || state.live.is_some() && !state.indexed
-                || expiry.starts.len() >= MAX_QUEUES_PER_EXPIRY
-            {
+            if !due || extent.end.next > committed || expiry.starts.len() >= MAX_QUEUES_PER_EXPIRY {
                 break;
             }
-            // A damaged segment stays live, since no index file can be built from it.
-            let live = state.live.as_ref().map(|live| live.index.all_runs());
-            drop(state);
+            // On a full disk a segment expires without ever having had an index file.
+            let live = segment.state.read().live.as_ref().map(|live| live.index.all_runs());
             let runs =
                 live.map_or_else(|| self.table.ask_index(segment, IndexFile::all_runs), Ok)?;
             expiry.starts.extend(runs.iter().map(|run| (run.queue, run.end())));
@@ -73,7 +70,7 @@ impl Store {
 
     /// Seals the segment being written if it has been open for long, given `retention`.
     pub fn seal_if_old(&self, retention: Retention, now: Timestamp) -> Result<()> {
-        self.writer
-            .roll_if_older(&self.table, now.minus(retention.max_age / SEGMENTS_PER_RETENTION))
+        let time = now.minus(retention.max_age / SEGMENTS_PER_RETENTION);
+        self.making_room(|| self.writer.roll_if_older(&self.table, time))
     }
 }

@@ -112,6 +112,16 @@ impl<'a> Scanner<'a> {
         Ok(record)
     }
 
+    /// After damage, steps over a record whose header is whole, and returns that header and the
+    /// record's size.
+    pub fn skip_messages(&mut self) -> Option<(Record, usize)> {
+        let (header, size) = Record::peek_header(&self.window).ok()?;
+        self.tip = Some(self.tip.filter(|&tip| header.follows(tip)).map(|_| header.tip())?);
+        self.window.advance(size);
+        self.position += size as u64;
+        Some((header, size))
+    }
+
     /// The next record and its position, or `None` once the scan has reached `end`.
     pub fn next_before(&mut self, end: Sequence) -> Result<Option<(u64, Record)>> {
         if self.tip.is_some_and(|tip| tip.next >= end) {

@@ -29,6 +29,9 @@ pub(crate) struct SegmentState {
     pub live: Option<Live>,
     /// Whether an index file is believed to exist, or could not be built for damage.
     pub indexed: bool,
+    /// Where the segment is damaged, and an index of what can be read. It is never saved, so that
+    /// restoring the segment and restarting is all it takes.
+    pub damage: Option<(u64, Arc<IndexFile>)>,
 }
 
 /// How far a segment's records reach.
@@ -55,13 +58,21 @@ impl Segment {
         let live = Live { file, index: LiveIndex::default(), oldest: None, runs: 0 };
         Self {
             start,
-            state: RwLock::new(SegmentState { extent, live: Some(live), indexed: false }),
+            state: RwLock::new(SegmentState {
+                extent,
+                live: Some(live),
+                indexed: false,
+                damage: None,
+            }),
         }
     }
 
     /// A segment that can no longer change.
     pub fn settled(start: Tip, extent: Extent, indexed: bool) -> Self {
-        Self { start, state: RwLock::new(SegmentState { extent, live: None, indexed }) }
+        Self {
+            start,
+            state: RwLock::new(SegmentState { extent, live: None, indexed, damage: None }),
+        }
     }
 
     /// The sequence number that it is named by.
@@ -89,7 +100,7 @@ impl SegmentState {
     /// Takes note of a record that has been written at the end.
     pub fn add(&mut self, record: &Record) {
         let live = self.live.as_mut().expect("only live segments grow");
-        live.index.add(self.extent.bytes, record);
+        live.index.add(self.extent.bytes, record, record.size());
         live.oldest.get_or_insert(record.time());
         live.runs += record.placements().len();
         let Extent { bytes, newest, .. } = self.extent;
@@ -192,22 +203,32 @@ impl SegmentTable {
             if let Err(error) = saved {
                 tracing::warn!(%error, "keeping a rebuilt index in memory");
             }
-            ask(&*cached(&self.index_maps, segment.first(), || Ok(Arc::new(index)))?)
+            ask(&*cached(&self.index_maps, segment.first(), || Ok(index))?)
         })
     }
 
     /// Writes the index file of a sealed, synced and committed segment.
     pub fn write_index(&self, segment: &Segment) -> Result<()> {
         let _building = self.building.lock();
-        let built = self.build(segment);
-        if let Err(StoreError::Damaged { .. }) = built {
-            // Another pass would fail in the same way. Whoever needs the index is told why.
-            segment.state.write().indexed = true;
-        }
-        built?.1
+        self.build(segment)?.1
+    }
+
+    /// The error that says where a segment is damaged, if indexing has found that it is.
+    pub fn check(&self, segment: &Segment) -> Result<()> {
+        let damaged = |(position, _): &(u64, _)| {
+            StoreError::damaged(
+                &self.folder.segment(segment.first()),
+                *position,
+                "a record fails its checksum",
+            )
+        };
+        segment.state.read().damage.as_ref().map(damaged).map_or(Ok(()), Err)
     }
 
     fn index_of(&self, segment: &Segment) -> Result<Arc<IndexFile>> {
+        if let Some((_, index)) = &segment.state.read().damage {
+            return Ok(index.clone());
+        }
         cached(&self.index_maps, segment.first(), || {
             let path = self.folder.index(segment.first());
             let file = self.folder.fs.map(&path).during("map", &path)?;
@@ -216,15 +237,26 @@ impl SegmentTable {
     }
 
     /// Builds an index, which is usable even if it could not be saved, as on a full disk.
-    fn build(&self, segment: &Segment) -> Result<(IndexFile, Result<()>)> {
+    fn build(&self, segment: &Segment) -> Result<(Arc<IndexFile>, Result<()>)> {
         let (log_path, path) =
             (self.folder.segment(segment.first()), self.folder.index(segment.first()));
         // Not through a map, which would make the whole segment resident.
         let log = self.folder.fs.open(&log_path).during("open", &log_path)?;
-        let bytes = IndexFile::build(
+        let (bytes, damaged_at) = IndexFile::build(
             Scanner::from_start(&*log, log_path, segment.start),
             self.coverage(segment),
         )?;
+        let index = Arc::new(IndexFile::open(
+            Arc::new(bytes.clone()),
+            path.clone(),
+            self.coverage(segment),
+        )?);
+        if let Some(position) = damaged_at {
+            let mut state = segment.state.write();
+            (state.damage, state.indexed) = (Some((position, index.clone())), true);
+            drop(state);
+            return Ok((index, self.check(segment)));
+        }
         let dir = self.folder.index_dir();
         let saved = self
             .folder
@@ -236,8 +268,7 @@ impl SegmentTable {
             let mut state = segment.state.write();
             (state.live, state.indexed) = (None, true);
         }
-        let saved = saved.during("write", &path);
-        Ok((IndexFile::open(Arc::new(bytes), path, self.coverage(segment))?, saved))
+        Ok((index, saved.during("write", &path)))
     }
 
     fn coverage(&self, segment: &Segment) -> Coverage {

@@ -138,7 +138,7 @@ impl Store {
     /// # Panics
     /// If the records do not continue the log.
     pub fn append(&self, records: &[Arc<Record>]) -> Result<()> {
-        self.writer.append(&self.table, records)
+        self.making_room(|| self.writer.append(&self.table, records))
     }
 
     /// Makes everything appended so far durable, and returns the sequence number after it.
@@ -175,7 +175,7 @@ impl Store {
         let checkpoint =
             Checkpoint { store_id: self.id(), tip, log_start, synced: tip.next, state };
         if log_start > self.start() {
-            checkpoint.write(folder, &folder.snapshot())?;
+            self.making_room(|| checkpoint.write(folder, &folder.snapshot()))?;
             let removed = self.table.drop_before(log_start);
             self.table.release_maps();
             removed.iter().try_for_each(|segment| folder.remove_segment(segment.first()))?;

@@ -82,6 +82,16 @@ impl Program {
         self
     }
 
+    /// Limits how many files it may have open, for good.
+    #[expect(unsafe_code, reason = "the limit can only be set between fork and exec")]
+    pub fn open_file_limit(mut self, files: u64) -> Self {
+        use rustix::process::{Resource, Rlimit, setrlimit};
+        let limit = Rlimit { current: Some(files), maximum: Some(files) };
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { self.command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        self
+    }
+
     /// Gives it these bytes on stdin.
     pub fn stdin(self, bytes: impl AsRef<[u8]>) -> Self {
         let mut file = tempfile::tempfile().expect("create a file for stdin");

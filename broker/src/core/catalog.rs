@@ -6,9 +6,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use apogeemq_protocol::Sequence;
+use apogeemq_protocol::{GroupId, Sequence, TopicId};
 use prost::Message;
 
+use crate::BrokerError;
+use crate::state::State;
 use crate::state::stored::{CatalogChange, Group, Survivors, Topic};
 
 /// A whole catalog is logged in records of about this size.
@@ -61,6 +63,28 @@ impl Catalog {
         pages.push(CatalogChange { version: self.version, survivors: Some(survivors), ..page });
         pages
     }
+}
+
+/// Checks that each id in `changes` means what it means in the log.
+pub(super) fn check_ids(state: &State, changes: &[CatalogChange]) -> Result<(), BrokerError> {
+    let topics =
+        changes.iter().flat_map(|change| &change.topics).map(|topic| (topic.id, true, &topic.name));
+    let groups = changes
+        .iter()
+        .flat_map(|change| &change.groups)
+        .map(|group| (group.id, false, &group.name));
+    for (id, is_topic, theirs) in topics.chain(groups) {
+        let topic = state.topics.get(&TopicId(id)).map(|topic| (true, &topic.name));
+        let logged = topic.or(state.groups.get(&GroupId(id)).map(|group| (false, &group.name)));
+        if let Some((_, ours)) = logged.filter(|&logged| logged != (is_topic, theirs)) {
+            return Err(BrokerError::CatalogDiverged {
+                id,
+                ours: ours.clone(),
+                theirs: theirs.clone(),
+            });
+        }
+    }
+    Ok(())
 }
 
 /// The versions that a master has logged.

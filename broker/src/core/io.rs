@@ -58,8 +58,10 @@ pub(crate) enum Input {
     Tail(Epoch, Vec<Record>),
 
     Written(Sequence),
-    /// The disk had no room for some of the last [`Effect::Write`].
-    WriteRefused,
+    /// Some of the last [`Effect::Write`] failed for want of room or of file handles.
+    WriteRefused {
+        disk_full: bool,
+    },
     Synced(Sequence),
     /// The log now ends here, and is synced.
     Cut(Sequence),

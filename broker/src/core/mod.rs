@@ -82,6 +82,8 @@ pub(crate) struct Core {
     outbox: Outbox,
     /// The topics whose consumers or cursors may be able to go on.
     stirred: BTreeSet<TopicId>,
+    /// Ends the turn, and with it the broker, before any of its effects.
+    failure: Option<BrokerError>,
 }
 
 /// A store as it was opened.
@@ -129,6 +131,7 @@ impl Core {
             cursors: Cursors::default(),
             outbox: Outbox::default(),
             stirred: BTreeSet::new(),
+            failure: None,
         }
     }
 
@@ -180,9 +183,9 @@ impl Core {
             Input::Tail(epoch, records) => self.take_tail(epoch, records),
 
             Input::Written(end) => self.journal.on_written(end),
-            Input::WriteRefused => {
+            Input::WriteRefused { disk_full } => {
                 self.journal.on_write_refused();
-                self.disk.spend(usize::MAX);
+                self.disk.spend(if disk_full { usize::MAX } else { 0 });
             }
             Input::Synced(end) => self.journal.on_synced(end),
             Input::Cut(end) => self.journal.on_cut(end),
@@ -206,6 +209,7 @@ impl Core {
     }
 
     pub fn end_turn(&mut self, now: Now, effects: &mut Vec<Effect>) -> Result<(), BrokerError> {
+        self.failure.take().map_or(Ok(()), Err)?;
         self.lead_if_ready(now);
         self.commit(now)?;
         // Attempt counts are not worth the last of the disk, which acks need.

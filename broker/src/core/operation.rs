@@ -225,6 +225,7 @@ impl Output {
                 runs.iter().map(|found| found.run.size()).sum()
             }
             Self::Delivery { runs, .. } => runs.iter().map(|(found, _)| found.run.size()).sum(),
+            Self::Answer(_, Ok(Outcome::Lag(rows))) => size_of_val(&rows[..]),
             Self::Shipment(shipment) => shipment.size(),
             _ => 0,
         }

@@ -68,6 +68,11 @@ impl Outbox {
         self.backlogs.get(&session).map_or(0, |backlog| backlog.bytes)
     }
 
+    /// Whether a session must read what it has before it is given a large report.
+    pub fn is_full_for(&self, session: SessionId) -> bool {
+        self.backlog(session) > 0 && self.total_bytes >= TOTAL_BYTES
+    }
+
     /// Returns the topics that waited for this room.
     pub fn on_sent(&mut self, session: SessionId, bytes: usize) -> BTreeSet<TopicId> {
         let Some(backlog) = self.backlogs.get_mut(&session) else { return BTreeSet::new() };

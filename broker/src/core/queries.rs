@@ -6,6 +6,8 @@ use super::leases::Leases;
 use super::{Bounds, Cause, Outcome, QueueLag, Refused};
 use crate::state::{Progress, Queue, State, Topic, count};
 
+const MAX_LAG_ROWS: usize = 200_000;
+
 pub(super) fn topic(state: &State, id: TopicId) -> Result<&Topic, Refused> {
     let unknown = || {
         Cause::UnknownTopic.because(format_args!(
@@ -62,7 +64,7 @@ pub(super) fn lag(
     leases: &Leases,
     only_group: Option<GroupId>,
     only_topic: Option<TopicId>,
-) -> Outcome {
+) -> Result<Outcome, Refused> {
     let (mut rows, untouched) = (Vec::new(), Progress::default());
     let groups = state
         .groups
@@ -82,7 +84,10 @@ pub(super) fn lag(
                     (progress.floor(), unacked - in_flight, progress.expired);
                 rows.push(QueueLag { group, queue, floor, end, waiting, in_flight, expired });
             }
+            if rows.len() > MAX_LAG_ROWS {
+                return Err(Cause::OverLimit.because(format_args!("the report would cover over {MAX_LAG_ROWS} queues of this set, which is the limit; ask for one group or topic")));
+            }
         }
     }
-    Outcome::Lag(rows)
+    Ok(Outcome::Lag(rows))
 }

@@ -59,7 +59,11 @@ impl Core {
             }
             Operation::Lag { group, topic } => {
                 self.serving_master().ok_or_else(not_master)?;
-                return Ok(Some(queries::lag(&self.state, &self.leases, group, topic)));
+                if self.outbox.is_full_for(ticket.session) {
+                    return Err(Cause::Unavailable
+                        .because("earlier answers on this connection have not been read"));
+                }
+                return queries::lag(&self.state, &self.leases, group, topic).map(Some);
             }
             Operation::Read(read) => {
                 self.check_readable(read.topic)?;

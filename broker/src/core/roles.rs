@@ -7,7 +7,7 @@ use apogeemq_store::Record;
 use tracing::{error, info};
 
 use super::admission::Admission;
-use super::catalog::CatalogProgress;
+use super::catalog::{self, CatalogProgress};
 use super::replication::{Master, Slave};
 use super::{
     Cause, Core, Duty, Effect, Now, Outcome, Outlook, Peer, PeerOperation, Refused, Shipment,
@@ -81,6 +81,12 @@ impl Core {
         view: Option<View>,
     ) {
         if version <= self.catalog.version {
+            return;
+        }
+        if let Err(error) = catalog::check_ids(&self.state, &changes) {
+            self.failure = Some(error);
+        }
+        if self.failure.is_some() {
             return;
         }
         self.catalog.apply(version, &changes);

@@ -207,7 +207,9 @@ impl Driver {
                 None => self.core.step(now(&self.env), Input::Sent(session, usize::MAX)),
             },
             Effect::Write(records) => self.start(move |store| match store.append(&records) {
-                Err(error) if error.is_disk_full() => Ok(Input::WriteRefused),
+                Err(error) if error.is_disk_full() || error.is_out_of_files() => {
+                    Ok(Input::WriteRefused { disk_full: error.is_disk_full() })
+                }
                 result => result.map(|()| Input::Written(store.tip().next)),
             }),
             Effect::Sync => self.start(|store| store.sync().map(Input::Synced)),

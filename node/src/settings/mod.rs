@@ -192,6 +192,19 @@ impl<C: 'static> Settings<C> {
         Ok(self.loaded)
     }
 
+    /// A warning for each of these variables that looks meant as a setting, but is none.
+    pub(crate) fn misspelt(&self, variables: impl Iterator<Item = String>) -> Vec<String> {
+        let doubts = variables.filter_map(|name| {
+            let key = name.strip_prefix("APOGEE_")?;
+            let meant = spelling::nearest(key, self.keys())?.to_uppercase();
+            // Kubernetes sets such variables for a service named `apogee-…`.
+            let is_invented = key.contains("PORT") || key.contains("SERVICE_");
+            (meant != key && !is_invented)
+                .then(|| format!("ignoring the variable {name:?}; did you mean APOGEE_{meant}?"))
+        });
+        doubts.collect()
+    }
+
     fn declare<T: 'static>(
         mut self,
         key: &'static str,

@@ -42,11 +42,24 @@ pub(crate) struct IndexFile {
 }
 
 impl IndexFile {
-    /// Reads a whole segment and returns the contents of its index file.
-    pub fn build(mut segment: Scanner<'_>, coverage: Coverage) -> Result<Bytes> {
-        let (mut index, mut hashes) = (LiveIndex::default(), Vec::new());
-        while let Some((position, record)) = segment.next_before(coverage.end.next)? {
-            index.add(position, &record);
+    /// Reads a whole segment and returns the contents of its index file, and where the segment is
+    /// first damaged. Then the index lacks the ids and keys of damaged records, and everything after a
+    /// damaged header.
+    pub fn build(mut segment: Scanner<'_>, coverage: Coverage) -> Result<(Bytes, Option<u64>)> {
+        let (mut index, mut hashes, mut damaged_at) = (LiveIndex::default(), Vec::new(), None);
+        loop {
+            let position = segment.position();
+            let (size, record) = match segment.next_before(coverage.end.next) {
+                Ok(Some((_, record))) => (record.size(), record),
+                Ok(None) => break,
+                Err(StoreError::Damaged { .. }) => {
+                    damaged_at.get_or_insert(position);
+                    let Some((header, size)) = segment.skip_messages() else { break };
+                    (size, header)
+                }
+                Err(error) => return Err(error),
+            };
+            index.add(position, &record, size);
             for (run, placement, _) in record.runs() {
                 let (topic, position) = (placement.queue.topic, position as u32);
                 for entry in run.entries() {
@@ -72,7 +85,7 @@ impl IndexFile {
         put_table(&mut file, index.queues.into_values().flatten());
         put_table(&mut file, index.waypoints);
         put_table(&mut file, hashes);
-        Ok(file.into())
+        Ok((file.into(), damaged_at))
     }
 
     pub fn open(file: Arc<dyn Readable>, path: PathBuf, expected: Coverage) -> Result<Self> {

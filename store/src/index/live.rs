@@ -21,8 +21,8 @@ pub(crate) struct LiveIndex {
 }
 
 impl LiveIndex {
-    pub fn add(&mut self, position: u64, record: &Record) {
-        let (position, record_bytes, time) = (position as u32, record.size() as u32, record.time());
+    pub fn add(&mut self, position: u64, record: &Record, size: usize) {
+        let (position, record_bytes, time) = (position as u32, size as u32, record.time());
         if self.waypoints.last().is_none_or(|&(_, last)| position - last >= WAYPOINT_SPACING_BYTES)
         {
             self.waypoints.push((record.sequence(), position));

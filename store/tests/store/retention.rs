@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use apogeemq_protocol::{QueueOffset, Sequence, Timestamp};
 use apogeemq_store::Retention;
-use apogeemq_store::fs::SimulatedFileSystem;
+use apogeemq_store::fs::{FileSystem, SimulatedFileSystem};
 
-use crate::rig::{Model, files_in, open_real, open_simulated};
+use crate::rig::{Model, QUEUES, files_in, flip, open_real, open_simulated};
 
 const FOREVER: Duration = Duration::from_secs(1 << 30);
 
@@ -18,14 +18,23 @@ fn segments_expire_only_when_their_newest_record_is_too_old() {
     let (store, _) = open_real(dir.path()).unwrap();
 
     let retention = Retention { max_age: Duration::from_millis(500), max_bytes: None };
-    assert_eq!(store.find_expiry(retention, Timestamp(500), Sequence(0)).unwrap(), None);
-    let expiry = store.find_expiry(retention, Timestamp(1000), Sequence(0)).unwrap().unwrap();
+    assert_eq!(
+        store.find_expiry(retention, Timestamp(500), Sequence(0)..model.tip().next).unwrap(),
+        None
+    );
+    let expiry = store
+        .find_expiry(retention, Timestamp(1000), Sequence(0)..model.tip().next)
+        .unwrap()
+        .unwrap();
     let first_kept =
         model.records.iter().position(|record| record.sequence() == expiry.before).unwrap();
     assert!((35..=50).contains(&first_kept), "{first_kept}");
     let gone = model.runs().filter(|run| run.sequence < expiry.before);
     assert_eq!(expiry.starts, gone.map(|run| (run.queue, run.end())).collect());
-    assert_eq!(store.find_expiry(retention, Timestamp(1000), expiry.before).unwrap(), None);
+    assert_eq!(
+        store.find_expiry(retention, Timestamp(1000), expiry.before..model.tip().next).unwrap(),
+        None
+    );
 
     model.maintain(&store, expiry.before).unwrap();
     assert_eq!(store.start(), expiry.before);
@@ -42,13 +51,14 @@ fn the_oldest_segments_go_while_the_log_is_too_large() {
     store.append(&model.make_mixed(100)).unwrap();
     let retention = Retention { max_age: FOREVER, max_bytes: Some(8000) };
     assert_eq!(
-        store.find_expiry(retention, Timestamp(0), Sequence(0)).unwrap(),
+        store.find_expiry(retention, Timestamp(0), Sequence(0)..Sequence(0)).unwrap(),
         None,
         "nothing is committed yet"
     );
 
     model.maintain(&store, Sequence(0)).unwrap();
-    let expiry = store.find_expiry(retention, Timestamp(0), Sequence(0)).unwrap().unwrap();
+    let expiry =
+        store.find_expiry(retention, Timestamp(0), Sequence(0)..model.tip().next).unwrap().unwrap();
     model.maintain(&store, expiry.before).unwrap();
     let kept = model.records.iter().filter(|record| record.sequence() >= store.start());
     assert!((5000..=8000).contains(&kept.map(|record| record.size()).sum::<usize>()));
@@ -66,7 +76,7 @@ fn a_quiet_log_expires_whole_and_goes_on_where_it_was() {
         store.seal_if_old(retention, now).unwrap();
     }
     model.maintain(&store, Sequence(0)).unwrap();
-    let expiry = store.find_expiry(retention, now, Sequence(0)).unwrap().unwrap();
+    let expiry = store.find_expiry(retention, now, Sequence(0)..model.tip().next).unwrap().unwrap();
     assert_eq!((expiry.before, &expiry.starts), (model.tip().next, &model.ends()));
     model.maintain(&store, expiry.before).unwrap();
 
@@ -90,4 +100,62 @@ fn recovery_replays_only_what_follows_the_checkpoint() {
 
     let (_, applied) = open_simulated(&fs.after_kill()).unwrap();
     assert_eq!((applied.checksums.len(), applied.replayed), (205, 3));
+}
+
+#[test]
+fn expired_segments_go_even_when_something_else_has_filled_the_disk() {
+    let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(5));
+    fs.set_capacity(1 << 20);
+    let (store, _) = open_simulated(&fs).unwrap();
+    store.append(&model.make_mixed(100)).unwrap();
+    assert!(store.keep_ballast().unwrap());
+    fs.open_or_create("/data/other".as_ref())
+        .unwrap()
+        .allocate(store.space().unwrap().free_bytes)
+        .unwrap();
+
+    let retention = Retention { max_age: Duration::from_millis(1), max_bytes: None };
+    let expiry = store
+        .find_expiry(retention, Timestamp(5000), Sequence(0)..model.tip().next)
+        .unwrap()
+        .unwrap();
+    model.maintain(&store, expiry.before).unwrap();
+    assert_eq!(files_in(&fs, "/data/log").len(), 2);
+    assert!(!store.keep_ballast().unwrap(), "there is no room to spare yet");
+}
+
+#[test]
+fn a_damaged_segment_without_an_index_serves_what_it_can_and_expires() {
+    let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(6));
+    let (store, _) = open_simulated(&fs).unwrap();
+    let records: Vec<_> = (0..40).map(|number| model.make(&[QUEUES[number % 2]])).collect();
+    store.append(&records).unwrap();
+    model.maintain(&store, Sequence(0)).unwrap();
+    let (segment, second) = (&files_in(&fs, "/data/log")[0], 68 + records[0].size() as u64);
+    let in_segment = store.read_log(Sequence(0), usize::MAX).unwrap().len();
+
+    for (flipped, unreadable) in
+        [(second + records[1].size() as u64 - 1, 1..2), (second + 30, 1..in_segment)]
+    {
+        let fs = fs.after_kill();
+        flip(&fs, segment, flipped);
+        fs.remove(&files_in(&fs, "/data/index")[0]).unwrap();
+        let (store, _) = open_simulated(&fs).unwrap();
+        for (number, run) in model.runs().enumerate() {
+            match store.read_queue(run.queue, run.offset, 1, 1) {
+                Ok(read) => assert!(read[0] == *records[number] && !unreadable.contains(&number)),
+                Err(error) => assert!(
+                    unreadable.contains(&number)
+                        && error.to_string().contains(&format!("offset {second}"))
+                ),
+            }
+        }
+        let retention = Retention { max_age: FOREVER, max_bytes: Some(3000) };
+        let expiry = store
+            .find_expiry(retention, Timestamp(0), Sequence(0)..model.tip().next)
+            .unwrap()
+            .unwrap();
+        model.maintain(&store, expiry.before).unwrap();
+        model.compare(&store).unwrap();
+    }
 }

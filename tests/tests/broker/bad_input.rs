@@ -109,7 +109,7 @@ async fn requests_with_extreme_numbers_are_all_answered() {
         (Raw::open(&cluster.broker(0).address()).await, fastrand::Rng::with_seed(1));
     let (mut refused, mut served) = (0, 0);
     for id in 1..3000 {
-        let choice = rng.u8(..8);
+        let choice = rng.u8(..12);
         let mut n =
             || [0, 1, 1, 1, 2, 2, 3, 9, u32::MAX.into(), u64::MAX - 1, u64::MAX][rng.usize(..11)];
         let ranges = vec![wire::OffsetRange { queue: n() as u32, start: n(), end: n() }];
@@ -119,6 +119,11 @@ async fn requests_with_extreme_numbers_are_all_answered() {
         let kind = match choice {
             0 => request::Kind::Send(wire::Send {
                 targets: vec![wire::Target { topic_id, queue: n() as u32 }],
+                numbering: Some(wire::Numbering {
+                    producer: vec![1; 16],
+                    first: n(),
+                    settled_below: n(),
+                }),
             }),
             1 => request::Kind::Settle(wire::Settle {
                 group_id,
@@ -152,6 +157,16 @@ async fn requests_with_extreme_numbers_are_all_answered() {
             }),
             5 => request::Kind::CloseConsumer(wire::CloseConsumer { consumer_id }),
             6 => request::Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms: n() }),
+            7 => {
+                request::Kind::Progress(wire::Progress { written: n(), synced: n(), unfit: false })
+            }
+            8 => request::Kind::Follow(wire::Follow { epoch: n(), ..wire::Follow::default() }),
+            9 => request::Kind::FetchRecords(wire::FetchRecords {
+                peer: None,
+                sequence: n(),
+                uncommitted: true,
+            }),
+            10 => request::Kind::SwitchMaster(wire::SwitchMaster { successor: Some(n() as u32) }),
             _ => request::Kind::GetQueues(wire::GetQueues { topic_id, group_id }),
         };
         let request = Request { id, catalog_version: 0, kind: Some(kind) };
@@ -178,4 +193,20 @@ async fn a_connection_over_the_limit_is_told_so_and_a_later_one_gets_in() {
         raw.next().await.is_some_and(|response| response.id == PING.id)
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn more_connections_than_the_process_may_have_files_do_not_stop_the_log() {
+    let cluster = Cluster::builder().build();
+    cluster.nameserver(0).start();
+    let broker =
+        cluster.broker(0).program().args(["--segment-size", "16KiB"]).open_file_limit(256).spawn();
+    broker.wait_for_stderr("ready to serve");
+    let client = connect(&cluster).await;
+    send(&client, 0..10).await;
+    let idle = (0..300).map(|_| std::net::TcpStream::connect(cluster.broker(0).address()).unwrap());
+    let _idle: Vec<_> = idle.collect();
+    send(&client, 10..500).await;
+    assert_eq!(take(&client, "g", 500).await, Vec::from_iter(0..500));
+    assert!(broker.stderr().contains("serving at most 128 connections"));
 }

@@ -134,6 +134,18 @@ async fn a_slow_disk_slows_the_sender_and_refuses_nothing() {
     let batch = batch_of(&Attributes::default(), &vec![1; 1 << 20]);
     raw.ask(&request, batch.clone()).await;
 
+    let used = || {
+        rig.fs
+            .space("/data".as_ref())
+            .map(|space| (space.total_bytes - space.free_bytes) >> 20)
+            .unwrap()
+    };
+
+    wait_until("the ballast", || {
+        rig.fs.open("/data/ballast".as_ref()).is_ok_and(|file| file.size().unwrap() > 0)
+    });
+    let before = used();
+
     let (stall, posted) = (Stall::begin(&rig.fs), Arc::new(AtomicUsize::new(0)));
     let counter = posted.clone();
     let flood = tokio::spawn(async move {
@@ -148,18 +160,12 @@ async fn a_slow_disk_slows_the_sender_and_refuses_nothing() {
             );
         }
     });
-    let used = || {
-        rig.fs
-            .space("/data".as_ref())
-            .map(|space| (space.total_bytes - space.free_bytes) >> 20)
-            .unwrap()
-    };
-    wait_until("the broker's memory for uncommitted records to fill", || used() >= 32);
+    wait_until("the broker's memory for uncommitted records to fill", || used() >= before + 24);
     // A round trip on another connection gives a broker without backpressure time to read on.
     for _ in 0..20 {
         connect(&rig.cluster).await.admin().topic(TOPIC).await.unwrap();
     }
-    assert!(used() <= 40 && posted.load(Ordering::Relaxed) < MEGABYTES, "{} MiB", used());
+    assert!(used() <= before + 40 && posted.load(Ordering::Relaxed) < MEGABYTES, "{} MiB", used());
     drop(stall);
     flood.await.unwrap();
 }
@@ -185,6 +191,7 @@ async fn a_full_disk_refuses_sends_keeps_serving_and_recovers_by_itself() {
     let producer = client.producer(TOPIC);
     send(&client, 0..10).await;
     rig.fs.set_capacity(1 << 20);
+    let _ = rig.fs.remove("/data/ballast".as_ref());
     let mut stored = 10;
     wait_until_async("a refusal", async || {
         match producer.send_batch((stored..stored + 50).map(numbered)).await {

@@ -42,7 +42,7 @@ async fn everything_but_the_log_folder_is_rebuilt() {
     broker.kill();
 
     std::fs::remove_dir_all(dir.join("index")).unwrap();
-    ["checkpoint", "synced", "lock"]
+    ["checkpoint", "synced", "custody", "lock"]
         .iter()
         .for_each(|name| std::fs::remove_file(dir.join(name)).unwrap());
     broker.start();
@@ -132,6 +132,22 @@ async fn a_folder_is_refused_under_another_name_and_in_another_cluster() {
         .assert_stderr("refused this broker");
     broker.start();
     assert_eq!(take(&client, "g", 1).await, [0]);
+}
+
+#[test]
+fn a_nameservers_folder_is_refused_and_left_alone() {
+    let cluster = Cluster::builder().build();
+    let (nameserver, broker) = (cluster.nameserver(0), cluster.broker(0));
+    nameserver.start();
+    nameserver.kill();
+    broker
+        .program()
+        .arg("--data-dir")
+        .arg(nameserver.data_dir())
+        .run()
+        .assert_exit(1)
+        .assert_stderr("belongs to a nameserver");
+    assert!(!nameserver.data_dir().join("log").exists());
 }
 
 #[test]

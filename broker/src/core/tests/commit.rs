@@ -163,3 +163,36 @@ fn a_checkpoint_and_a_replay_give_the_same_state() {
         (&state.topics, &state.groups)
     );
 }
+
+#[test]
+fn a_lag_report_that_would_be_huge_is_refused_and_a_narrower_one_is_not() {
+    let mut rig = Rig::new(Flush::Async);
+    let topics = vec![stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 1024 }];
+    let groups = (10..210).map(|id| group(GroupId(id), false)).collect();
+    rig.catalog(stored::CatalogChange { topics, groups, ..Default::default() });
+    assert_eq!(
+        cause(Some(rig.ask(PRODUCER, Operation::Lag { group: None, topic: None }))),
+        Cause::OverLimit
+    );
+    assert_eq!(rig.lag(), (0, 0, 0));
+}
+
+#[test]
+fn a_catalog_that_gives_a_known_id_to_something_else_stops_the_broker_and_is_not_logged() {
+    let topic = |id, name: &str| stored::Topic { id, name: name.into(), queues: 2 };
+    for change in [
+        stored::CatalogChange { topics: vec![topic(TOPIC.0, "public")], ..Default::default() },
+        stored::CatalogChange { topics: vec![topic(GROUP.0, "public")], ..Default::default() },
+        stored::CatalogChange {
+            groups: vec![group(GroupId(TOPIC.0), false)],
+            ..Default::default()
+        },
+    ] {
+        let mut rig = Rig::new(Flush::Async);
+        let (end, version) = (rig.core.journal.end(), rig.version + 1);
+        rig.core.step(rig.now, Input::Catalog { version, changes: vec![change], view: None });
+        let error = rig.core.end_turn(rig.now, &mut Vec::new()).unwrap_err();
+        assert!(error.to_string().contains("older copy"), "{error}");
+        assert_eq!(rig.core.journal.end(), end);
+    }
+}

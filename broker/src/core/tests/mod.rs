@@ -136,9 +136,9 @@ impl Rig {
                 (self.reading && bytes > 0).then_some(Input::Sent(session, bytes))
             }
             Effect::Write(records) if !self.stall_writes => Some(
-                self.store
-                    .append(&records)
-                    .map_or(Input::WriteRefused, |()| Input::Written(self.store.tip().next)),
+                self.store.append(&records).map_or(Input::WriteRefused { disk_full: true }, |()| {
+                    Input::Written(self.store.tip().next)
+                }),
             ),
             Effect::Sync if !self.stall_syncs => Some(Input::Synced(self.store.sync().unwrap())),
             Effect::Load(load, amount) => {

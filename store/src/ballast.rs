@@ -1,0 +1,36 @@
+//! A file that holds some disk space back.
+//!
+//! Removing segments takes a record and a snapshot first. If something else has filled the disk,
+//! giving this file up makes the room for them.
+
+use crate::error::{During, Result};
+use crate::store::Store;
+
+const MAX_BYTES: u64 = 8 << 20;
+
+impl Store {
+    /// Sets the ballast aside if it is missing and there is room to spare. Returns whether it is there.
+    pub fn keep_ballast(&self) -> Result<bool> {
+        let (folder, space) = (&self.table.folder, self.space()?);
+        let (path, bytes) = (folder.ballast(), MAX_BYTES.min(space.total_bytes / 32));
+        if folder.fs.open(&path).and_then(|file| file.size()).is_ok_and(|size| size >= bytes) {
+            return Ok(true);
+        }
+        if space.free_bytes < 4 * bytes {
+            return Ok(false);
+        }
+        let allocated = folder.fs.open_or_create(&path).and_then(|file| file.allocate(bytes));
+        allocated.during("allocate", &path).map(|()| true)
+    }
+
+    /// Runs `write`, and again without the ballast if it finds the disk full.
+    pub(crate) fn making_room<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
+        let folder = &self.table.folder;
+        match write() {
+            Err(error) if error.is_disk_full() && folder.fs.remove(&folder.ballast()).is_ok() => {
+                write()
+            }
+            result => result,
+        }
+    }
+}
