@@ -3,6 +3,8 @@
 mod bad_input;
 mod disk;
 mod lifecycle;
+mod replicas;
 mod retention;
 mod settings;
+mod statuses;
 mod support;

@@ -27,6 +27,15 @@ fn settings_that_contradict_each_other_are_refused() {
         .assert_exit(2)
         .assert_stderr("`max_frame_size` is 1048576 bytes")
         .assert_stderr("max_body_size");
+    start_with_file("role = \"SLAVE\"").assert_exit(2).assert_stderr("another `id`");
+    start_with_file("id = 1\nrole = \"SYNC_MASTER\"").assert_exit(2).assert_stderr("only broker 0");
+}
+
+#[test]
+fn a_misspelt_variable_is_pointed_out() {
+    let cluster = Cluster::builder().build();
+    let broker = cluster.broker(0).program().env("APOGEE_FLUSHH", "SYNC_FLUSH").spawn();
+    broker.wait_for_stderr("did you mean APOGEE_FLUSH?");
 }
 
 #[test]
@@ -74,9 +83,14 @@ fn the_manual_explains_every_setting() {
 
 #[test]
 fn the_shipped_configurations_run_a_cluster() {
-    let cluster = Cluster::builder().nameservers(3).build();
+    let cluster = Cluster::builder().nameservers(3).replicas(3).build();
+    cluster.replicas(0)[1..].iter().for_each(|slave| slave.set_flag("--role", "SLAVE"));
     for server in cluster.servers() {
-        let kind = if std::ptr::eq(server, cluster.broker(0)) { "broker" } else { "nameserver" };
+        let kind = if cluster.replicas(0).iter().any(|broker| std::ptr::eq(server, broker)) {
+            "broker"
+        } else {
+            "nameserver"
+        };
         server.set_flag(
             "--config",
             &format!("{}/../deploy/config/{kind}.toml", env!("CARGO_MANIFEST_DIR")),
@@ -84,7 +98,7 @@ fn the_shipped_configurations_run_a_cluster() {
         server.set_flag("--advertise", &server.address());
         server.launch();
     }
-    cluster.broker(0).wait_ready();
+    cluster.servers().for_each(|server| server.wait_ready());
     assert!(cluster.broker(0).log().contains("SYNC_FLUSH: every"));
     cluster.apogee(["send", TOPIC, "first"]).run().assert_exit(1);
     cluster.apogee(["topic", "create", TOPIC]).run().assert_success();

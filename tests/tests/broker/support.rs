@@ -87,7 +87,7 @@ impl Raw {
         Request {
             id: 1,
             catalog_version: route.catalog_version,
-            kind: Some(request::Kind::Send(wire::Send { targets })),
+            kind: Some(request::Kind::Send(wire::Send { targets, numbering: None })),
         }
     }
 
