@@ -7,8 +7,7 @@ use apogeemq_node::{Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Sett
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::transport::split_address;
 
-/// `raft` has room for no more voters when it campaigns.
-const MAX_PEERS: usize = 7;
+use crate::catalog::MAX_NAMESERVERS;
 
 /// How a nameserver runs. `docs/nameserver.md` has the defaults.
 #[derive(Clone, Debug)]
@@ -26,8 +25,10 @@ pub struct Config {
     pub max_connections: usize,
     /// Which of `peers` this is. A lone nameserver needs none.
     pub id: Option<u64>,
-    /// Every nameserver of the cluster, this one included. Empty for a lone one.
+    /// The nameservers that found the cluster, this one included. Empty for a lone one.
     pub peers: Vec<Peer>,
+    /// In place of `peers`: the addresses of any members of a cluster that exists already.
+    pub join: Vec<String>,
     /// The limit on topics.
     pub max_topics: u64,
     /// The limit on groups.
@@ -62,6 +63,7 @@ impl Config {
             max_connections: DEFAULT_MAX_CONNECTIONS,
             id: None,
             peers: Vec::new(),
+            join: Vec::new(),
             max_topics: 100_000,
             max_groups: 100_000,
             max_subscriptions: 500_000,
@@ -74,7 +76,11 @@ impl Config {
     /// The flags, variables and file keys of `apogee-nameserver`.
     pub fn settings() -> Settings<Self> {
         let about = "Keeps an ApogeeMQ cluster's topics, groups and brokers, and hands out routes.";
-        let peers = "Every nameserver of the cluster, this one included; leave out for a lone one";
+        let peers =
+            "The nameservers that found the cluster, this one too; leave out for a lone one";
+        let join =
+            "Members of a running cluster, for a nameserver that `apogee nameserver add` adds";
+        let member = Kind::new("HOST:PORT", parse_address, String::clone);
         let watched = "The most topics whose routes are pushed to one connection";
         let snapshot = "How many Raft entries gather before a snapshot replaces them";
         let peer = Kind::new("ID=HOST:PORT", Peer::parse, |peer| peer.address.clone());
@@ -87,8 +93,9 @@ impl Config {
                 cluster,
                 max_connections,
             })
-            .add("id", "Which of the peers this is", Kind::number(1..).optional(), |c| &mut c.id)
+            .add("id", "This nameserver's id", Kind::number(1..).optional(), |c| &mut c.id)
             .add("peers", peers, peer.list(), |c| &mut c.peers)
+            .add("join", join, member.list(), |c| &mut c.join)
             .add("max_topics", "The most topics", limit(), |c| &mut c.max_topics)
             .add("max_groups", "The most groups", limit(), |c| &mut c.max_groups)
             .add("max_subscriptions", "The most subscriptions", limit(), |c| {
@@ -113,9 +120,15 @@ impl Config {
         let count = self.peers.len();
         Err(match self.id {
             _ if self.id == Some(0) || ids.contains(&0) => "nameserver ids start at 1".into(),
+            _ if count > 0 && !self.join.is_empty() => {
+                "--peers founds a cluster and --join enters one; give only one of them".into()
+            }
+            None if !self.join.is_empty() => {
+                "--join needs --id, with an id that the cluster has never used".into()
+            }
             _ if count == 0 => return Ok(()),
-            _ if count > MAX_PEERS => {
-                format!("--peers lists {count} nameservers but the limit is {MAX_PEERS}")
+            _ if count > MAX_NAMESERVERS => {
+                format!("--peers lists {count} nameservers but the limit is {MAX_NAMESERVERS}")
             }
             _ if ids.len() < count => "--peers lists an id twice".into(),
             _ if addresses.len() < count => "--peers lists an address twice".into(),
@@ -126,12 +139,17 @@ impl Config {
     }
 }
 
+fn parse_address(text: &str) -> Result<String, String> {
+    match split_address(text.trim()) {
+        Ok((_, 1..)) => Ok(text.trim().into()),
+        _ => Err(format!("{text:?} is not HOST:PORT, such as 10.0.0.1:9876")),
+    }
+}
+
 impl Peer {
     fn parse(text: &str) -> Result<Self, String> {
         let peer = text.split_once('=').and_then(|(id, address)| {
-            let (id, address) = (id.trim().parse().ok()?, address.trim());
-            matches!(split_address(address), Ok((_, 1..)))
-                .then(|| Self { id, address: address.into() })
+            Some(Self { id: id.trim().parse().ok()?, address: parse_address(address).ok()? })
         });
         peer.ok_or_else(|| format!("{text:?} is not ID=HOST:PORT, such as 1=10.0.0.1:9876"))
     }

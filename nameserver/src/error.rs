@@ -60,6 +60,15 @@ pub enum Error {
         /// What failed.
         cause: Arc<io::Error>,
     },
+    /// It is no longer a member of its cluster.
+    #[error(
+        "nameserver {id} has been removed from the cluster; to use this machine again, start it \
+         with an empty --data-dir, a new --id and --join"
+    )]
+    Removed {
+        /// Its id.
+        id: u64,
+    },
     /// One of its tasks panicked.
     #[error("the nameserver broke one of its own invariants and has stopped")]
     Panicked,

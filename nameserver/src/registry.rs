@@ -82,6 +82,9 @@ fn log(change: &Change) {
         Change::TopicRemoved(topic) => info!(topic = topic.name, "topic deleted"),
         Change::Group(group) => debug!(group = group.name, "group created or changed"),
         Change::GroupRemoved(group) => info!(group = group.name, "group deleted"),
-        Change::Nameserver(_) | Change::Retired(_) => {}
+        Change::Founders(_)
+        | Change::Nameserver(_)
+        | Change::NameserverRemoved(_)
+        | Change::Retired(_) => {}
     }
 }

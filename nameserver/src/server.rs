@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::info;
 
 use crate::consensus::Recovered;
 use crate::service::Service;
@@ -45,11 +46,15 @@ impl Nameserver {
             failure: Arc::default(),
         };
 
-        let (consensus, driver, links) = recovered.into_parts(&env, &config);
+        let (consensus, driver, dialer) = recovered.into_parts(&env, &config, &nameserver.address);
+        if consensus.is_joining() {
+            info!("{}", consensus.no_quorum());
+        }
         let max_connections = config.max_connections;
         let service = Arc::new(Service::new(consensus, driver.registry.clone(), config));
         nameserver.spawn(driver.run(nameserver.stop.clone()));
-        links.into_iter().for_each(|link| nameserver.spawn_until_stop(link.run()));
+        let dialing = nameserver.stop.clone().run_until_cancelled_owned(dialer.run());
+        nameserver.spawn(dialing.map(|outcome| outcome.unwrap_or(Ok(()))));
         let judge = service.clone();
         nameserver.spawn_until_stop(async move { judge.judge_brokers().await });
 
@@ -114,12 +119,11 @@ async fn accept(
     service: Arc<Service>,
     stop: CancellationToken,
 ) {
-    let limits = if service.consensus.is_lone() {
-        ReadLimits::new(LONE_FRAME_BYTES, LONE_READ_BUDGET_BYTES)
-    } else {
-        ReadLimits::new(FRAME_CEILING_BYTES, FRAME_CEILING_BYTES)
-    };
+    let lone = ReadLimits::new(LONE_FRAME_BYTES, LONE_READ_BUDGET_BYTES);
+    let with_peers = ReadLimits::new(FRAME_CEILING_BYTES, FRAME_CEILING_BYTES);
     let connections = endpoint.serve(max_connections, stop.clone(), move |stream, peer| {
+        // A peer that connected before the cluster grew connects again if a frame is refused.
+        let limits = if service.consensus.is_lone() { &lone } else { &with_peers };
         let (service, limits, stop) = (service.clone(), limits.clone(), stop.child_token());
         async move { connection::serve(&service, stream, peer, &limits, &stop).await }
     });

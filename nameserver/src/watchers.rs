@@ -203,7 +203,11 @@ impl Version {
                 Change::TopicRemoved(topic) => add(&mut page.removed_topics, topic.id),
                 Change::Group(group) => add(&mut page.groups, Group::clone(group)),
                 Change::GroupRemoved(group) => add(&mut page.removed_groups, group.id),
-                Change::ClusterId(_) | Change::Nameserver(_) | Change::Retired(_) => 0,
+                Change::ClusterId(_)
+                | Change::Founders(_)
+                | Change::Nameserver(_)
+                | Change::NameserverRemoved(_)
+                | Change::Retired(_) => 0,
             };
         }
         CatalogUpdate { more: self.sent < self.changes.len(), ..page }

@@ -10,7 +10,7 @@ pub struct Command {
     /// still decide alike.
     #[prost(message, required, tag = "1")]
     pub limits: Limits,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub action: Option<Action>,
 }
 
@@ -63,6 +63,8 @@ pub enum Action {
     Decide(Petition),
     #[prost(message, tag = "14")]
     ElectMaster(wire::ElectMaster),
+    #[prost(message, tag = "15")]
+    ChangeMembers(MemberChange),
 }
 
 /// Starts the cluster. Each leader that finds none proposes one, and the first to commit holds.
@@ -72,6 +74,19 @@ pub struct Found {
     pub cluster_id: u64,
     #[prost(message, repeated, tag = "2")]
     pub nameservers: Vec<wire::Nameserver>,
+}
+
+/// Adds a nameserver or removes one.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct MemberChange {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// Missing for a removal.
+    #[prost(string, optional, tag = "2")]
+    pub address: Option<String>,
+    /// The ids before the change. The proposer has checked the quorum for these and no others.
+    #[prost(uint64, repeated, tag = "3")]
+    pub members: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -4,6 +4,7 @@
 use apogeemq_protocol::wire::{Group, Nameserver, Topic};
 use prost::Message;
 
+use super::nameservers::{MAX_NAMESERVERS, check_nameserver};
 use super::{COUNTER_CEILING, Catalog, Change, Process, SetRecord};
 
 /// Above the largest item that the settings allow. An item takes more memory decoded than encoded,
@@ -28,6 +29,11 @@ struct Head {
     topics: u64,
     #[prost(uint64, tag = "8")]
     groups: u64,
+    /// Missing means the nameservers of now.
+    #[prost(uint64, repeated, tag = "9")]
+    founders: Vec<u64>,
+    #[prost(uint64, repeated, tag = "10")]
+    removed_nameservers: Vec<u64>,
 }
 
 impl Catalog {
@@ -41,6 +47,8 @@ impl Catalog {
             sets: self.sets.len() as u64,
             topics: self.topics.len() as u64,
             groups: self.groups.len() as u64,
+            founders: self.founders.clone(),
+            removed_nameservers: self.removed_nameservers.iter().copied().collect(),
         };
         let mut image = head.encode_length_delimited_to_vec();
         self.sets.values().for_each(|set| put(&**set, &mut image));
@@ -51,10 +59,21 @@ impl Catalog {
 
     /// Returns `None` for bytes that no catalog gives.
     pub fn from_image(mut image: &[u8]) -> Option<Self> {
-        let Head { version, cluster_id, last_id, nameservers, retired, sets, topics, groups } =
-            take(&mut image)?;
-        let mut catalog = Self { version, cluster_id, last_id, ..Self::default() };
-        nameservers.into_iter().for_each(|nameserver| catalog.make(Change::Nameserver(nameserver)));
+        let head: Head = take(&mut image)?;
+        let Head {
+            version, cluster_id, last_id, nameservers, retired, sets, topics, groups, ..
+        } = head;
+        if nameservers.len() > MAX_NAMESERVERS
+            || nameservers.iter().any(|n| check_nameserver(n).is_err())
+        {
+            return None;
+        }
+        let nameservers = nameservers.into_iter().map(|n| (n.id, n.address)).collect();
+        let mut catalog = Self { version, cluster_id, last_id, ..Self::new(nameservers) };
+        catalog.removed_nameservers.extend(head.removed_nameservers);
+        if !head.founders.is_empty() {
+            catalog.founders = head.founders;
+        }
         retired.into_iter().for_each(|process| catalog.make(Change::Retired(process)));
         for _ in 0..sets {
             let whole = |set: &SetRecord| set.processes.len() == set.view.brokers.len();

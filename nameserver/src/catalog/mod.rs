@@ -9,6 +9,7 @@ mod brokers;
 mod command;
 mod groups;
 mod image;
+mod nameservers;
 mod roles;
 mod set;
 #[cfg(test)]
@@ -28,8 +29,9 @@ use prost::Message;
 
 pub use brokers::Rivals;
 pub use command::{
-    Action, Command, Found, Limits, Motion, Petition, Process, Registration, Verdict,
+    Action, Command, Found, Limits, MemberChange, Motion, Petition, Process, Registration, Verdict,
 };
+pub use nameservers::MAX_NAMESERVERS;
 pub use set::SetRecord;
 pub use topics::unknown_topic;
 
@@ -49,7 +51,9 @@ pub type Plan = Result<Vec<Change>, Refusal>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     ClusterId(u64),
+    Founders(Vec<u64>),
     Nameserver(Nameserver),
+    NameserverRemoved(u64),
     Set(Arc<SetRecord>),
     SetRemoved(String),
     Topic(Arc<Topic>),
@@ -66,6 +70,8 @@ pub struct Catalog {
     /// Of topics and groups alike.
     last_id: u64,
     nameservers: BTreeMap<u64, String>,
+    founders: Vec<u64>,
+    removed_nameservers: BTreeSet<u64>,
     sets: BTreeMap<String, Arc<SetRecord>>,
     topics: BTreeMap<String, Arc<Topic>>,
     groups: BTreeMap<String, Arc<Group>>,
@@ -82,7 +88,7 @@ pub struct Catalog {
 impl Catalog {
     /// The catalog of a cluster that has not been founded.
     pub fn new(nameservers: BTreeMap<u64, String>) -> Self {
-        Self { nameservers, ..Self::default() }
+        Self { founders: nameservers.keys().copied().collect(), nameservers, ..Self::default() }
     }
 
     /// How many commands have changed something.
@@ -93,10 +99,6 @@ impl Catalog {
     /// Zero until the cluster is founded.
     pub fn cluster_id(&self) -> u64 {
         self.cluster_id
-    }
-
-    pub fn nameservers(&self) -> impl Iterator<Item = Nameserver> {
-        self.nameservers.iter().map(|(&id, address)| Nameserver { id, address: address.clone() })
     }
 
     pub fn sets(&self) -> impl Iterator<Item = &BrokerSet> {
@@ -139,6 +141,7 @@ impl Catalog {
         match &command.action {
             Some(Action::Found(found)) => self.found(found),
             Some(Action::MoveNameserver(nameserver)) => self.move_nameserver(nameserver),
+            Some(Action::ChangeMembers(change)) => self.change_members(change),
             Some(Action::CreateTopic(request)) => self.create_topic(request, limits),
             Some(Action::UseTopic(name)) => {
                 self.use_topic(name, limits).map(|(_, changes)| changes)
@@ -174,6 +177,11 @@ impl Catalog {
             Change::Nameserver(Nameserver { id, address }) => {
                 drop(self.nameservers.insert(id, address))
             }
+            Change::NameserverRemoved(id) => {
+                self.nameservers.remove(&id);
+                self.removed_nameservers.insert(id);
+            }
+            Change::Founders(ids) => self.founders = ids,
             Change::Set(set) => drop(self.sets.insert(set.view.name.clone(), set)),
             Change::SetRemoved(name) => drop(self.sets.remove(&name)),
             Change::Topic(topic) => self.put_topic(topic),
@@ -186,28 +194,6 @@ impl Catalog {
                 }
                 self.retired.push_back(process);
             }
-        }
-    }
-
-    fn found(&self, found: &Found) -> Plan {
-        if self.cluster_id != 0 {
-            return Ok(Vec::new());
-        }
-        // Each founder started from its own --peers. From here on they all have the leader's.
-        let mut changes = vec![Change::ClusterId(found.cluster_id)];
-        for nameserver in &found.nameservers {
-            self.move_nameserver(nameserver)?;
-            changes.push(Change::Nameserver(nameserver.clone()));
-        }
-        Ok(changes)
-    }
-
-    fn move_nameserver(&self, nameserver: &Nameserver) -> Plan {
-        check_address(&nameserver.address)?;
-        match self.nameservers.get(&nameserver.id) {
-            Some(address) if *address == nameserver.address => Ok(Vec::new()),
-            Some(_) => Ok(vec![Change::Nameserver(nameserver.clone())]),
-            None => Err(conflict(format_args!("there is no nameserver {}", nameserver.id))),
         }
     }
 
@@ -251,7 +237,7 @@ pub fn check_name(kind: NameKind, name: &str) -> Result<(), Refusal> {
     kind.check(name).map_err(invalid)
 }
 
-fn check_address(address: &str) -> Result<(), Refusal> {
+pub fn check_address(address: &str) -> Result<(), Refusal> {
     /// The longest host name, a colon and a port. Only zeros before the port could make more.
     const MAX_LENGTH: usize = 259;
 

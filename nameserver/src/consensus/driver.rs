@@ -16,8 +16,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
 use super::link::{MAX_APPEND_BYTES, Parcel};
+use super::links::Links;
+use super::members::Membership;
 use super::waiters::{Fate, Ticket, Waiters};
-use super::{Input, Status, guard};
+use super::{Identity, Input, Status, guard};
 use crate::Error;
 use crate::catalog::{Action, Catalog, Command, Found};
 use crate::log::{Base, Contents, Entry, LogFile, Record};
@@ -38,7 +40,10 @@ pub struct Driver {
     /// Shared only with the blocking job of the moment.
     pub file: Arc<Mutex<LogFile>>,
     pub registry: Arc<Registry>,
-    pub links: BTreeMap<u64, mpsc::Sender<Parcel>>,
+    pub links: Links,
+    pub membership: Membership,
+    /// What this nameserver tells its peers about itself.
+    pub identity: Identity,
     pub inputs: mpsc::Receiver<Input>,
     pub status: watch::Sender<Status>,
     pub waiters: Waiters,
@@ -74,7 +79,7 @@ pub fn valid_ticket(entry: &Entry) -> Option<Ticket> {
 impl Driver {
     /// Runs until `stop`, which never interrupts a write, or until the disk fails.
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), Error> {
-        if self.links.is_empty() {
+        if self.voters() == [self.node.raft.id] {
             self.node.campaign().expect("a lone node may always campaign");
         }
         let (mut ticks, mut inputs) = (interval(TICK), Vec::new());
@@ -82,17 +87,20 @@ impl Driver {
         loop {
             self.work_off().await?;
             tokio::select! {
-                biased;
-                () = stop.cancelled() => return Ok(()),
-                _ = ticks.tick() => self.tick(),
-                1.. = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN) => {
-                    let new_reader = inputs.iter().any(|input| matches!(input, Input::CatchUp(_)));
-                    inputs.drain(..).for_each(|input| self.take(input));
-                    if new_reader {
-                        self.ask_leader();
-                    }
-                }
+                           biased;
+                           () = stop.cancelled() => return Ok(()),
+                           _ = ticks.tick() => {
+            self.tick();
+            self.knock_if_outside()?;
             }
+                           1.. = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN) => {
+                               let new_reader = inputs.iter().any(|input| matches!(input, Input::CatchUp(_)));
+                               inputs.drain(..).for_each(|input| self.take(input));
+                               if new_reader {
+                                   self.ask_leader();
+                               }
+                           }
+                       }
         }
     }
 
@@ -113,6 +121,7 @@ impl Driver {
         self.node.raft.set_randomized_election_timeout(self.election_ticks);
         self.node.tick();
         self.waiters.prune();
+        self.heard.retain(|_, at| at.elapsed() < TOUCH_LIMIT);
         // The last question may have been lost, or have found no leader.
         if self.waiters.has_readers_asking() {
             self.ask_leader();
@@ -122,15 +131,15 @@ impl Driver {
     /// Campaigns soon, and lets others win a vote here. The followers take turns, to avoid a split
     /// vote. If the leader lives after all, its next message undoes this, and a follower that still
     /// hears it grants no pre-vote.
-    fn doubt_leader(&mut self) {
-        let (raft, members) = (&mut self.node.raft, &self.status.borrow().members);
+    pub(super) fn doubt_leader(&mut self) {
+        let (members, raft) = (self.voters(), &mut self.node.raft);
         let turn = members.iter().filter(|&&id| id != raft.leader_id && id < raft.id).count();
         raft.election_elapsed = ELECTION_TICKS;
         self.election_ticks = (ELECTION_TICKS + 2 + 3 * turn).min(2 * ELECTION_TICKS - 1);
     }
 
     fn in_touch_at(&self) -> Option<Instant> {
-        let (raft, members) = (&self.node.raft, &self.status.borrow().members);
+        let (raft, members) = (&self.node.raft, self.voters());
         if raft.state != StateRole::Leader {
             return self.heard.get(&raft.leader_id).copied();
         }
@@ -147,8 +156,9 @@ impl Driver {
 
     pub(super) fn take(&mut self, input: Input) {
         match input {
-            Input::Peer(message, _memory) => {
+            Input::Peer { message, address, _memory } => {
                 let (kind, from) = (message.msg_type, message.from);
+                self.links.direct(from, &address);
                 match guard::step(&mut self.node, *message) {
                     Ok(()) => drop(self.heard.insert(from, Instant::now())),
                     Err(problem) => debug!("dropped a {kind:?} from nameserver {from}: {problem}"),
@@ -163,7 +173,7 @@ impl Driver {
             Input::CatchUp(waiter) => self.waiters.add_reader(waiter),
             Input::Propose { command, term, waiter } => {
                 let current = term.is_none_or(|term| term == self.node.raft.term);
-                match current.then(|| self.propose(command)).flatten() {
+                match current.then(|| self.propose(&command)).flatten() {
                     Some(ticket) => self.waiters.add_proposal(ticket, waiter),
                     None => drop(waiter.send(Fate::Lost)),
                 }
@@ -171,9 +181,14 @@ impl Driver {
         }
     }
 
-    fn propose(&mut self, command: Vec<u8>) -> Option<Ticket> {
-        let ticket = self.waiters.ticket(self.node.raft.term);
-        self.node.propose(ticket.to_bytes(), command).ok().map(|()| ticket)
+    fn propose(&mut self, command: &Command) -> Option<Ticket> {
+        let (ticket, data) = (self.waiters.ticket(self.node.raft.term), command.encode_to_vec());
+        let proposed = if matches!(command.action, Some(Action::ChangeMembers(_))) {
+            self.node.propose_conf_change(ticket.to_bytes(), Entry::conf_change(data.into()))
+        } else {
+            self.node.propose(ticket.to_bytes(), data)
+        };
+        proposed.ok().map(|()| ticket)
     }
 
     async fn handle_ready(&mut self) -> Result<(), Error> {
@@ -187,6 +202,7 @@ impl Driver {
                 info!(catalog_version = catalog.version(), "installed a snapshot from the leader");
                 self.registry.replace(catalog);
                 self.waiters.forget_proposals();
+                self.follow_members();
             }
         }
         for answer in ready.take_read_states() {
@@ -215,6 +231,7 @@ impl Driver {
         let base = (!snapshot.is_empty()).then(|| Base {
             index: metadata.index,
             term: metadata.term,
+            voters: metadata.get_conf_state().voters.clone(),
             image: snapshot.data.clone(),
             ..self.node.store().base.clone()
         });
@@ -239,42 +256,42 @@ impl Driver {
             self.waiters.term_reached(entry.term);
             if let Some(ticket) = valid_ticket(&entry) {
                 self.waiters.settle(ticket, Fate::Applied(self.registry.apply(&entry.data)));
+                self.follow_members();
             }
         }
     }
 
-    /// Replaces the committed entries with a snapshot once there are enough of them.
+    /// Replaces the committed entries with a snapshot once there are enough of them, or the members
+    /// have changed: a new member ignores a snapshot that does not list it.
     async fn compact(&mut self) -> Result<(), Error> {
         let contents = self.node.store();
         let (committed, rest) = contents.split_at_commit();
-        if (committed.len() as u64) < self.snapshot_entries.max(1) {
+        let voters = self.voters();
+        if (committed.len() as u64) < self.snapshot_entries.max(1) && voters == contents.base.voters
+        {
             return Ok(());
         }
         let index = contents.hard_state.commit;
         assert_eq!(index, self.node.raft.raft_log.applied, "what is committed has been applied");
         let term = contents.term(index).expect("a committed entry is in the log");
         let image = self.registry.lock().catalog.to_image().into();
-        let base = Base { index, term, image, ..contents.base.clone() };
+        let base = Base { index, term, voters, image, ..contents.base.clone() };
         self.write(self.record(Some(base), rest.to_vec())).await
     }
 
-    fn send(&mut self, messages: Vec<Message>) {
+    pub(super) fn send(&mut self, messages: Vec<Message>) {
         for message in messages {
             let (to, is_snapshot) = (message.to, message.msg_type == MessageType::MsgSnapshot);
-            let Base { cluster, voters, .. } = &self.node.store().base;
             let testifies = matches!(
                 message.msg_type,
                 MessageType::MsgHeartbeatResponse | MessageType::MsgRequestVoteResponse
             );
             let header = RaftMessage {
                 testimony: testifies.then(|| self.testimony.borrow().clone()),
-                cluster: cluster.clone(),
-                cluster_id: self.status.borrow().cluster_id,
-                members: voters.clone(),
-                snapshot_bytes: 0,
+                ..self.identity.header(&self.status.borrow())
             };
             let parcel = Parcel::pack(header, message);
-            let queued = self.links.get(&to).is_some_and(|link| link.try_send(parcel).is_ok());
+            let queued = self.links.send(to, parcel);
             // The link keeps order, so if the snapshot is lost after all, the append that follows
             // is rejected and Raft sends another.
             if is_snapshot {
@@ -290,13 +307,12 @@ impl Driver {
         let new = Status {
             leader: Some(raft.leader_id).filter(|&id| id != raft::INVALID_ID),
             leading: leads.then_some(raft.term),
-            cluster_id: self.registry.lock().catalog.cluster_id(),
-            members: self.node.store().base.voters.clone(),
             in_touch_at: self.in_touch_at(),
+            ..Status::of(&self.registry.lock().catalog)
         };
         let old = self.status.send_replace(new.clone());
         match new.leader {
-            _ if new.leader == old.leader || self.links.is_empty() => {}
+            _ if new.leader == old.leader || new.members == [raft.id] => {}
             Some(leader) => info!(term = raft.term, "nameserver {leader} leads"),
             None => info!(term = raft.term, "no nameserver is known to lead"),
         }
@@ -306,7 +322,7 @@ impl Driver {
             let nameservers = self.registry.lock().catalog.nameservers().collect();
             let found = Found { cluster_id: self.env.random_u64().max(1), nameservers };
             let command = Command { action: Some(Action::Found(found)), ..Command::default() };
-            self.propose(command.encode_to_vec());
+            self.propose(&command);
         }
     }
 }

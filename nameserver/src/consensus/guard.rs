@@ -19,16 +19,14 @@ pub fn step(node: &mut RawNode<Contents>, mut message: Message) -> Result<(), &'
 
 fn check(node: &RawNode<Contents>, m: &Message) -> Result<(), &'static str> {
     let require = |holds: bool, problem| if holds { Ok(()) } else { Err(problem) };
-    let (raft, voters) = (&node.raft, &node.store().base.voters);
-    require(m.from != raft.id && voters.contains(&m.from), "it is not from a peer")?;
+    let raft = &node.raft;
+    // It need not be a known member: the news of its joining may be what it brings.
+    require(![raft.id, raft::INVALID_ID].contains(&m.from), "it is not from a peer")?;
     let numbers = [m.term, m.log_term, m.index, m.commit, m.reject_hint];
     require(numbers.iter().all(|&n| n < COUNTER_CEILING), "a number is out of range")?;
+    let joint = m.entries.iter().any(|entry| entry.entry_type == EntryType::EntryConfChangeV2);
     let unused = (m.priority, m.deprecated_priority, m.request_snapshot);
-    require(unused == (0, 0, 0), "it uses a feature that nameservers do not")?;
-    require(
-        m.entries.iter().all(|e| e.entry_type == EntryType::EntryNormal),
-        "it changes members",
-    )?;
+    require(unused == (0, 0, 0) && !joint, "it uses a feature that nameservers do not")?;
     let forwarded = matches!(m.msg_type, MessageType::MsgPropose | MessageType::MsgReadIndex);
     require((m.term == 0) == forwarded, "its term does not suit its type")?;
 
@@ -56,13 +54,12 @@ fn check(node: &RawNode<Contents>, m: &Message) -> Result<(), &'static str> {
             require(known || m.term != raft.term, "it answers entries that were never sent")
         }
         MessageType::MsgSnapshot => {
-            let (snapshot, voters) = (m.get_snapshot(), voters.clone());
-            let metadata = snapshot.get_metadata();
-            let members = ConfState { voters, ..ConfState::default() };
+            let (snapshot, metadata) = (m.get_snapshot(), m.get_snapshot().get_metadata());
+            let catalog = Catalog::from_image(&snapshot.data).ok_or("its snapshot is malformed")?;
+            let members = ConfState { voters: catalog.nameserver_ids(), ..ConfState::default() };
             let placed = (1..COUNTER_CEILING).contains(&metadata.index)
                 && (1..=m.term).contains(&metadata.term);
-            require(placed && *metadata.get_conf_state() == members, "its snapshot does not fit")?;
-            require(Catalog::from_image(&snapshot.data).is_some(), "its snapshot is malformed")
+            require(placed && *metadata.get_conf_state() == members, "its snapshot does not fit")
         }
         MessageType::MsgHeartbeat
         | MessageType::MsgHeartbeatResponse

@@ -1,6 +1,7 @@
 //! Raft messages between nameservers. Each dials each other and only sends on that connection.
 //! Delivery is not promised: Raft sends again what is lost.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::error::Error;
 use std::time::Duration;
@@ -8,17 +9,21 @@ use std::time::Duration;
 use apogeemq_node::Env;
 use apogeemq_protocol::frame::{FrameDecoder, FrameQueue};
 use apogeemq_protocol::handshake::greet;
+use apogeemq_protocol::transport::Stream;
 use apogeemq_protocol::wire::{
     Ping, RaftMessage, Refusal, RefusalCode, Request, request, response,
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
 use protobuf::Message as _;
-use raft::eraftpb::Message;
-use tokio::sync::mpsc;
+use raft::eraftpb::{Message, MessageType};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::codec::FramedRead;
 use tracing::{info, warn};
+
+use super::links::ANYONE;
+use crate::catalog::conflict;
 
 /// The limit on a message apart from its snapshot, which takes far more memory decoded than encoded.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -27,6 +32,7 @@ pub const MAX_APPEND_BYTES: usize = MAX_MESSAGE_BYTES / 2;
 const MAX_QUEUED_MESSAGES: usize = 256;
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
+const CALL_DEADLINE: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// TCP alone would take minutes to give up on a connection whose packets vanish.
@@ -65,44 +71,104 @@ pub fn unpack(header: &RaftMessage, mut attachment: Bytes) -> Result<Message, Re
     Ok(message)
 }
 
+/// A message that is checked like any other and then dropped. Raft never sends its type.
+pub fn knock(from: u64, to: u64) -> Message {
+    Message { msg_type: MessageType::MsgHup, from, to, ..Message::default() }
+}
+
+pub fn is_knock(message: &Message) -> bool {
+    message.msg_type == MessageType::MsgHup
+}
+
+/// The answer to whatever a removed nameserver sends. That one knows it by its words and stops, so
+/// they are part of the protocol.
+pub fn dismissal(id: u64) -> Refusal {
+    conflict(format_args!("nameserver {id} has been removed"))
+}
+
+/// What came of a knock.
+pub enum Reply {
+    Welcome,
+    Refusal(Refusal),
+    Silence,
+}
+
+/// Delivers one parcel on a connection of its own, and waits briefly for the answer.
+pub async fn call(env: &Env, address: &str, Parcel(header, attachment): Parcel) -> Reply {
+    let exchange = async {
+        let (mut stream, mut queue) = (connect(env, address).await.ok()?, FrameQueue::default());
+        queue.push(&Request { id: 1, ..header }, &attachment);
+        queue.write_all(&mut stream).await.ok()?;
+        FramedRead::new(stream, FrameDecoder::responses()).next().await?.ok()?.header.kind
+    };
+    match timeout(CALL_DEADLINE, exchange).await {
+        Ok(Some(response::Kind::Done(_))) => Reply::Welcome,
+        Ok(Some(response::Kind::Refusal(refusal))) => Reply::Refusal(refusal),
+        _ => Reply::Silence,
+    }
+}
+
+async fn connect(env: &Env, address: &str) -> Result<Stream, Failure> {
+    let mut stream = env.network.dial(address).await?;
+    greet(&mut stream).await?;
+    Ok(stream)
+}
+
 /// The way to one peer.
 pub struct Link {
     env: Env,
-    id: u64,
-    address: String,
+    own_id: u64,
+    /// The peer, for the log.
+    name: String,
+    /// Where it may be, the likeliest first. Never empty.
+    addresses: watch::Receiver<Vec<String>>,
     parcels: mpsc::Receiver<Parcel>,
-    /// What was last logged about the peer, so that a lasting failure is logged once.
-    failure: Option<String>,
+    /// What was last logged about each address, so that a lasting failure is logged once.
+    failures: BTreeMap<String, String>,
 }
 
 impl Link {
-    pub fn new(env: Env, id: u64, address: String) -> (Self, mpsc::Sender<Parcel>) {
+    pub fn new(
+        env: Env,
+        own_id: u64,
+        id: u64,
+        addresses: watch::Receiver<Vec<String>>,
+    ) -> (Self, mpsc::Sender<Parcel>) {
         let (sender, parcels) = mpsc::channel(MAX_QUEUED_MESSAGES);
-        (Self { env, id, address, parcels, failure: None }, sender)
+        let name = if id == ANYONE { "the cluster".into() } else { format!("nameserver {id}") };
+        (Self { env, own_id, name, addresses, parcels, failures: BTreeMap::new() }, sender)
     }
 
-    /// Connects whenever there is something to send.
-    pub async fn run(mut self) {
+    /// Connects whenever there is something to send, until the sender is dropped or the peer gives
+    /// the [`dismissal`]. Says whether it did.
+    pub async fn run(mut self) -> bool {
+        let mut attempts = 0;
         while let Some(first) = self.parcels.recv().await {
-            let Err(failure) = self.carry(first).await;
+            if self.addresses.has_changed().unwrap_or(false) {
+                attempts = 0;
+                self.failures.clear();
+            }
+            let addresses = self.addresses.borrow_and_update().clone();
+            let address = &addresses[attempts % addresses.len()];
+            attempts += 1;
+            let Err(failure) = self.carry(address, first).await;
+            if failure.downcast_ref() == Some(&dismissal(self.own_id)) {
+                return true;
+            }
             let failure = failure.to_string();
-            if self.failure.as_ref() != Some(&failure) && !self.parcels.is_closed() {
-                warn!("cannot reach nameserver {} at {}: {failure}", self.id, self.address);
-                self.failure = Some(failure);
+            if self.failures.get(address) != Some(&failure) && !self.parcels.is_closed() {
+                warn!("cannot reach {} at {address}: {failure}", self.name);
+                self.failures.insert(address.clone(), failure);
             }
             while self.parcels.try_recv().is_ok() {}
             sleep(RECONNECT_PAUSE).await;
         }
+        false
     }
 
-    async fn carry(&mut self, first: Parcel) -> Result<Infallible, Failure> {
-        let connect = async {
-            let mut stream = self.env.network.dial(&self.address).await?;
-            greet(&mut stream).await?;
-            Ok::<_, Failure>(stream)
-        };
-        let stream =
-            timeout(CONNECT_DEADLINE, connect).await.map_err(|_| "it does not answer")??;
+    async fn carry(&mut self, address: &str, first: Parcel) -> Result<Infallible, Failure> {
+        let connecting = timeout(CONNECT_DEADLINE, connect(&self.env, address));
+        let stream = connecting.await.map_err(|_| "it does not answer")??;
         let (reader, mut writer) = tokio::io::split(stream);
         let mut responses = FramedRead::new(reader, FrameDecoder::responses());
         let mut queue = FrameQueue::default();
@@ -117,8 +183,8 @@ impl Link {
                     if let Some(response::Kind::Refusal(refusal)) = response.kind {
                         return Err(refusal.into());
                     }
-                    if self.failure.take().is_some() {
-                        info!("reached nameserver {} at {}", self.id, self.address);
+                    if self.failures.remove(address).is_some() {
+                        info!("reached {} at {address}", self.name);
                     }
                     alive_at = Instant::now();
                 }
@@ -130,7 +196,11 @@ impl Link {
                     queue.push(&Request { id: 1, catalog_version: 0, kind }, &[]);
                 }
                 parcel = self.parcels.recv(), if queue.len() < MAX_QUEUED_BYTES => {
-                    let Parcel(header, attachment) = parcel.ok_or("this nameserver is stopping")?;
+                    let Some(Parcel(header, attachment)) = parcel else {
+                        // The last message tells a peer that its removal is committed.
+                        timeout(CALL_DEADLINE, queue.write_all(&mut writer)).await??;
+                        return Err("the link is no longer needed".into());
+                    };
                     queue.push(&header, &attachment);
                 }
                 written = queue.write_some(&mut writer), if !queue.is_empty() => {

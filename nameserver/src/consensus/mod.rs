@@ -7,6 +7,8 @@
 mod driver;
 mod guard;
 mod link;
+mod links;
+mod members;
 #[cfg(test)]
 mod tests;
 mod waiters;
@@ -17,20 +19,22 @@ use std::time::Duration;
 
 use apogeemq_node::Env;
 use apogeemq_protocol::names::NameKind;
-use apogeemq_protocol::wire::{RaftMessage, Refusal, RefusalCode, Testimony};
+use apogeemq_protocol::wire::{Nameserver, RaftMessage, Refusal, RefusalCode, Testimony};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use prost::Message as _;
 use raft::eraftpb::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::catalog::{Catalog, Command, check_name, conflict, unavailable};
+use crate::catalog::{Catalog, Command, check_address, check_name, conflict, unavailable};
 use crate::log::{Base, Contents, LogFile};
 use crate::registry::Registry;
 use crate::{Config, Error};
 pub use driver::Driver;
-pub use link::Link;
+use link::Parcel;
+pub use link::Reply;
+use links::{ANYONE, Dialer, Links};
+use members::Membership;
 pub use waiters::Fate;
 use waiters::Waiters;
 
@@ -50,17 +54,49 @@ pub struct Status {
     pub cluster_id: u64,
     /// The ids of the nameservers, rising.
     pub members: Vec<u64>,
+    /// Those that the cluster started with.
+    founders: Vec<u64>,
     /// When the leader was last heard or, if this nameserver leads, a majority.
     pub in_touch_at: Option<Instant>,
 }
 
+impl Status {
+    fn of(catalog: &Catalog) -> Self {
+        let (members, founders) = (catalog.nameserver_ids(), catalog.founders().into());
+        Self { cluster_id: catalog.cluster_id(), members, founders, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    id: u64,
+    cluster: String,
+    address: String,
+}
+
+impl Identity {
+    fn header(&self, status: &Status) -> RaftMessage {
+        RaftMessage {
+            cluster: self.cluster.clone(),
+            cluster_id: status.cluster_id,
+            members: status.founders.clone(),
+            address: self.address.clone(),
+            ..RaftMessage::default()
+        }
+    }
+}
+
 pub enum Input {
-    Peer(Box<Message>, OwnedSemaphorePermit),
+    Peer {
+        message: Box<Message>,
+        address: String,
+        _memory: OwnedSemaphorePermit,
+    },
     /// The connection on which this peer was sending has closed.
     PeerLeft(u64),
     CatchUp(oneshot::Sender<()>),
     Propose {
-        command: Vec<u8>,
+        command: Box<Command>,
         term: Option<u64>,
         waiter: oneshot::Sender<Fate>,
     },
@@ -68,8 +104,9 @@ pub enum Input {
 
 #[derive(Debug)]
 pub struct Consensus {
-    id: u64,
-    cluster: String,
+    env: Env,
+    identity: Identity,
+    registry: Arc<Registry>,
     inputs: mpsc::Sender<Input>,
     queued_bytes: Arc<Semaphore>,
     status: watch::Receiver<Status>,
@@ -88,11 +125,14 @@ impl Recovered {
     pub fn open(env: &Env, config: &Config) -> Result<Self, Error> {
         let mut members: BTreeMap<_, _> =
             config.peers.iter().map(|peer| (peer.id, peer.address.clone())).collect();
-        members.entry(config.own_id()).or_insert_with(|| config.listen.clone());
+        if config.join.is_empty() {
+            members.entry(config.own_id()).or_insert_with(|| config.listen.clone());
+        }
+        let founders: Vec<_> = members.keys().copied().collect();
         let fresh = Base {
             cluster: config.cluster.clone(),
             nameserver_id: config.own_id(),
-            voters: members.keys().copied().collect(),
+            voters: founders.clone(),
             image: Catalog::new(members).to_image().into(),
             ..Base::default()
         };
@@ -105,42 +145,70 @@ impl Recovered {
                 let _ = catalog.run(&Command::from_entry(&entry.data));
             }
         }
+        // Flags that name other founders would have those found a second cluster. Once the members
+        // have changed, no list is the right one.
+        if config.join.is_empty()
+            && !catalog.has_changed_members()
+            && catalog.founders() != founders
+        {
+            return Err(Error::ForeignFolder {
+                dir: config.data_dir.clone(),
+                owner: format!(
+                    "a cluster of nameservers {:?}, not {founders:?}",
+                    catalog.founders()
+                ),
+                advice: "check --peers, --join and --data-dir; `apogee nameserver add` and `remove` \
+                         change the members",
+            });
+        }
         Ok(Self { file, contents, catalog })
     }
 
-    /// The group's parts. The driver and each link are to be run as tasks.
-    pub fn into_parts(self, env: &Env, config: &Config) -> (Consensus, Driver, Vec<Link>) {
+    /// The parts of the group's member at `address`. The driver and the dialer are to be run as
+    /// tasks.
+    pub fn into_parts(
+        self,
+        env: &Env,
+        config: &Config,
+        address: &str,
+    ) -> (Consensus, Driver, Dialer) {
         let Self { file, contents, catalog } = self;
-        let Base { nameserver_id: id, cluster, voters: members, .. } = contents.base.clone();
-        let (links, senders) = (config.peers.iter().filter(|peer| peer.id != id))
-            .map(|peer| {
-                let (link, sender) = Link::new(env.clone(), peer.id, peer.address.clone());
-                (link, (peer.id, sender))
-            })
-            .unzip();
+        let identity = Identity {
+            id: config.own_id(),
+            cluster: config.cluster.clone(),
+            address: address.into(),
+        };
+        let (links, dialer) = Links::new(env, config);
         let (sender, inputs) = mpsc::channel(MAX_QUEUED_INPUTS);
-        let testimony = watch::Sender::new(Testimony::default());
-        let driver = Driver {
+        let (status, testimony) =
+            (watch::Sender::new(Status::of(&catalog)), watch::Sender::default());
+        let consensus = Consensus {
+            env: env.clone(),
+            identity: identity.clone(),
+            registry: Arc::new(Registry::new(catalog)),
+            inputs: sender,
+            queued_bytes: Semaphore::new(MAX_QUEUED_BYTES).into(),
+            status: status.subscribe(),
+            testimony,
+        };
+        let mut driver = Driver {
             env: env.clone(),
             node: driver::new_node(contents).expect("the ids have been checked"),
             file: Arc::new(Mutex::new(file)),
-            status: watch::Sender::new(Status {
-                cluster_id: catalog.cluster_id(),
-                members,
-                ..Status::default()
-            }),
-            registry: Arc::new(Registry::new(catalog)),
-            links: senders,
+            status,
+            registry: consensus.registry.clone(),
+            links,
+            membership: Membership::default(),
+            identity,
             inputs,
             waiters: Waiters::new(env.random_u64()),
             snapshot_entries: config.snapshot_entries,
             election_ticks: 0,
             heard: BTreeMap::new(),
-            testimony: testimony.subscribe(),
+            testimony: consensus.testimony.subscribe(),
         };
-        let (queued_bytes, status) =
-            (Semaphore::new(MAX_QUEUED_BYTES).into(), driver.status.subscribe());
-        (Consensus { id, cluster, inputs: sender, queued_bytes, status, testimony }, driver, links)
+        driver.follow_members();
+        (consensus, driver, dialer)
     }
 }
 
@@ -169,7 +237,22 @@ impl Consensus {
     }
 
     pub fn is_lone(&self) -> bool {
-        self.status().members.len() == 1
+        self.status.borrow().members == [self.identity.id]
+    }
+
+    /// Whether it is waiting to be added, and so knows nothing yet.
+    pub fn is_joining(&self) -> bool {
+        self.status.borrow().members.is_empty()
+    }
+
+    /// Finds out whether `peer` is running, and would take this cluster's messages.
+    pub async fn call_on(&self, peer: &Nameserver) -> Reply {
+        if peer.id == self.identity.id {
+            return Reply::Welcome;
+        }
+        let knock = link::knock(self.identity.id, peer.id);
+        let parcel = Parcel::pack(self.identity.header(&self.status()), knock);
+        link::call(&self.env, &peer.address, parcel).await
     }
 
     /// Waits until all that was committed before this call has been applied here, and the cluster
@@ -197,7 +280,7 @@ impl Consensus {
         deadline: Instant,
     ) -> Result<Fate, Refusal> {
         let (waiter, fate) = oneshot::channel();
-        self.submit(Input::Propose { command: command.encode_to_vec(), term, waiter }, deadline)
+        self.submit(Input::Propose { command: command.clone().into(), term, waiter }, deadline)
             .await?;
         timeout_at(deadline, fate).await.ok().and_then(Result::ok).ok_or_else(|| {
             let reason =
@@ -213,39 +296,64 @@ impl Consensus {
         header: &RaftMessage,
         attachment: Bytes,
     ) -> Result<Option<u64>, Refusal> {
-        self.check_sender(header)?;
+        self.check_cluster(header)?;
         let bytes = attachment.len().min(MAX_QUEUED_BYTES) as u32;
         let memory =
             self.queued_bytes.clone().acquire_many_owned(bytes).await.expect("never closed");
         let message = link::unpack(header, attachment)?;
-        if message.to != self.id {
-            let (id, to) = (self.id, message.to);
-            return Err(conflict(format_args!("this is nameserver {id}, not {to}; check --peers")));
+        let (id, from, to) = (self.identity.id, message.from, message.to);
+        if self.registry.lock().catalog.has_removed(from) {
+            return Err(link::dismissal(from));
         }
-        let member = Some(message.from).filter(|id| self.status.borrow().members.contains(id));
-        let sent = self.inputs.send(Input::Peer(message.into(), memory)).await;
+        self.check_founders(header)?;
+        if ![id, ANYONE].contains(&to) {
+            return Err(conflict(format_args!(
+                "this is nameserver {id}, not {to}; check --id and the address"
+            )));
+        }
+        let member = Some(from).filter(|from| self.status.borrow().members.contains(from));
+        // A stranger that knows the cluster may have joined it while this nameserver was away.
+        if link::is_knock(&message) || to != id || member.is_none() && header.cluster_id == 0 {
+            return Ok(None);
+        }
+        check_address(&header.address)?;
+        let (message, address) = (message.into(), header.address.clone());
+        let sent = self.inputs.send(Input::Peer { message, address, _memory: memory }).await;
         sent.map(|()| member).map_err(|_| self.no_quorum())
     }
 
     /// Refuses those who are configured for another cluster.
     pub fn check_cluster_name(&self, name: &str) -> Result<(), Refusal> {
         check_name(NameKind::Cluster, name)?;
-        if name == self.cluster {
+        if name == self.identity.cluster {
             return Ok(());
         }
         Err(conflict(format_args!(
             "this nameserver belongs to cluster {:?}, not {name:?}; check --cluster and the address",
-            self.cluster
+            self.identity.cluster
         )))
     }
 
-    fn check_sender(&self, header: &RaftMessage) -> Result<(), Refusal> {
+    /// Until both sides know the cluster, they must agree on who founds it. One that joins has no
+    /// part in that.
+    fn check_founders(&self, header: &RaftMessage) -> Result<(), Refusal> {
+        let Status { cluster_id, founders, .. } = &*self.status.borrow();
+        let agree = match (*cluster_id, header.cluster_id) {
+            (1.., 1..) => true,
+            (0, 1..) if founders.is_empty() => true,
+            _ => header.members.is_empty() || header.members == *founders,
+        };
+        agree.then_some(()).ok_or_else(|| {
+            conflict(format_args!(
+                "this nameserver's --peers has the ids {founders:?}; give every founder the same \
+                 ones, and a later nameserver --join"
+            ))
+        })
+    }
+
+    fn check_cluster(&self, header: &RaftMessage) -> Result<(), Refusal> {
         self.check_cluster_name(&header.cluster)?;
-        let Status { cluster_id, members, .. } = self.status();
-        match (cluster_id, header.cluster_id) {
-            (0, _) | (_, 0) if header.members != members => Err(conflict(format_args!(
-                "this nameserver's --peers has the ids {members:?}; give every nameserver the same ones"
-            ))),
+        match (self.status.borrow().cluster_id, header.cluster_id) {
             (ours @ 1.., theirs @ 1..) if ours != theirs => Err(conflict(format_args!(
                 "this nameserver keeps the cluster with id {ours:016x}, not {theirs:016x}; one of \
                  the two has the data folder of another cluster"
@@ -263,13 +371,15 @@ impl Consensus {
 
     /// Why the driver has not answered.
     fn trouble(&self) -> String {
-        match self.status().members.len() {
+        let (Identity { id, address, .. }, members) = (&self.identity, self.status().members);
+        match members.len() {
             _ if self.inputs.is_closed() => "the nameserver is stopping".into(),
+            0 => format!("nameserver {id} is waiting for `apogee nameserver add {id} {address}`"),
+            _ if !members.contains(id) => format!("nameserver {id} has been removed"),
             1 => "the nameserver's disk has not answered in time".into(),
             count => format!(
-                "nameserver {} has no quorum: {} of the {count} nameservers must be running and \
+                "nameserver {id} has no quorum: {} of the {count} nameservers must be running and \
                  reach each other",
-                self.id,
                 count / 2 + 1
             ),
         }

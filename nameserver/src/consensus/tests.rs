@@ -5,7 +5,7 @@ use raft::eraftpb::{ConfState, Entry, EntryType, MessageType};
 use super::*;
 use crate::Peer;
 use crate::catalog::Action;
-use crate::catalog::tests::{command, with_sets};
+use crate::catalog::tests::command;
 
 /// Nameserver 1 of three, on a disk in memory. The test plays the other two.
 fn group(seed: u64) -> (Consensus, Driver) {
@@ -13,8 +13,8 @@ fn group(seed: u64) -> (Consensus, Driver) {
     env.fs = Arc::new(SimulatedFileSystem::default());
     config.peers = (1..=3).map(|id| Peer { id, address: format!("ns:{id}") }).collect();
     config.snapshot_entries = 3;
-    let (consensus, driver, _links) =
-        Recovered::open(&env, &config).unwrap().into_parts(&env, &config);
+    let (consensus, driver, _dialer) =
+        Recovered::open(&env, &config).unwrap().into_parts(&env, &config, "ns:1");
     (consensus, driver)
 }
 
@@ -42,9 +42,11 @@ fn arbitrary_message(rng: &mut fastrand::Rng, driver: &Driver) -> Message {
     }
     let metadata = m.mut_snapshot().mut_metadata();
     (metadata.index, metadata.term) = (near(last + 1), near(raft.term));
-    metadata.set_conf_state(ConfState { voters: vec![1, 2, near(3)], ..ConfState::new() });
+    let (voters, listed) =
+        (vec![1, 2, near(3)], [1, 2, near(3)].map(|id| (id, format!("ns:{id}"))));
+    metadata.set_conf_state(ConfState { voters, ..ConfState::new() });
     m.mut_snapshot().data =
-        if rng.u8(..9) > 0 { with_sets(&[]).to_image().into() } else { Bytes::new() };
+        if rng.u8(..9) > 0 { Catalog::new(listed.into()).to_image().into() } else { Bytes::new() };
     m.msg_type = rng.choice(<MessageType as protobuf::ProtobufEnum>::values()).copied().unwrap();
     m.reject = rng.u8(..4) == 0;
     if rng.u8(..20) == 0 {
@@ -82,7 +84,7 @@ async fn a_proposal_is_known_to_be_lost_once_a_later_term_commits_and_stays_void
     guard::step(&mut driver.node, from_leader(MessageType::MsgHeartbeat, 1)).unwrap();
     let create = command(Action::CreateGroup("g".into()));
     let (waiter, fate) = oneshot::channel();
-    driver.take(Input::Propose { command: create.encode_to_vec(), term: None, waiter });
+    driver.take(Input::Propose { command: create.clone().into(), term: None, waiter });
 
     // The forwarded proposal arrives late, and the leader logs it in its next term.
     let mut entries = driver.node.raft.msgs.pop().unwrap().entries;

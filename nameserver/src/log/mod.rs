@@ -154,9 +154,6 @@ fn check_owner(dir: &Path, found: &Base, wanted: &Base) -> Result<(), Error> {
     } else if found.nameserver_id != wanted.nameserver_id {
         let owner = format!("nameserver {}, not {}", found.nameserver_id, wanted.nameserver_id);
         (owner, "check --id and --data-dir")
-    } else if found.voters != wanted.voters {
-        let owner = format!("a cluster of nameservers {:?}, not {:?}", found.voters, wanted.voters);
-        (owner, "check --peers and --data-dir; a cluster keeps the ids that it started with")
     } else {
         return Ok(());
     };

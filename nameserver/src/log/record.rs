@@ -8,6 +8,7 @@
 use apogeemq_protocol::checksum::{crc32c, crc32c_of_parts};
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
+use raft::eraftpb::{self, ConfChange, EntryType};
 
 const MAGIC: &[u8; 8] = b"APMQRAFT";
 pub const FORMAT_VERSION: u32 = 1;
@@ -41,6 +42,7 @@ pub struct Base {
     pub index: u64,
     #[prost(uint64, tag = "4")]
     pub term: u64,
+    /// The nameservers in `image`.
     #[prost(uint64, repeated, tag = "5")]
     pub voters: Vec<u64>,
     #[prost(bytes = "bytes", tag = "6")]
@@ -58,19 +60,40 @@ pub struct Entry {
     pub context: Bytes,
     #[prost(bytes = "bytes", tag = "4")]
     pub data: Bytes,
+    /// Whether Raft is to treat it as a change of its configuration.
+    #[prost(bool, tag = "5")]
+    pub changes_members: bool,
 }
 
-impl From<&raft::eraftpb::Entry> for Entry {
-    fn from(entry: &raft::eraftpb::Entry) -> Self {
-        let (context, data) = (entry.context.clone(), entry.data.clone());
-        Self { index: entry.index, term: entry.term, context, data }
+impl From<&eraftpb::Entry> for Entry {
+    fn from(entry: &eraftpb::Entry) -> Self {
+        let (context, mut data) = (entry.context.clone(), entry.data.clone());
+        let changes_members = entry.entry_type == EntryType::EntryConfChange;
+        if changes_members {
+            let change: ConfChange = protobuf::Message::parse_from_bytes(&data).unwrap_or_default();
+            data = change.context;
+        }
+        Self { index: entry.index, term: entry.term, context, data, changes_members }
     }
 }
 
-impl From<&Entry> for raft::eraftpb::Entry {
+impl From<&Entry> for eraftpb::Entry {
     fn from(entry: &Entry) -> Self {
-        let Entry { index, term, context, data } = entry.clone();
-        Self { index, term, context, data, ..Self::default() }
+        let Entry { index, term, context, data, changes_members } = entry.clone();
+        let (entry_type, data) = if changes_members {
+            let change = protobuf::Message::write_to_bytes(&Entry::conf_change(data));
+            (EntryType::EntryConfChange, change.expect("every change can be encoded").into())
+        } else {
+            (EntryType::EntryNormal, data)
+        };
+        Self { entry_type, index, term, context, data, ..Self::default() }
+    }
+}
+
+impl Entry {
+    /// What `raft` wants in a configuration entry. Only the command in it has a meaning.
+    pub fn conf_change(command: Bytes) -> ConfChange {
+        ConfChange { context: command, ..ConfChange::default() }
     }
 }
 

@@ -121,18 +121,24 @@ impl<'a> Session<'a> {
             }
             Some(Ask::DeleteTopic(request)) => change(Action::DeleteTopic(request.name)).await,
             Some(Ask::ListTopics(page)) => {
-                Ok(Answer::Topics(self.read(|c| c.topics_after(&page.after)).await))
+                Ok(Answer::Topics(self.read(|c| c.topics_after(&page.after)).await?))
             }
             Some(Ask::Subscribe(request)) => self.subscribe(request).await.map(Answer::Subscribed),
             Some(Ask::CreateGroup(request)) => change(Action::CreateGroup(request.name)).await,
             Some(Ask::DeleteGroup(request)) => change(Action::DeleteGroup(request.name)).await,
             Some(Ask::ListGroups(page)) => {
-                Ok(Answer::Groups(self.read(|c| c.groups_after(&page.after)).await))
+                Ok(Answer::Groups(self.read(|c| c.groups_after(&page.after)).await?))
             }
-            Some(Ask::GetCluster(_)) => Ok(Answer::Cluster(self.read(|c| self.cluster(c)).await)),
+            Some(Ask::GetCluster(_)) => Ok(Answer::Cluster(self.read(|c| self.cluster(c)).await?)),
             Some(Ask::RemoveBroker(request)) => change(Action::RemoveBroker(request)).await,
             Some(Ask::Register(request)) => self.register(request).await,
             Some(Ask::ElectMaster(request)) => change(Action::ElectMaster(request)).await,
+            Some(Ask::AddNameserver(new)) => {
+                self.service.change_members(new.id, Some(new.address)).await.map(|()| DONE)
+            }
+            Some(Ask::RemoveNameserver(old)) => {
+                self.service.change_members(old.id, None).await.map(|()| DONE)
+            }
             Some(Ask::Heartbeat(heartbeat)) => self.heartbeat(heartbeat),
             Some(Ask::ChangeInSync(mut change)) => {
                 for ids in [&mut change.in_sync, &mut change.vouched] {
@@ -151,9 +157,14 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn read<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
-        self.service.consensus.refresh().await;
-        look(&self.service.registry.lock().catalog)
+    async fn read<T>(&self, look: impl FnOnce(&Catalog) -> T) -> Result<T, Refusal> {
+        let Service { consensus, registry, .. } = self.service;
+        // Its empty catalog would pass for that of a cluster which has lost everything.
+        if consensus.is_joining() {
+            return Err(consensus.no_quorum());
+        }
+        consensus.refresh().await;
+        Ok(look(&registry.lock().catalog))
     }
 
     fn cluster(&self, catalog: &Catalog) -> Cluster {

@@ -26,22 +26,22 @@ async fn clients_follow_a_broker_through_silence_death_restart_and_removal() {
     first.register(&broker("a")).await;
     payload!(Route, client.insist(get_route("t", true)).await);
     assert_eq!(next_master(&mut client).await, (1, None));
-    assert_eq!(first.ask(HEARTBEAT).await, DONE);
-    assert_eq!(next_master(&mut client).await, (1, Some(broker("a").address)));
-    assert_eq!(next_master(&mut client).await, (1, None));
+    payload!(Pulse, first.ask(HEARTBEAT).await);
+    assert_eq!(next_master(&mut client).await, (2, Some(broker("a").address)));
+    assert_eq!(next_master(&mut client).await, (2, None));
 
     let restarted = Register { incarnation: 2, address: "moved.invalid:1".into(), ..broker("a") };
     let running = run_broker(&node.address, &restarted).await;
-    assert_eq!(next_master(&mut client).await, (2, Some(restarted.address)));
+    assert_eq!(next_master(&mut client).await, (3, Some(restarted.address)));
     assert_refused(first.ask(HEARTBEAT).await, RefusalCode::Conflict, "replaced");
     assert_refused(first.ask(Ask::Register(broker("a"))).await, RefusalCode::Conflict, "replaced");
 
     let remove = Ask::RemoveBroker(RemoveBroker { set: "a".into(), broker_id: 0 });
     assert_refused(client.ask(remove.clone()).await, RefusalCode::Conflict, "is alive");
     drop(running);
-    assert_eq!(next_master(&mut client).await, (2, None));
+    assert_eq!(next_master(&mut client).await, (3, None));
     assert_eq!(client.ask(remove).await, DONE);
-    assert_eq!(first.register(&Register { store_id: 8, ..broker("a") }).await.epoch, 3);
+    assert_eq!(first.register(&Register { store_id: 8, ..broker("a") }).await.epoch, 4);
 }
 
 #[tokio::test]

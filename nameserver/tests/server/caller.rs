@@ -57,11 +57,20 @@ impl Caller {
         attachment: &[Bytes],
     ) -> u64 {
         self.last_id += 1;
+        self.write(Request { id: self.last_id, catalog_version, kind: ask }, attachment).await;
+        self.last_id
+    }
+
+    /// Sends a request that gets no answer.
+    pub async fn tell(&mut self, ask: Ask) {
+        self.write(Request { id: 0, catalog_version: 0, kind: Some(ask) }, &[]).await;
+    }
+
+    async fn write(&mut self, request: Request, attachment: &[Bytes]) {
         let mut queue = FrameQueue::default();
-        queue.push(&Request { id: self.last_id, catalog_version, kind: ask }, attachment);
+        queue.push(&request, attachment);
         // If the server has gone, the next read says so.
         let _ = queue.write_all(self.stream()).await;
-        self.last_id
     }
 
     /// The next frame, or `None` once the connection has ended.
@@ -144,7 +153,7 @@ pub fn assert_refused(answer: Answer, code: RefusalCode, words: &str) {
 }
 
 pub const PING: Ask = Ask::Ping(Ping {});
-pub const HEARTBEAT: Ask = Ask::Heartbeat(Heartbeat {});
+pub const HEARTBEAT: Ask = Ask::Heartbeat(Heartbeat { position: None });
 pub const WATCH_CATALOG: Ask = Ask::WatchCatalog(WatchCatalog {});
 pub const DONE: Answer = Answer::Done(Done {});
 

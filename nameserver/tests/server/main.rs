@@ -3,7 +3,9 @@
 mod brokers;
 mod caller;
 mod embedded;
+mod failover;
 mod lone;
+mod members;
 mod process;
 mod quorum;
 mod startup;

@@ -7,14 +7,14 @@ use rustix::process::Signal;
 use crate::caller::*;
 use crate::process::{Node, eventually};
 
-async fn started_group(count: usize, flags: &[&str]) -> Vec<Node> {
+pub async fn started_group(count: usize, flags: &[&str]) -> Vec<Node> {
     let mut nodes = Node::group(count, flags);
     join_all(nodes.iter_mut().map(Node::start)).await;
     nodes
 }
 
 /// Stops counting the leader among `nodes`, and returns it.
-async fn take_leader(nodes: &mut Vec<Node>) -> Node {
+pub async fn take_leader(nodes: &mut Vec<Node>) -> Node {
     let place = eventually("a leader", async || {
         let views =
             join_all(nodes.iter().map(async |node| node.caller().await.cluster().await)).await;
@@ -25,7 +25,7 @@ async fn take_leader(nodes: &mut Vec<Node>) -> Node {
 }
 
 /// Waits until all of `nodes` give the same groups at the same version, and returns their names.
-async fn agreed_groups(nodes: &[Node]) -> Vec<String> {
+pub async fn agreed_groups(nodes: &[Node]) -> Vec<String> {
     let groups = eventually("the nameservers to agree", async || {
         let mut lists =
             join_all(nodes.iter().map(async |node| node.caller().await.groups().await)).await;
@@ -35,7 +35,7 @@ async fn agreed_groups(nodes: &[Node]) -> Vec<String> {
     groups.await.groups.into_iter().map(|group| group.name).collect()
 }
 
-async fn add_group(node: &Node, name: &str) {
+pub async fn add_group(node: &Node, name: &str) {
     assert_eq!(node.caller().await.insist(create_group(name)).await, DONE);
 }
 

@@ -16,13 +16,16 @@ async fn wrong_settings_exit_2_and_say_where() {
     std::fs::write(node.home().join("ns.toml"), "\u{feff}# ours\r\nmax_topcs = 5").unwrap();
     let words = "ns.toml, line 2: unknown setting \"max_topcs\"; did you mean `max_topics`?";
     assert_no_start(&mut node, 2, words).await;
-    let cases: [(&[&str], _); 7] = [
+    let cases: [(&[&str], _); 10] = [
         (&["-c", "missing.toml"], "missing.toml: cannot read"),
         (&["--max-topcs=5"], "--max-topics"),
         (&["--log-level=inof"], "did you mean info?"),
         (&["--listen=0.0.0.0:0"], "add --advertise"),
         (&["--peers=a:1"], "--peers: bad value for `peers`: \"a:1\" is not ID=HOST:PORT"),
         (&["--peers=1=a:1;2=b:1"], "--peers needs --id"),
+        (&["--join=a:1"], "--join needs --id"),
+        (&["--id=2", "--join=a"], "\"a\" is not HOST:PORT"),
+        (&["--id=1", "--peers=1=a:1", "--join=b:1"], "only one of them"),
         (&["--id=1", "--peers=1=a:1,1=b:1"], "an id twice"),
     ];
     for (flags, words) in cases {

@@ -1,3 +1,6 @@
+mod elections;
+mod nameservers;
+
 use apogeemq_protocol::wire::{CreateTopic, Register, RemoveBroker, SetSettings, Start, Subscribe};
 
 use super::*;
@@ -187,7 +190,6 @@ fn a_broker_that_does_not_belong_is_told_why() {
     for (request, words) in [
         (Register { cluster_id: 5, ..broker("a") }, "have lost their data"),
         (Register { store_id: 8, ..broker("a") }, "`apogee broker remove a 0` once it is down"),
-        (Register { broker_id: 1, ..broker("a") }, "has broker 0 already"),
         (Register { address: "a:1".into(), ..broker("b") }, "in use by broker 0 of set \"a\""),
     ] {
         catalog.refuses(register(request, None), RefusalCode::Conflict, words);
@@ -196,18 +198,19 @@ fn a_broker_that_does_not_belong_is_told_why() {
         Register { address: "nowhere".into(), ..broker("b") },
         Register { log_epoch: u64::MAX, ..broker("b") },
         Register { settings: None, ..broker("b") },
+        Register { standing: 9, ..broker("b") },
     ] {
         catalog.refuses(register(request, None), RefusalCode::Invalid, "");
     }
 }
 
 #[test]
-fn a_dead_broker_returns_with_its_epoch_unless_its_address_was_taken() {
+fn a_dead_broker_returns_in_a_new_epoch_unless_its_address_was_taken() {
     let mut catalog = with_sets(&["a"]);
     catalog.must(judge(&broker("a"), false));
     assert_eq!(catalog.epoch_and_master("a"), (1, None));
     catalog.must(judge(&broker("a"), true));
-    assert_eq!(catalog.epoch_and_master("a"), (1, Some("a:1")));
+    assert_eq!(catalog.epoch_and_master("a"), (2, Some("a:1")));
 
     catalog.must(judge(&broker("a"), false));
     catalog.must(register(Register { address: "a:1".into(), ..broker("b") }, None));
