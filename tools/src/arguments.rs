@@ -8,7 +8,9 @@ use clap::Parser;
 
 use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
-use crate::{bench, broker, cluster, consume, dev, group, lag, message, send, topic, values};
+use crate::{
+    bench, broker, cluster, consume, dev, group, lag, message, nameserver, send, topic, values,
+};
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
 /// The first that is set counts. The second is RocketMQ's.
@@ -51,9 +53,12 @@ pub enum Command {
     /// Show the nameservers and broker sets
     #[command(subcommand)]
     Cluster(cluster::Cluster),
-    /// Remove a dead broker
+    /// Switch or elect a set's master, or remove a dead broker
     #[command(subcommand)]
     Broker(broker::Broker),
+    /// Add and remove nameservers
+    #[command(subcommand)]
+    Nameserver(nameserver::Nameserver),
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Bench),

@@ -6,6 +6,7 @@ use apogeemq_client::admin::{BrokerInfo, NameserverInfo, SetInfo};
 use serde::Serialize;
 
 use crate::arguments::Global;
+use crate::broker::master_of;
 use crate::failure::Failure;
 use crate::output::{Table, note};
 
@@ -23,7 +24,7 @@ impl Cluster {
         let status = Status {
             name: cluster.name,
             nameservers: cluster.nameservers.into_iter().map(Nameserver::from).collect(),
-            sets: cluster.sets.into_iter().map(Set::from).collect(),
+            sets: cluster.sets.iter().map(Set::from).collect(),
         };
         global.print(&status)?;
         status.warnings().for_each(|warning| note(format_args!("warning: {warning}")));
@@ -55,6 +56,10 @@ struct Set {
     master: Option<String>,
     in_sync: Vec<String>,
     flush: &'static str,
+    replication: &'static str,
+    min_in_sync: u32,
+    auto_failover: bool,
+    short_of_copies: bool,
     brokers: Vec<Broker>,
 }
 
@@ -62,8 +67,12 @@ struct Set {
 struct Broker {
     id: u32,
     address: String,
+    role: &'static str,
     alive: bool,
     in_sync: bool,
+    suspect: bool,
+    /// Messages and other entries of the log, going by the last heartbeats.
+    behind: Option<u64>,
 }
 
 impl From<NameserverInfo> for Nameserver {
@@ -73,18 +82,75 @@ impl From<NameserverInfo> for Nameserver {
     }
 }
 
-impl From<SetInfo> for Set {
-    fn from(SetInfo { name, epoch, master, sync_flush, brokers, .. }: SetInfo) -> Self {
-        let in_sync = brokers.iter().filter(|b| b.in_sync).map(|b| b.address.clone()).collect();
-        let brokers =
-            brokers.into_iter().map(|BrokerInfo { id, address, alive, in_sync, .. }| Broker {
-                id,
-                address,
-                alive,
-                in_sync,
-            });
-        let flush = if sync_flush { "SYNC_FLUSH" } else { "ASYNC_FLUSH" };
-        Self { name, epoch, master, in_sync, flush, brokers: brokers.collect() }
+impl From<&SetInfo> for Set {
+    fn from(set: &SetInfo) -> Self {
+        let master = master_of(set);
+        let logs = set.brokers.iter().filter_map(|broker| broker.log);
+        let newest = logs.max_by_key(|log| (log.epoch, log.end));
+        let describe = |broker: &BrokerInfo| {
+            let is_master = master == Some(broker);
+            let behind =
+                newest.zip(broker.log).map(|(newest, own)| newest.end.saturating_sub(own.end));
+            Broker {
+                id: broker.id,
+                address: broker.address.clone(),
+                role: if is_master { "master" } else { "slave" },
+                alive: broker.alive,
+                in_sync: broker.in_sync,
+                suspect: broker.suspect,
+                // A slave's heartbeat may be the more recent one.
+                behind: if is_master { Some(0) } else { behind },
+            }
+        };
+        let in_sync = set.brokers.iter().filter(|broker| broker.in_sync);
+        Self {
+            name: set.name.clone(),
+            epoch: set.epoch,
+            master: set.master.clone(),
+            in_sync: in_sync.map(|broker| broker.address.clone()).collect(),
+            flush: if set.sync_flush { "SYNC_FLUSH" } else { "ASYNC_FLUSH" },
+            replication: if set.sync_replication { "SYNC_MASTER" } else { "ASYNC_MASTER" },
+            min_in_sync: set.min_in_sync,
+            auto_failover: set.auto_failover,
+            short_of_copies: set.short_of_copies,
+            brokers: set.brokers.iter().map(describe).collect(),
+        }
+    }
+}
+
+impl Set {
+    fn state(&self) -> &'static str {
+        match self {
+            Self { master: None, .. } => "no-master",
+            Self { short_of_copies: true, .. } => "short-of-copies",
+            _ if self.in_sync.len() < self.brokers.len() => "degraded",
+            _ => "ok",
+        }
+    }
+
+    fn warning(&self) -> Option<String> {
+        let Self { name, min_in_sync, .. } = self;
+        let copies = self.in_sync.len();
+        match self {
+            Self { master: None, .. } => Some(format!("{name} has no master")),
+            Self { short_of_copies: true, .. } => Some(format!(
+                "{name} is short of copies, with {copies} in sync of the {min_in_sync} that it \
+                 needs, so its sends get SLAVE_NOT_AVAILABLE"
+            )),
+            _ => None,
+        }
+    }
+}
+
+impl Broker {
+    fn state(&self) -> &'static str {
+        match self {
+            Self { alive: false, in_sync: true, .. } => "down,in-sync",
+            Self { alive: false, .. } => "down",
+            Self { in_sync: false, .. } => "catching-up",
+            Self { suspect: true, .. } => "suspect",
+            _ => "in-sync",
+        }
     }
 }
 
@@ -96,43 +162,49 @@ impl Status {
         let leaderless = (!self.nameservers.iter().any(|nameserver| nameserver.leader))
             .then(|| "no nameserver leads, so topics, groups and masters cannot change".into());
         let empty = self.sets.is_empty().then(|| "no broker has registered".into());
-        let masterless = self.sets.iter().filter(|set| set.master.is_none());
-        let masterless = masterless.map(|set| format!("{} has no master", set.name));
-        silent.chain(leaderless).chain(empty).chain(masterless)
+        silent.chain(leaderless).chain(empty).chain(self.sets.iter().filter_map(Set::warning))
     }
 }
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nameservers = self.nameservers.iter().map(|nameserver| {
-            let state = state(nameserver.alive, nameserver.leader, ["leader", "follower"]);
+            let state = match nameserver {
+                Nameserver { alive: false, .. } => "down",
+                Nameserver { leader: true, .. } => "leader",
+                _ => "follower",
+            };
             [nameserver.id.into(), (&nameserver.address).into(), state.into()]
         });
         let nameservers = Table::new(["NAMESERVER", "ADDRESS", "STATE"], nameservers);
 
+        let sets = self.sets.iter().map(|set| {
+            [
+                (&set.name).into(),
+                set.state().into(),
+                set.epoch.into(),
+                set.replication.into(),
+                set.flush.into(),
+                format!("{}/{}", set.in_sync.len(), set.brokers.len()).into(),
+                if set.auto_failover { "automatic" } else { "manual" }.into(),
+            ]
+        });
+        let header = ["SET", "STATE", "EPOCH", "REPLICATION", "FLUSH", "IN_SYNC", "FAILOVER"];
+        let sets = Table::new(header, sets);
+
         let brokers = self.sets.iter().flat_map(|set| {
             set.brokers.iter().map(move |broker| {
-                let is_master = set.master.as_ref() == Some(&broker.address);
                 [
                     (&set.name).into(),
                     broker.id.into(),
                     (&broker.address).into(),
-                    state(broker.alive, is_master, ["master", "slave"]).into(),
-                    if broker.in_sync { "yes" } else { "no" }.into(),
-                    set.epoch.into(),
-                    set.flush.into(),
+                    broker.role.into(),
+                    broker.state().into(),
+                    broker.behind.map_or("".into(), Into::into),
                 ]
             })
         });
-        let header = ["SET", "BROKER", "ADDRESS", "STATE", "IN_SYNC", "EPOCH", "FLUSH"];
-        write!(f, "Cluster {}\n\n{nameservers}\n{}", self.name, Table::new(header, brokers))
-    }
-}
-
-fn state(is_alive: bool, leads: bool, [leading, following]: [&str; 2]) -> &str {
-    match (is_alive, leads) {
-        (false, _) => "down",
-        (true, true) => leading,
-        (true, false) => following,
+        let brokers = Table::new(["SET", "BROKER", "ADDRESS", "ROLE", "STATE", "BEHIND"], brokers);
+        write!(f, "Cluster {}\n\n{nameservers}\n{sets}\n{brokers}", self.name)
     }
 }

@@ -1,10 +1,12 @@
 //! `apogee dev`: a whole cluster in one process.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 
-use apogeemq_broker::{Broker, Flush};
+use apogeemq_broker::{Broker, Flush, Role};
+use apogeemq_client::Client;
 use apogeemq_nameserver::Nameserver;
 use apogeemq_node::{Env, log_to_stderr, raise_open_file_limit};
 use apogeemq_protocol::transport::split_address;
@@ -13,14 +15,17 @@ use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
 use crate::arguments::{DEFAULT_NAMESERVER, Global};
+use crate::broker::master_of;
 use crate::failure::{Failure, stop_on_signal};
 use crate::output::{Escaped, counted};
 
 const DEFAULT_BROKER: &str = "127.0.0.1:10911";
+const MAX_REPLICAS: u32 = 9;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   apogee dev
+  apogee dev --replicas 3 --role SYNC_MASTER
   apogee dev --data-dir /tmp/second --listen 127.0.0.1:9877 --sets 2 --flush SYNC_FLUSH")]
 pub struct Dev {
     /// Where the data is kept from one run to the next
@@ -34,6 +39,13 @@ pub struct Dev {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=26))]
     sets: u8,
+    /// How many brokers each set has, besides any others that the folder holds
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
+    replicas: u32,
+    /// Whether a send waits for the slaves
+    #[arg(long, value_enum, ignore_case = true, default_value = "ASYNC_MASTER")]
+    role: MasterRole,
     /// When a message counts as stored: once written, or once synced to disk
     #[arg(
         long,
@@ -53,6 +65,30 @@ enum FlushMode {
     Sync,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum MasterRole {
+    #[value(name = "ASYNC_MASTER")]
+    Async,
+    #[value(name = "SYNC_MASTER")]
+    Sync,
+}
+
+/// One broker's place in the cluster.
+struct Seat {
+    set: String,
+    id: u32,
+}
+
+impl fmt::Display for Seat {
+    /// Also the name of its folder.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { set, id: 0 } => f.write_str(set),
+            Self { set, id } => write!(f, "{set}-{id}"),
+        }
+    }
+}
+
 fn one_interface(text: &str) -> Result<String, String> {
     let (host, _) = split_address(text).map_err(|error| error.to_string())?;
     if host.trim_matches(['[', ']']).parse().is_ok_and(|host: IpAddr| host.is_unspecified()) {
@@ -63,6 +99,7 @@ fn one_interface(text: &str) -> Result<String, String> {
 
 impl Dev {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
+        let seats = self.seats()?;
         log_to_stderr(LevelFilter::INFO);
         raise_open_file_limit();
         let stop = stop_on_signal()?;
@@ -71,44 +108,75 @@ impl Dev {
         config.listen.clone_from(&self.listen);
         let nameserver = Nameserver::start(config, Env::system()).await.map_err(Failure::new)?;
         let mut brokers = Vec::new();
-        let mut outcome = self.start_brokers(&nameserver, &mut brokers).await;
+        let mut outcome = self.start_brokers(seats, &nameserver, &mut brokers).await;
         if outcome.is_ok() {
             let serving = self.serve(&nameserver, &brokers, global);
             outcome = stop.run_until_cancelled(serving).await.unwrap_or(Ok(()));
         }
 
-        let stopped = join_all(brokers.into_iter().map(|(_, broker)| broker.shutdown())).await;
+        // A master that stopped while a slave still ran would hand over to it.
+        let masters = masters(&nameserver).await.unwrap_or_default();
+        let is_master = |seat: &Seat| seat.id == masters.get(&seat.set).map_or(0, |(id, _)| *id);
+        let (masters, slaves): (Vec<_>, _) = brokers.into_iter().partition(|(s, _)| is_master(s));
+        for group in [slaves, masters] {
+            let stopped = join_all(group.into_iter().map(|(_, broker)| broker.shutdown())).await;
+            outcome =
+                outcome.and(stopped.into_iter().collect::<Result<_, _>>().map_err(Failure::new));
+        }
         nameserver.shutdown().await;
-        outcome.and(stopped.into_iter().collect::<Result<(), _>>().map_err(Failure::new))
+        outcome
+    }
+
+    /// Those that the flags ask for, and those that the folder holds: leaving one of them out could
+    /// leave messages out of reach.
+    fn seats(&self) -> Result<Vec<Seat>, Failure> {
+        let is_held = |seat: &Seat| self.data_dir.join(seat.to_string()).is_dir();
+        let mut seats = Vec::new();
+        for (letter, number) in ('a'..='z').zip(0..) {
+            let all = || (0..MAX_REPLICAS).map(|id| Seat { set: format!("broker-{letter}"), id });
+            if number >= self.sets && !all().any(|seat| is_held(&seat)) {
+                continue;
+            }
+            let set: Vec<_> = all().filter(|s| s.id < self.replicas || is_held(s)).collect();
+            if self.role == MasterRole::Sync && set.len() < 2 {
+                return Err(Failure::usage("under SYNC_MASTER no send succeeds without a slave")
+                    .hint("add --replicas 2"));
+            }
+            seats.extend(set);
+        }
+        Ok(seats)
     }
 
     async fn start_brokers(
         &self,
+        seats: Vec<Seat>,
         nameserver: &Nameserver,
-        brokers: &mut Vec<(String, Broker)>,
+        brokers: &mut Vec<(Seat, Broker)>,
     ) -> Result<(), Failure> {
-        for (name, number) in ('a'..='z').map(|letter| format!("broker-{letter}")).zip(0..) {
-            let folder = self.data_dir.join(&name);
-            // Leaving out a set that the folder holds would leave its messages out of reach.
-            if number >= self.sets && !folder.is_dir() {
-                continue;
-            }
-            let mut config = apogeemq_broker::Config::new(folder);
-            config.name.clone_from(&name);
+        for seat in seats {
+            let mut config = apogeemq_broker::Config::new(self.data_dir.join(seat.to_string()));
+            config.name.clone_from(&seat.set);
+            config.id = seat.id;
             config.nameservers = vec![nameserver.address().into()];
-            config.listen = self.broker_address(number);
+            config.listen = self.broker_address(brokers.is_empty());
+            config.role = Some(match (seat.id, self.role) {
+                (0, MasterRole::Async) => Role::AsyncMaster,
+                (0, MasterRole::Sync) => Role::SyncMaster,
+                _ => Role::Slave,
+            });
             config.flush = match self.flush {
                 FlushMode::Async => Flush::Async,
                 FlushMode::Sync => Flush::Sync,
             };
             let broker = Broker::start(config, Env::system()).await;
-            brokers.push((name.clone(), broker.map_err(|e| Failure::new(e).context(name))?));
+            let broker = broker.map_err(|error| Failure::new(error).context(&seat))?;
+            brokers.push((seat, broker));
         }
         Ok(())
     }
 
-    fn broker_address(&self, number: u8) -> String {
-        let is_first_of_default = number == 0 && self.listen == DEFAULT_NAMESERVER;
+    fn broker_address(&self, is_first: bool) -> String {
+        let is_first_of_default = is_first && self.listen == DEFAULT_NAMESERVER;
         if is_first_of_default && TcpListener::bind(DEFAULT_BROKER).is_ok() {
             return DEFAULT_BROKER.into();
         }
@@ -120,14 +188,19 @@ impl Dev {
     async fn serve(
         &self,
         nameserver: &Nameserver,
-        brokers: &[(String, Broker)],
+        brokers: &[(Seat, Broker)],
         global: &Global,
     ) -> Result<(), Failure> {
         let announce = async {
-            for (name, broker) in brokers {
-                broker.ready().await.map_err(|error| Failure::new(error).context(name))?;
+            for (seat, broker) in brokers {
+                broker.ready().await.map_err(|error| Failure::new(error).context(seat))?;
             }
-            let sets = brokers.iter().map(|(name, broker)| Set { name, master: broker.address() });
+            let masters = masters(nameserver).await?;
+            let sets = brokers.chunk_by(|(one, _), (other, _)| one.set == other.set).map(|set| {
+                let name = &set[0].0.set;
+                let master = masters.get(name).map(|(_, address)| address.as_str());
+                Set { name, master, brokers: set.iter().map(|(_, b)| b.address()).collect() }
+            });
             global.print(&Ready {
                 nameserver: nameserver.address(),
                 data_dir: self.data_dir.display().to_string(),
@@ -135,8 +208,8 @@ impl Dev {
             })?;
             std::future::pending().await
         };
-        let broker_failures = brokers.iter().map(|(name, broker)| {
-            Box::pin(async move { Failure::new(broker.failed().await).context(name) })
+        let broker_failures = brokers.iter().map(|(seat, broker)| {
+            Box::pin(async move { Failure::new(broker.failed().await).context(seat) })
         });
         tokio::select! {
             outcome = announce => outcome,
@@ -144,6 +217,16 @@ impl Dev {
             (failure, ..) = select_all(broker_failures) => Err(failure),
         }
     }
+}
+
+/// The id and address of each set's master, which after a switch is not broker 0.
+async fn masters(nameserver: &Nameserver) -> Result<BTreeMap<String, (u32, String)>, Failure> {
+    let client = Client::connect(nameserver.address()).await?;
+    let sets = client.admin().cluster().await?.sets;
+    let masters = sets.iter().filter_map(|set| {
+        master_of(set).map(|master| (set.name.clone(), (master.id, master.address.clone())))
+    });
+    Ok(masters.collect())
 }
 
 #[derive(Serialize)]
@@ -156,14 +239,19 @@ struct Ready<'a> {
 #[derive(Serialize)]
 struct Set<'a> {
     name: &'a str,
-    master: &'a str,
+    master: Option<&'a str>,
+    brokers: Vec<&'a str>,
 }
 
 impl fmt::Display for Ready<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { nameserver, data_dir, sets } = self;
-        let (sets, folder) =
-            (counted(sets.len() as u64, "broker set"), Escaped(data_dir.as_bytes()));
+        let brokers: usize = sets.iter().map(|set| set.brokers.len()).sum();
+        let sets = match counted(sets.len() as u64, "broker set") {
+            text if brokers == sets.len() => text,
+            text => format!("{brokers} brokers in {text}"),
+        };
+        let folder = Escaped(data_dir.as_bytes());
         let flag = match *nameserver {
             DEFAULT_NAMESERVER => String::new(),
             address => format!(" -n {address}"),

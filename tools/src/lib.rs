@@ -11,9 +11,11 @@ mod consume;
 mod dev;
 mod failure;
 mod group;
+mod guarantee;
 mod in_order;
 mod lag;
 mod message;
+mod nameserver;
 mod output;
 mod send;
 mod topic;
@@ -60,6 +62,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Message(message) => message.run(&global).await,
         Command::Cluster(cluster) => cluster.run(&global).await,
         Command::Broker(broker) => broker.run(&global).await,
+        Command::Nameserver(nameserver) => nameserver.run(&global).await,
         Command::Bench(bench) => bench.run(&global).await,
     }
 }

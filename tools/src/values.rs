@@ -24,6 +24,13 @@ pub fn address_list(text: &str) -> Result<String, InvalidAddress> {
     parse_address_list(text).map(|addresses| addresses.join(","))
 }
 
+pub fn address(text: &str) -> Result<String, String> {
+    match <[String; 1]>::try_from(parse_address_list(text).map_err(|error| error.to_string())?) {
+        Ok([address]) => Ok(address),
+        Err(_) => Err("write one address, such as ns4:9876".into()),
+    }
+}
+
 pub fn queues() -> impl clap::builder::TypedValueParser<Value = u32> {
     clap::value_parser!(u32).range(1..=i64::from(apogeemq_protocol::limits::MAX_QUEUES_PER_SET))
 }

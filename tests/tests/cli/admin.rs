@@ -147,8 +147,12 @@ fn cluster_status_shows_who_leads_and_who_is_down() {
         status()["sets"],
         json!([{
             "name": "broker-a", "epoch": 1, "master": address, "in_sync": [address],
-            "flush": "ASYNC_FLUSH",
-            "brokers": [{"id": 0, "address": address, "alive": true, "in_sync": true}],
+            "flush": "ASYNC_FLUSH", "replication": "ASYNC_MASTER", "min_in_sync": 2,
+            "auto_failover": true, "short_of_copies": false,
+            "brokers": [{
+                "id": 0, "address": address, "role": "master", "alive": true, "in_sync": true,
+                "suspect": false, "behind": 0,
+            }],
         }])
     );
     assert_eq!(nameservers("address"), cluster.addresses().split(',').collect::<Value>());
@@ -171,6 +175,6 @@ fn only_a_dead_broker_can_be_removed() {
     cluster.broker(1).kill();
     let status = || succeed(&cluster, "cluster status --json");
     wait_until("a warning", || status().stderr.contains("broker-b has no master"));
-    remove().assert_success();
+    remove().assert_success().assert_stderr("the last in-sync copy");
     assert_eq!(column(status().json()["sets"].as_array().unwrap(), "name"), json!(["broker-a"]));
 }

@@ -25,10 +25,13 @@ fn start_long_run(cluster: &Cluster, kind: &str) -> Process {
 fn each_kind_reports_consistent_figures_and_cleans_up() {
     let off = ["--auto-create-topics", "false", "--auto-create-groups", "false"];
     let cluster = Cluster::builder().sets(2).broker_flags(off).start();
-    for kind in ["send", "consume", "e2e"] {
-        let report = succeed(&cluster, &format!("bench {kind} --messages 3000 --json")).json();
+    for (kind, guarantee) in
+        [("send", "at-most-once"), ("consume", "at-least-once"), ("e2e", "exactly-once")]
+    {
+        let line = format!("bench {kind} --messages 3000 --guarantee {guarantee} --json");
+        let report = succeed(&cluster, &line).json();
         let figure = |name: &str| report[name].as_f64().unwrap();
-        assert_eq!(report["benchmark"], kind);
+        assert_eq!([&report["benchmark"], &report["guarantee"]], [kind, guarantee]);
         assert_eq!((figure("messages"), figure("size")), (3000.0, 1024.0));
         let implied = figure("messages_per_second") * figure("seconds");
         assert!((implied / 3000.0 - 1.0).abs() < 0.01, "{report}");

@@ -108,3 +108,27 @@ fn a_folder_or_an_address_in_use_is_refused_by_name() {
     second.assert_exit(1).assert_stderr(address).assert_stderr("--listen");
     dev.apogee("send t unharmed").run().assert_success();
 }
+
+#[test]
+fn replicas_join_an_existing_folder_and_a_stop_causes_no_hand_over() {
+    let folder = tempdir().unwrap();
+    let alone = command(folder.path(), "127.0.0.1:0").args(["--role", "SYNC_MASTER"]).run();
+    alone.assert_exit(2).assert_stderr("--replicas 2");
+    let dev = Dev::start(folder.path(), &[]);
+    dev.apogee("send t one --order-key k").run().assert_success();
+    dev.stop(Signal::INT).assert_success();
+
+    let dev = Dev::start(folder.path(), &["--replicas", "3", "--role", "SYNC_MASTER"]);
+    let set = dev.apogee("cluster status --json").run().json()["sets"][0].take();
+    assert_eq!(set["replication"], "SYNC_MASTER");
+    assert_eq!(set["in_sync"], dev.report["sets"][0]["brokers"]);
+    dev.apogee("send t two --order-key k").run().assert_success();
+    dev.apogee("broker switch broker-a --to 2").run().assert_success();
+    let log = dev.stop(Signal::INT);
+    assert_eq!(log.assert_success().stderr.matches("handing over").count(), 1, "{log:?}");
+
+    let dev = Dev::start(folder.path(), &[]);
+    let set = &dev.report["sets"][0];
+    assert!(set["brokers"].as_array().is_some_and(|b| b.len() == 3 && b.contains(&set["master"])));
+    assert_eq!(dev.apogee("consume t --group g --count 2").run().stdout_text(), "one\ntwo\n");
+}

@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod consume;
 mod dev;
+mod replicas;
 mod send;
 mod terminal;
 mod usage;

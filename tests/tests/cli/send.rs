@@ -25,7 +25,10 @@ fn a_body_travels_with_its_tag_keys_and_properties() {
     let id = receipt["message_id"].as_str().unwrap();
     assert_eq!(
         receipt,
-        json!({"status": "SEND_OK", "message_id": id, "broker": "broker-a", "queue": 0, "offset": 0})
+        json!({
+            "status": "SEND_OK", "message_id": id, "broker": "broker-a", "queue": 0, "offset": 0,
+            "attempts": 1,
+        })
     );
 
     let mut message = succeed(&cluster, "consume t --group g --count 1 --json").json();
@@ -141,7 +144,9 @@ fn an_over_long_line_is_refused_alone_with_its_size_and_the_limit() {
         json!(["SEND_OK", "NOT_STORED", "NOT_STORED", "SEND_OK"])
     );
     assert!(results[1]["error"].as_str().unwrap().contains("1025 bytes but the limit is 1024"));
-    assert!(results[2]["error"].as_str().unwrap().contains("3000000 bytes but the limit is 1024"));
+    // This one was measured but not kept, so it never became a message.
+    assert_eq!(results[2]["error"], "the body is 3000000 bytes but no set's limit is above 1024");
+    assert_eq!(results[2]["message_id"], Value::Null);
 
     let output = apogee(&cluster, "send t").stdin(&input).run();
     output.assert_exit(1).assert_stderr("line 3: NOT_STORED").assert_stderr("2 of 4 messages");

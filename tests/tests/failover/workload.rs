@@ -14,10 +14,11 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
+use crate::SET;
 use crate::checker::{Promise, check};
 use crate::history::{Event, History, LANES, Label, Outcome, Place};
-use crate::{SET, SET_NAME};
 
 const TOPIC: &str = "load";
 const QUEUES: u32 = 3;
@@ -33,6 +34,8 @@ type Shared = Arc<Mutex<History>>;
 pub struct Workload<'a> {
     cluster: &'a Cluster,
     history: Shared,
+    /// Producers are not aborted, since a send that is cut short may still be stored.
+    stop_sending: CancellationToken,
     producers: JoinSet<()>,
     consumers: JoinSet<()>,
     runtime: Runtime,
@@ -44,6 +47,7 @@ impl<'a> Workload<'a> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (history, mut producers, mut consumers) =
             (Shared::default(), JoinSet::new(), JoinSet::new());
+        let stop_sending = CancellationToken::new();
         runtime.block_on(async {
             let (sending, receiving) = (connect(cluster).await, connect(cluster).await);
             sending.admin().create_topic(TOPIC, QUEUES, &[]).await.unwrap();
@@ -52,10 +56,15 @@ impl<'a> Workload<'a> {
             consumers.spawn(consume(consumer, history.clone()));
             consumers.spawn(read(reader, receiving, history.clone()));
             for lane in 0..LANES.len() {
-                producers.spawn(produce(sending.clone(), lane, history.clone()));
+                producers.spawn(produce(
+                    sending.clone(),
+                    lane,
+                    history.clone(),
+                    stop_sending.clone(),
+                ));
             }
         });
-        let mut workload = Self { cluster, history, producers, consumers, runtime };
+        let mut workload = Self { cluster, history, stop_sending, producers, consumers, runtime };
         workload.wait_for_progress();
         workload
     }
@@ -112,7 +121,8 @@ impl<'a> Workload<'a> {
         self.cluster.wait_in_sync(SET, &running);
         self.wait_for_progress();
 
-        self.runtime.block_on(self.producers.shutdown());
+        self.stop_sending.cancel();
+        self.runtime.block_on(std::mem::take(&mut self.producers).join_all());
         self.wait("every send to be answered", |history| {
             history.outcomes().all(|(_, outcome)| *outcome != Outcome::Pending)
         });
@@ -148,15 +158,16 @@ async fn connect(cluster: &Cluster) -> Client {
     Client::connect(cluster.addresses()).await.unwrap()
 }
 
-async fn produce(client: Client, lane: usize, history: Shared) {
+async fn produce(client: Client, lane: usize, history: Shared, stop: CancellationToken) {
     let producer = client.producer(TOPIC).guarantee(LANES[lane].guarantee);
     let window = Arc::new(Semaphore::new(WINDOW));
     for number in 0.. {
-        sleep(PACE).await;
+        if stop.run_until_cancelled(sleep(PACE)).await.is_none() {
+            return;
+        }
         let room = window.clone().acquire_owned().await.unwrap();
         let message = Message::new(Label { lane, number }.body());
         let message = LANES[lane].order_key.into_iter().fold(message, Message::order_key);
-        // Recorded only once it is enqueued, since the task may be cancelled until then.
         let (pending, history) = (producer.enqueue(message).await, history.clone());
         history.lock().sends[lane].push(Outcome::Pending);
         tokio::spawn(async move {
@@ -234,8 +245,7 @@ async fn read_back(cluster: &Cluster) -> BTreeMap<Place, Label> {
     let mut count = 0;
     wait_until_async("both groups to finish the topic", async || {
         let Ok(lag) = admin.lag(None, Some(TOPIC)).await else { return false };
-        let rows =
-            lag.queues.iter().filter(|row| row.group == LEASE_GROUP && row.broker == SET_NAME);
+        let rows = lag.queues.iter().filter(|row| row.group == LEASE_GROUP);
         count = rows.map(|row| row.end as usize).sum();
         lag.total() == Some(0)
     })

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Kind;
 use super::load::Load;
+use crate::guarantee::Guarantee;
 use crate::output::{counted, grouped};
 
 /// Every message's latency, to three significant digits.
@@ -31,6 +32,7 @@ impl Latencies {
 #[derive(Serialize)]
 pub struct Figures {
     benchmark: Kind,
+    guarantee: Guarantee,
     messages: u64,
     size: usize,
     in_flight: usize,
@@ -49,6 +51,7 @@ impl Figures {
         let per_second = load.messages as f64 / elapsed.as_secs_f64();
         Self {
             benchmark,
+            guarantee: load.guarantee,
             messages: load.messages,
             size: load.size,
             in_flight: load.in_flight,

@@ -8,6 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::figures::Latencies;
 use crate::failure::Failure;
+use crate::guarantee::Guarantee;
 use crate::in_order::InOrder;
 use crate::output::Progress;
 
@@ -21,6 +22,7 @@ const STRIDE: u64 = 65_537;
 /// What to send, and how fast.
 pub struct Load {
     pub producer: Producer,
+    pub guarantee: Guarantee,
     pub messages: u64,
     pub size: usize,
     pub in_flight: usize,

@@ -16,6 +16,7 @@ use self::figures::Figures;
 use self::load::{Load, STAMP_BYTES, noise};
 use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets, stop_on_signal};
+use crate::guarantee::Guarantee;
 use crate::output::{Progress, note};
 use crate::values;
 
@@ -54,6 +55,9 @@ pub struct Shape {
     /// Queues of its topic on each broker set [default: the set's own, usually 8]
     #[arg(long, value_name = "N", value_parser = values::queues())]
     queues: Option<u32>,
+    /// What the producer does when it is not known whether a message was stored
+    #[arg(long, value_enum, default_value_t)]
+    guarantee: Guarantee,
 }
 
 #[derive(Debug, clap::Args)]
@@ -80,7 +84,7 @@ impl Bench {
             Self::Consume(shape) => (Kind::Consume, Paced { shape, rate: None }),
             Self::E2e(paced) => (Kind::E2e, paced),
         };
-        let Shape { messages, size, in_flight, queues } = shape;
+        let Shape { messages, size, in_flight, queues, guarantee } = shape;
         if kind == Kind::E2e && size < STAMP_BYTES {
             return Err(Failure::usage(format!(
                 "--size {size} leaves no room for the time of sending"
@@ -93,8 +97,9 @@ impl Bench {
         // The benchmark keeps its own window, so the SDK's must never be the smaller.
         let client = global.client()?.send_window(usize::MAX, usize::MAX).connect().await?;
         let name = format!("apogee-bench-{:016x}", fastrand::u64(..));
-        let producer = client.producer(&name);
-        let load = Load { producer, messages, size, in_flight, rate, noise: noise(size) };
+        let producer = client.producer(&name).guarantee(guarantee.into());
+        let load =
+            Load { producer, guarantee, messages, size, in_flight, rate, noise: noise(size) };
         let run = Run { kind, load, name, client, global };
 
         let stop = stop_on_signal()?;

@@ -13,45 +13,54 @@ pub enum Line {
     /// It was counted but not kept.
     TooLong {
         bytes: usize,
+        limit: usize,
     },
 }
 
 impl Line {
+    fn new(
+        kept: Bytes,
+        dropped: Option<(usize, usize)>,
+        exceeded: impl FnOnce(usize) -> Option<usize>,
+    ) -> Self {
+        match dropped.or_else(|| Some((0, exceeded(kept.len())?))) {
+            Some((bytes, limit)) => Self::TooLong { bytes: bytes + kept.len(), limit },
+            None => Self::Body(kept),
+        }
+    }
+
     /// How long it is, in bytes.
     pub fn len(&self) -> usize {
         match self {
             Self::Body(body) => body.len(),
-            Self::TooLong { bytes } => *bytes,
+            Self::TooLong { bytes, .. } => *bytes,
         }
     }
 }
 
 /// Reads `source` to its end, and gives `deliver` the lines that each read completes, for as long
-/// as it returns true. It holds little more than `limit` bytes, however long a line is.
+/// as it returns true. It stops keeping a line once `exceeded` names a limit for its length.
 pub fn read_lines(
     source: impl Read,
-    limit: usize,
+    mut exceeded: impl FnMut(usize) -> Option<usize>,
     mut deliver: impl FnMut(Vec<Line>) -> bool,
 ) -> io::Result<()> {
     let mut source = decode(source)?;
-    // The start of the unfinished line, and how much before that has been thrown away.
-    let (mut buffer, mut dropped) = (Vec::new(), 0);
-    let line = |body: Bytes, dropped: usize| match dropped + body.len() {
-        bytes if bytes > limit => Line::TooLong { bytes },
-        _ => Line::Body(body),
-    };
+    // What is kept of the unfinished line, and how much before that was thrown away for what limit.
+    let (mut buffer, mut dropped) = (Vec::new(), None);
     loop {
         let searched = buffer.len();
         if read_more(&mut source, &mut buffer)? == 0 {
             if !buffer.is_empty() {
-                deliver(vec![line(buffer.into(), dropped)]);
+                deliver(vec![Line::new(buffer.into(), dropped, &mut exceeded)]);
             }
             return Ok(());
         }
         let Some(last_end) = memchr::memrchr(b'\n', &buffer[searched..]) else {
-            if buffer.len() > limit.saturating_add(1) {
-                // The last byte stays, since it may be the CR of a CRLF.
-                dropped += buffer.drain(..buffer.len() - 1).len();
+            // The last byte stays, since it may be the CR of a CRLF.
+            let certain = buffer.len() - 1;
+            if let Some((bytes, limit)) = dropped.or_else(|| Some((0, exceeded(certain)?))) {
+                dropped = Some((bytes + buffer.drain(..certain).len(), limit));
             }
             continue;
         };
@@ -61,7 +70,7 @@ pub fn read_lines(
         let lines = memchr::memchr_iter(b'\n', &complete).map(|end| {
             let text = &complete[std::mem::replace(&mut start, end + 1)..end];
             let body = complete.slice_ref(text.strip_suffix(b"\r").unwrap_or(text));
-            line(body, std::mem::take(&mut dropped))
+            Line::new(body, dropped.take(), &mut exceeded)
         });
         if !deliver(lines.collect()) {
             return Ok(());
@@ -85,10 +94,14 @@ mod tests {
 
     fn read(input: &[u8], step: usize) -> (Vec<Line>, io::Result<()>) {
         let mut all = Vec::new();
-        let result = read_lines(Trickle(input, step), 12, |lines| {
-            all.extend(lines);
-            true
-        });
+        let result = read_lines(
+            Trickle(input, step),
+            |bytes| (bytes > 12).then_some(12),
+            |lines| {
+                all.extend(lines);
+                true
+            },
+        );
         (all, result)
     }
 
@@ -123,7 +136,7 @@ mod tests {
     #[test]
     fn a_line_over_the_limit_is_measured_and_the_rest_go_on() {
         let input = format!("{0}\r\n{0}x\n{0}{0}{0}\r\nnext\n{0}{0}", "x".repeat(12));
-        let too_long = |bytes| Line::TooLong { bytes };
+        let too_long = |bytes| Line::TooLong { bytes, limit: 12 };
         assert_lines(
             input.as_bytes(),
             &[body("x".repeat(12)), too_long(13), too_long(36), body("next"), too_long(24)],

@@ -1,6 +1,7 @@
 //! `apogee send`.
 
 mod encoding;
+mod limit;
 mod lines;
 mod pipeline;
 mod results;
@@ -12,23 +13,24 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 
 use apogeemq_client::{Client, Compression, Message, Producer};
-use apogeemq_protocol::limits::FRAME_CEILING_BYTES;
 use bytes::Bytes;
 use clap::builder::NonEmptyStringValueParser;
 use tokio::sync::mpsc;
 
+use self::limit::BodyLimit;
 use self::lines::read_lines;
 use self::pipeline::Pipeline;
 use self::results::{Outcome, Results};
 use crate::arguments::Global;
 use crate::failure::Failure;
+use crate::guarantee::Guarantee;
 use crate::output::{Format, Progress, note};
 use crate::values;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   apogee send orders paid --tag payment --key order-17 --property region=eu
-  apogee send events --compress zstd < events.jsonl
+  apogee send events --compress zstd --guarantee exactly-once < events.jsonl
   tail -f app.log | apogee send logs --order-key app --json")]
 pub struct Send {
     /// The topic, which is created on first use unless the brokers forbid that
@@ -52,6 +54,12 @@ pub struct Send {
     /// Compress each body
     #[arg(long, value_enum, ignore_case = true, value_name = "CODEC")]
     compress: Option<Codec>,
+    /// What to do when it is not known whether a message was stored
+    #[arg(long, value_enum, default_value_t)]
+    guarantee: Guarantee,
+    /// How often a failed send is tried again within the time-out [default: 2]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -62,19 +70,24 @@ enum Codec {
 
 impl Send {
     pub async fn run(mut self, global: &Global) -> Result<(), Failure> {
-        let producer = global.client()?.connect().await.map(|client| self.producer(&client));
+        let client = global.client()?.connect().await;
+        let limit = BodyLimit::new(client.as_ref().ok().map(Client::admin));
+        let producer = client.map(|client| self.producer(&client));
         match self.body.take() {
             Some(body) => self.send_one(producer, body.into_vec().into(), global).await,
-            None => self.send_lines(producer, global).await,
+            None => self.send_lines(producer, limit, global).await,
         }
     }
 
     fn producer(&self, client: &Client) -> Producer {
-        client.producer(&self.topic).compression(match self.compress {
-            None => Compression::None,
-            Some(Codec::Lz4) => Compression::Lz4,
-            Some(Codec::Zstd) => Compression::Zstd,
-        })
+        let producer = client.producer(&self.topic).guarantee(self.guarantee.into());
+        self.retries.into_iter().fold(producer, Producer::retries).compression(
+            match self.compress {
+                None => Compression::None,
+                Some(Codec::Lz4) => Compression::Lz4,
+                Some(Codec::Zstd) => Compression::Zstd,
+            },
+        )
     }
 
     fn message(&self, body: Bytes) -> Message {
@@ -106,6 +119,7 @@ impl Send {
     async fn send_lines(
         &self,
         producer: Result<Producer, apogeemq_client::Error>,
+        mut limit: BodyLimit,
         global: &Global,
     ) -> Result<(), Failure> {
         let is_typed = io::stdin().is_terminal();
@@ -126,7 +140,7 @@ impl Send {
         let (sender, input) = mpsc::channel(1);
         let reading = tokio::task::spawn_blocking(move || {
             let deliver = |lines| sender.blocking_send(lines).is_ok();
-            read_lines(io::stdin().lock(), FRAME_CEILING_BYTES, deliver)
+            read_lines(io::stdin().lock(), |bytes| limit.exceeded_by(bytes), deliver)
         });
         let mut results = Results::new(global.format(), progress);
         Pipeline::new(producer, &mut results).run(input, |body| self.message(body)).await?;

@@ -9,7 +9,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use apogeemq_client::{Error, Message, PendingSend, Producer, Receipt, SendError};
-use apogeemq_protocol::limits::FRAME_CEILING_BYTES;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
@@ -142,10 +141,9 @@ impl<'a> Pipeline<'a> {
                     }
                 }
             }
-            (Line::TooLong { bytes }, ..) => {
-                let reason = format!(
-                    "the body is {bytes} bytes but no broker's limit is above {FRAME_CEILING_BYTES}"
-                );
+            (Line::TooLong { bytes, limit }, ..) => {
+                let reason =
+                    format!("the body is {bytes} bytes but no set's limit is above {limit}");
                 self.unreported.push(stretch, Answer::NotSent(reason));
             }
         }

@@ -55,6 +55,7 @@ impl Serialize for Outcome {
         map.serialize_entry("broker", &receipt.map(Receipt::broker))?;
         map.serialize_entry("queue", &receipt.map(Receipt::queue))?;
         map.serialize_entry("offset", &receipt.map(Receipt::offset))?;
+        map.serialize_entry("attempts", &receipt.map(Receipt::attempts))?;
         if let Some(error) = &self.error {
             map.serialize_entry("error", error)?;
         }
