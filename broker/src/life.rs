@@ -55,6 +55,7 @@ impl Life {
             incarnation: env.random_u64(),
         };
         let start = store.segment_start(replayed.state.expired_before);
+        let logged_version = replayed.catalog_version();
         let opened = Opened { replayed, start, tip: store.tip(), space: store.space()? };
         let core = Core::new(config, me.clone(), opened, driver::now(env));
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
@@ -62,8 +63,14 @@ impl Life {
         let (mender, outlook, report) = (driver.mender(), core.outlook.clone(), failure.clone());
         tasks.spawn(async move { driver.run().await.unwrap_or_else(|error| report.report(error)) });
 
-        let membership =
-            Membership::new(config, env.clone(), core.clone(), store.clone(), (&me, &addresses.1));
+        let membership = Membership::new(
+            config,
+            env.clone(),
+            core.clone(),
+            store.clone(),
+            (&me, &addresses.1),
+            logged_version,
+        );
         let (links, report) =
             (stay_linked(membership, config.nameservers.clone()), failure.clone());
         tasks.spawn(

@@ -9,7 +9,7 @@ use clap::Parser;
 use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
 use crate::{
-    bench, broker, cluster, consume, dev, group, lag, message, nameserver, send, topic, values,
+    bench, broker, cluster, consume, dev, group, lag, message, nameserver, send, set, topic, values,
 };
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
@@ -56,6 +56,9 @@ pub enum Command {
     /// Switch or elect a set's master, or remove a dead broker
     #[command(subcommand)]
     Broker(broker::Broker),
+    /// Remove a broker set that is gone for good
+    #[command(subcommand)]
+    Set(set::Set),
     /// Add and remove nameservers
     #[command(subcommand)]
     Nameserver(nameserver::Nameserver),

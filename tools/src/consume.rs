@@ -14,7 +14,7 @@ use crate::failure::{Failure, MissingSets, stop_on_signal};
 use crate::in_order::InOrder;
 use crate::message::Shown;
 use crate::output::{
-    Escaped, Format, Progress, counted, push_json_line, unless_closed, write_stdout,
+    Escaped, Format, Progress, counted, note, push_json_line, unless_closed, write_stdout,
 };
 use crate::values;
 
@@ -88,7 +88,7 @@ impl Consume {
             unwritten: Vec::new(),
             written: 0,
             acks: InOrder::new(),
-            trouble: None,
+            had_trouble: false,
             flags: self,
         };
         let outcome = session.print_messages().await;
@@ -114,8 +114,8 @@ struct Session {
     unwritten: Vec<Delivery>,
     written: u64,
     acks: InOrder<(), Confirmation>,
-    /// The first thing that went wrong without ending the run.
-    trouble: Option<Failure>,
+    /// Whether something went wrong without ending the run.
+    had_trouble: bool,
 }
 
 impl Session {
@@ -204,17 +204,20 @@ impl Session {
     }
 
     fn note_trouble(&mut self, failure: impl FnOnce() -> Failure) {
-        if self.trouble.is_none() {
-            self.progress.note(self.trouble.insert(failure()));
+        if !std::mem::replace(&mut self.had_trouble, true) {
+            self.progress.note(failure());
         }
     }
 
     async fn close(mut self) -> Result<(), Failure> {
-        self.consumer.close().await.map_err(unconfirmed)?;
-        while !self.acks.is_empty() {
-            self.acks.next().await.1.map_err(unconfirmed)?;
+        let mut confirmed = self.consumer.close().await;
+        while confirmed.is_ok() && !self.acks.is_empty() {
+            confirmed = self.acks.next().await.1;
         }
-        self.trouble.map_or(Ok(()), Err)
+        if self.had_trouble {
+            return Err(Failure::new("some messages were left unacked, for the reason above"));
+        }
+        confirmed.map_err(unconfirmed)
     }
 }
 
@@ -241,6 +244,11 @@ async fn until_drained(
         let waiting: u64 = lag.queues.iter().map(|queue| queue.waiting).sum();
         let is_any_leased = lag.queues.iter().any(|queue| queue.in_flight > 0);
         if waiting == 0 && (!is_any_leased || silent_since.elapsed() > LONGEST_TRANSIT) {
+            if lag.queues.iter().all(|queue| queue.end == 0) {
+                note(format_args!(
+                    "The topic {topic} has never had a message; `apogee topic list` shows the others."
+                ));
+            }
             return Ok(());
         }
         if waiting > 0 && silent_since.elapsed() > idle + timeout {

@@ -18,6 +18,7 @@ mod message;
 mod nameserver;
 mod output;
 mod send;
+mod set;
 mod topic;
 mod values;
 
@@ -62,6 +63,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Message(message) => message.run(&global).await,
         Command::Cluster(cluster) => cluster.run(&global).await,
         Command::Broker(broker) => broker.run(&global).await,
+        Command::Set(set) => set.run(&global).await,
         Command::Nameserver(nameserver) => nameserver.run(&global).await,
         Command::Bench(bench) => bench.run(&global).await,
     }

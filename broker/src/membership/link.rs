@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_protocol::wire::{
@@ -50,14 +51,21 @@ pub(crate) async fn stay_linked(membership: Membership, configured: Vec<String>)
 
 /// One that is not `configured` may be a configured one under another name, which this broker need not be able to reach.
 async fn keep_linked(membership: &Membership, address: &str, configured: bool) -> BrokerError {
-    let mut redial = Redial::new();
+    let (mut redial, mut is_first) = (Redial::new(), true);
     loop {
-        let Err(broken) = async {
-            let line = register(membership, address).await?;
-            redial = Redial::new();
-            follow(membership, line).await
-        }
-        .await;
+        let broken = match register(membership, address).await {
+            Ok(line) => {
+                let _registered = membership.registered.clone();
+                redial = Redial::new();
+                follow(membership, line).await.unwrap_err()
+            }
+            // While others have this broker, the address has passed to a stranger.
+            Err(broken) if !is_first && Arc::strong_count(&membership.registered) > 1 => {
+                Broken { is_final: false, ..broken }
+            }
+            Err(broken) => broken,
+        };
+        is_first = false;
         if broken.is_final {
             return BrokerError::Rejected { nameserver: address.into(), reason: broken.reason };
         }
@@ -71,10 +79,16 @@ async fn keep_linked(membership: &Membership, address: &str, configured: bool) -
 
 async fn register(membership: &Membership, address: &str) -> Result<Line, Broken> {
     let mut line = Line::open(&membership.env, address, SILENCE_LIMIT).await?;
-    let cluster_id = membership.cluster_id();
+    let (cluster_id, seen_version) =
+        (membership.cluster_id(), membership.core.outlook.borrow().seen_version);
+    let catalog_version = seen_version.max(membership.registration.catalog_version);
     line.ask(
         0,
-        request::Kind::Register(Register { cluster_id, ..membership.registration.clone() }),
+        request::Kind::Register(Register {
+            cluster_id,
+            catalog_version,
+            ..membership.registration.clone()
+        }),
     )
     .await?;
     let (response::Kind::Registered(Registered { cluster_id, .. }), _) = line.receive().await?

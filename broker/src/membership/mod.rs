@@ -38,6 +38,8 @@ pub(crate) struct Membership {
     cluster_id: OnceLock<u64>,
     /// Their addresses, as they give them.
     nameservers: watch::Sender<Vec<String>>,
+    /// Each registered link holds a clone.
+    registered: Arc<()>,
 }
 
 impl Membership {
@@ -47,6 +49,7 @@ impl Membership {
         core: CoreHandle,
         store: Arc<Store>,
         (me, address): (&Peer, &str),
+        logged_version: u64,
     ) -> Self {
         let (standing, tip) = (store.standing(), store.tip());
         let reported = match standing {
@@ -64,6 +67,7 @@ impl Membership {
             incarnation: me.incarnation,
             log_epoch: tip.epoch.0,
             log_end: tip.next.0,
+            catalog_version: logged_version,
             standing: reported.into(),
             settings: Some(settings(config)),
         };
@@ -76,6 +80,7 @@ impl Membership {
             registration,
             cluster_id,
             nameservers: watch::Sender::default(),
+            registered: Arc::default(),
         }
     }
 

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use prost::Message;
 
+use super::stored::change::Kind;
 use super::{State, stored};
 
 /// A recovered log, split where it is known to be committed.
@@ -21,13 +22,22 @@ impl Replayed {
     /// Whose log it is, unless no master has written to it yet.
     pub fn identity(&self) -> Option<stored::Identity> {
         self.state.identity.clone().or_else(|| {
-            let notes =
-                self.undecided.iter().filter_map(|record| stored::Note::decode(record.note()).ok());
-            notes.flat_map(|note| note.changes).find_map(|change| match change.kind? {
-                stored::change::Kind::BeginEpoch(identity) => Some(identity),
-                _ => None,
+            self.undecided_changes().find_map(|change| {
+                if let Kind::BeginEpoch(identity) = change { Some(identity) } else { None }
             })
         })
+    }
+
+    /// The latest version of the catalog that the log has.
+    pub fn catalog_version(&self) -> u64 {
+        let version = |change| if let Kind::Catalog(change) = change { change.version } else { 0 };
+        self.undecided_changes().map(version).fold(self.state.catalog_version, u64::max)
+    }
+
+    fn undecided_changes(&self) -> impl Iterator<Item = Kind> {
+        let notes =
+            self.undecided.iter().filter_map(|record| stored::Note::decode(record.note()).ok());
+        notes.flat_map(|note| note.changes).filter_map(|change| change.kind)
     }
 }
 

@@ -62,6 +62,13 @@ impl Admin {
         self.change(request::Kind::RemoveBroker(remove)).await
     }
 
+    /// Takes the queues of a set whose brokers have all been removed out of every topic. Order keys
+    /// of those topics may then lead to other queues than before.
+    pub async fn remove_set(&self, set: &str) -> Result<(), Error> {
+        NameKind::BrokerSet.check(set)?;
+        self.change(request::Kind::RemoveSet(wire::RemoveSet { set: set.into() })).await
+    }
+
     /// Adds a nameserver to the Raft group. It is started with `--join`.
     pub async fn add_nameserver(&self, id: u64, address: &str) -> Result<(), Error> {
         let Ok([address]) = <[String; 1]>::try_from(parse_address_list(address)?) else {

@@ -53,6 +53,14 @@ impl Catalog {
                 request.cluster_id, self.cluster_id
             )));
         }
+        if request.catalog_version > self.version {
+            return Err(conflict(format_args!(
+                "the broker has seen version {} of the catalog, but these nameservers have only {}; \
+                 they were restored from an older copy, and following them would mix up or delete \
+                 messages, so start them on their latest data",
+                request.catalog_version, self.version
+            )));
+        }
         let process = Process::from(request);
         let Process { set, broker_id: id, .. } = &process;
         let record = self.sets.get(set);

@@ -10,7 +10,7 @@ pub struct Command {
     /// still decide alike.
     #[prost(message, required, tag = "1")]
     pub limits: Limits,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
     pub action: Option<Action>,
 }
 
@@ -65,6 +65,8 @@ pub enum Action {
     ElectMaster(wire::ElectMaster),
     #[prost(message, tag = "15")]
     ChangeMembers(MemberChange),
+    #[prost(string, tag = "16")]
+    RemoveSet(String),
 }
 
 /// Starts the cluster. Each leader that finds none proposes one, and the first to commit holds.

@@ -152,6 +152,7 @@ impl Catalog {
             Some(Action::DeleteGroup(name)) => self.delete_group(name),
             Some(Action::Register(registration)) => self.register(registration, limits),
             Some(Action::RemoveBroker(request)) => self.remove_broker(request),
+            Some(Action::RemoveSet(name)) => self.remove_set(name),
             Some(Action::Judge(verdict)) => self.judge(verdict),
             Some(Action::Decide(Petition { process, motion: Some(motion) })) => {
                 self.decide(process, motion)

@@ -84,6 +84,34 @@ impl Catalog {
         Ok(groups.chain([Change::TopicRemoved(topic.clone())]).chain(abandoned).collect())
     }
 
+    pub(super) fn remove_set(&self, name: &str) -> Plan {
+        check_name(NameKind::BrokerSet, name)?;
+        let set = self
+            .sets
+            .get(name)
+            .ok_or_else(|| conflict(format_args!("there is no set {name:?}")))?;
+        if let Some(broker) = set.view.brokers.first() {
+            return Err(conflict(format_args!(
+                "set {name:?} still has brokers; stop them and run `apogee broker remove {name} {}`",
+                broker.id
+            )));
+        }
+        let topics =
+            self.topics.values().filter(|topic| topic.shares.iter().any(|share| share.set == name));
+        let shrunk = topics.map(|topic| {
+            let mut topic = Topic::clone(topic);
+            topic.shares.retain(|share| share.set != name);
+            if topic.shares.is_empty() {
+                return Err(conflict(format_args!(
+                    "topic {:?} has queues on set {name:?} alone; delete it first",
+                    topic.name
+                )));
+            }
+            Ok(Change::Topic(topic.into()))
+        });
+        shrunk.chain([Ok(Change::SetRemoved(name.into()))]).collect()
+    }
+
     pub(super) fn put_topic(&mut self, topic: Arc<Topic>) {
         self.take_topic(&topic.name);
         self.last_id = self.last_id.max(topic.id);
@@ -151,7 +179,8 @@ fn check_same(topic: &Topic, queues: u32, sets: &BTreeSet<&String>) -> Result<()
     }
     let actual: BTreeSet<_> = shares.iter().map(|share| &share.set).collect();
     if !sets.is_empty() && actual != *sets {
-        return Err(conflict(format_args!("topic {name:?} exists on other sets: {actual:?}")));
+        let actual = actual.into_iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        return Err(conflict(format_args!("topic {name:?} exists on other sets: {actual}")));
     }
     Ok(())
 }

@@ -211,3 +211,24 @@ async fn a_message_held_past_the_consume_timeout_goes_to_another_member() {
     held.ack().await.unwrap();
     wait_until_async("no lag", async || lag(&client, "g").await == Some(0)).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_nameserver_restored_from_an_older_copy_cannot_make_the_broker_lose_messages() {
+    let cluster = Cluster::start();
+    let (nameserver, broker) = (cluster.nameserver(0), cluster.broker(0));
+    let file = nameserver.data_dir().join("catalog.raft");
+    let older = std::fs::read(&file).unwrap();
+    send(&connect(&cluster).await, 0..10).await;
+    nameserver.kill();
+    let latest = std::fs::read(&file).unwrap();
+
+    std::fs::write(&file, older).unwrap();
+    nameserver.start();
+    assert_eq!(broker.wait_for_exit().code(), Some(1));
+    broker.program().run().assert_exit(1).assert_stderr("restored from an older copy");
+
+    nameserver.kill();
+    std::fs::write(&file, latest).unwrap();
+    [nameserver, broker].iter().for_each(|server| server.start());
+    assert_eq!(take(&connect(&cluster).await, "g", 10).await, Vec::from_iter(0..10));
+}

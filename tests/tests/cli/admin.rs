@@ -178,3 +178,26 @@ fn only_a_dead_broker_can_be_removed() {
     remove().assert_success().assert_stderr("the last in-sync copy");
     assert_eq!(column(status().json()["sets"].as_array().unwrap(), "name"), json!(["broker-a"]));
 }
+
+#[test]
+fn a_set_that_is_gone_for_good_is_taken_out_of_its_topics() {
+    let cluster = Cluster::builder().sets(2).start();
+    let run = |line: &str| cluster.apogee(line.split(' ')).run();
+    run("topic create solo --set broker-b").assert_success();
+    run("consume orders --group g --count 0").assert_success();
+    run("set remove broker-b --yes")
+        .assert_exit(1)
+        .assert_stderr("apogee broker remove broker-b 0");
+    cluster.broker(1).kill();
+    cluster.wait_for_set(1, "no master", |set| set.master.is_none());
+    run("broker remove broker-b 0 --yes").assert_success();
+    run("lag").assert_exit(1);
+    run("set remove broker-b --yes")
+        .assert_exit(1)
+        .assert_stderr("\"solo\" has queues on set \"broker-b\" alone");
+    run("topic delete solo --yes").assert_success();
+    run("set remove broker-b --yes").assert_success();
+
+    (0..8).for_each(|key| _ = run(&format!("send orders m --order-key {key}")).assert_success());
+    assert_eq!(run("lag --json").assert_success().json()["total"], 8);
+}

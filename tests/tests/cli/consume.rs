@@ -157,3 +157,10 @@ fn a_group_that_may_not_be_created_is_a_failure_until_it_exists() {
     succeed(&cluster, "group create g");
     assert_eq!(consume().assert_success().stdout_text(), "hello\n");
 }
+
+#[test]
+fn a_topic_that_never_had_a_message_is_pointed_out() {
+    let output =
+        Cluster::start().apogee(["consume", "ordrs", "--group", "g", "--idle", "10ms"]).run();
+    output.assert_success().assert_stderr("ordrs has never had a message");
+}

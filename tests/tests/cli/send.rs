@@ -226,3 +226,20 @@ fn unreadable_input_is_a_failure() {
     let folder = fs::File::open(std::env::temp_dir()).unwrap();
     apogee(&cluster, "send t").stdin_from(folder).run().assert_exit(1).assert_stderr("read stdin");
 }
+
+#[test]
+fn a_signal_ends_the_input_and_every_stored_line_has_its_result() {
+    let (cluster, (reader, mut writer)) = (Cluster::start(), std::io::pipe().unwrap());
+    let send = cluster.apogee(["send", "orders", "--json"]).stdin_from(reader).spawn();
+    let feeder =
+        std::thread::spawn(move || while writer.write_all(&b"line\n".repeat(500)).is_ok() {});
+    send.wait_for_stdout_lines(2000);
+    send.signal(apogeemq_tests::Signal::INT);
+    let output = send.finish();
+    let results = output.json_lines().len();
+    output.assert_exit(1).assert_stderr(&format!("interrupted after line {results};"));
+    feeder.join().unwrap();
+
+    cluster.apogee(["consume", "orders", "--group", "g", "--count", "0"]).run().assert_success();
+    assert_eq!(cluster.apogee(["lag", "--json"]).run().json()["total"], results);
+}

@@ -22,7 +22,7 @@ use self::lines::read_lines;
 use self::pipeline::Pipeline;
 use self::results::{Outcome, Results};
 use crate::arguments::Global;
-use crate::failure::Failure;
+use crate::failure::{Failure, stop_on_signal};
 use crate::guarantee::Guarantee;
 use crate::output::{Format, Progress, note};
 use crate::values;
@@ -137,16 +137,21 @@ impl Send {
             false => Progress::start("Sending", size_of_stdin()),
         };
 
-        let (sender, input) = mpsc::channel(1);
+        let (stop, (sender, input)) = (stop_on_signal()?, mpsc::channel(1));
         let reading = tokio::task::spawn_blocking(move || {
             let deliver = |lines| sender.blocking_send(lines).is_ok();
             read_lines(io::stdin().lock(), |bytes| limit.exceeded_by(bytes), deliver)
         });
         let mut results = Results::new(global.format(), progress);
-        Pipeline::new(producer, &mut results).run(input, |body| self.message(body)).await?;
-        let read = reading.await.expect("reading does not panic");
+        Pipeline::new(producer, &mut results).run(input, &stop, |body| self.message(body)).await?;
         let lines = results.lines();
         let sent = results.finish(&self.topic);
+        if stop.is_cancelled() {
+            return sent.and(Err(Failure::new(format!(
+                "interrupted after line {lines}; no later one was sent"
+            ))));
+        }
+        let read = reading.await.expect("reading does not panic");
         read.map_err(|error| Failure::new(format!("cannot read stdin after line {lines}: {error}")))
             .and(sent)
     }

@@ -82,18 +82,19 @@ impl<'a> Pipeline<'a> {
         Self { producer, results, unreported, unreported_bytes: 0, outage, probe: None }
     }
 
-    /// Sends every line of `input`, and returns once each has its result.
+    /// Sends the lines of `input` until it ends or `stop`, and returns once each has its result.
     pub async fn run(
         mut self,
         mut input: mpsc::Receiver<Vec<Line>>,
+        stop: &CancellationToken,
         message: impl Fn(Bytes) -> Message,
     ) -> Result<(), Failure> {
         loop {
             self.report_finished()?;
             self.results.flush()?;
             tokio::select! {
-                lines = input.recv() => {
-                    let Some(lines) = lines else { break };
+                lines = stop.run_until_cancelled(input.recv()) => {
+                    let Some(Some(lines)) = lines else { break };
                     for line in lines {
                         self.take(line, &message).await?;
                     }
