@@ -175,6 +175,8 @@ impl Settler {
         batch.setback = Some(error);
         let place = state.batches.partition_point(|other| other.serial < batch.serial);
         state.batches.insert(place, batch);
+        // The link needs a ticket that carries this batch's deadline, which may be earlier.
+        state.has_ticket = false;
         drop(state);
 
         let Some(pause) = pause else { return };
@@ -241,9 +243,10 @@ impl Job for Ticket {
             self.written
         } else {
             state.has_ticket = false;
-            state.batches.pop_front()
+            let is_due = state.batches.front().is_some_and(|b| b.deadline <= Instant::now());
+            is_due.then(|| state.batches.pop_front()).flatten()
         };
-        let Some(mut batch) = batch else { return };
+        let Some(mut batch) = batch else { return self.settler.offer(state) };
         let result = match (result, batch.setback.take()) {
             (Ok(()), _) => {
                 state.backoff.start_over();

@@ -80,7 +80,7 @@ impl Ledger {
         let Place::Waiting(flight) = std::mem::replace(place, Place::Written(now)) else {
             unreachable!("the entry was just seen to wait");
         };
-        let producer = self.producer.to_be_bytes().to_vec().into();
+        let producer = self.producer.to_be_bytes().to_vec();
         Some((flight, wire::Numbering { producer, first: *first, settled_below }))
     }
 

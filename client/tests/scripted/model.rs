@@ -27,7 +27,8 @@ struct Set {
     /// The offsets of the last 64 batches that were stored, by their first numbers.
     receipts: BTreeMap<u64, Vec<u64>>,
     next: u64,
-    settled_below: u64,
+    /// For each broker, since a former master may work through old requests late.
+    settled_below: [u64; 2],
     repeats: usize,
 }
 
@@ -61,10 +62,10 @@ impl Set {
     }
 
     /// Checks the producer's side of the rule.
-    fn inspect(&mut self, asked: &Asked) {
+    fn inspect(&mut self, broker: usize, asked: &Asked) {
         let (first, settled_below) = asked.numbers();
-        assert!(settled_below <= first && self.settled_below <= first);
-        self.settled_below = self.settled_below.max(settled_below);
+        assert!(settled_below <= first && self.settled_below[broker] <= first);
+        self.settled_below[broker] = settled_below;
         let content = (asked.send().targets.clone(), asked.bodies());
         assert_eq!(*self.seen.entry(first).or_insert(content.clone()), content);
     }
@@ -72,7 +73,7 @@ impl Set {
 
 async fn serve(mut host: Host, id: usize, set: Arc<Mutex<Set>>, mut rng: fastrand::Rng) {
     while let Some(asked) = host.next().await {
-        set.lock().inspect(&asked);
+        set.lock().inspect(id, &asked);
         // Requests pile up meanwhile, and may be acted on after their connection is gone.
         sleep(Duration::from_millis(rng.u64(..4))).await;
         let (mut set, fault) = (set.lock(), rng.u32(..60));

@@ -59,7 +59,8 @@ fn send(producer: &Producer, message: Message) -> JoinHandle<Result<Receipt, Sen
 
 #[tokio::test(start_paused = true)]
 async fn a_synchronous_send_moves_on_with_its_id_after_each_kind_of_failure() {
-    let failures: [(fn(&Asked), u32); 5] = [
+    type Failure = fn(&Asked);
+    let failures: [(Failure, u32); 5] = [
         (Asked::hang_up, 2),
         (|send| send.refuse(OutcomeUnknown, "deposed"), 2),
         (|send| send.refuse(Unavailable, "cut off"), 2),

@@ -1,35 +1,9 @@
 //! Servers that die, freeze, move and return.
 
-use std::time::Duration;
-
-use apogeemq_client::{Event, Events, SendError, Server, Start};
+use apogeemq_client::{SendError, Start};
 use apogeemq_tests::Port;
 
 use super::*;
-
-const SHORT: Duration = Duration::from_secs(2);
-
-async fn wait_for_loss(events: &mut Events, of: Server) {
-    let is_it = |event| matches!(event, Event::Disconnected { server, .. } if server == of);
-    within_deadline("a lost connection", async { while !is_it(events.next().await.unwrap()) {} })
-        .await;
-}
-
-fn broker_a() -> Server {
-    Server::Broker("broker-a".into())
-}
-
-/// A client with a short time-out that has sent once, however busy the machine is.
-async fn impatient_client(cluster: &Cluster) -> Client {
-    let mut client = None;
-    wait_until_async("a first send", async || {
-        client = Client::builder(cluster.addresses()).timeout(SHORT).connect().await.ok();
-        let Some(client) = &client else { return false };
-        client.producer(TOPIC).send(Message::new("first")).await.is_ok()
-    })
-    .await;
-    client.unwrap()
-}
 
 #[tokio::test]
 async fn cannot_connect_lists_each_address_with_its_cause() {
@@ -68,7 +42,7 @@ async fn producer_consumer_and_reader_carry_on_after_the_broker_is_killed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn under_load_each_result_is_true_across_a_kill_and_a_clean_stop() {
+async fn under_load_no_send_fails_or_repeats_across_a_kill_and_a_clean_stop() {
     let (cluster, client) = start().await;
     let producer = client.producer(TOPIC);
     let (stop, stopped) = tokio::sync::watch::channel(false);
@@ -104,11 +78,7 @@ async fn under_load_each_result_is_true_across_a_kill_and_a_clean_stop() {
     let stored: Vec<_> = stored.iter().map(number).collect();
     assert!(stored.is_sorted_by(|a, b| a < b), "in order, and none twice");
     for (n, result) in (0..).zip(results) {
-        match (result, stored.binary_search(&n)) {
-            (Ok(receipt), found) => assert_eq!(Ok(receipt.offset() as usize), found),
-            (Err(SendError::Unknown { .. }), _) | (Err(SendError::NotStored { .. }), Err(_)) => {}
-            (Err(error), found) => panic!("{error}, yet: {found:?}"),
-        }
+        assert_eq!(Ok(result.unwrap().offset() as usize), stored.binary_search(&n));
     }
 }
 

@@ -40,9 +40,10 @@ async fn shutdown_flushes_sends_and_acks_and_then_refuses_everything() {
 
 #[tokio::test]
 async fn shutdown_and_close_fail_if_what_they_wait_for_does() {
-    let (cluster, client) = start().await;
-    send(&client, "x").await;
-    let sender = connect(&cluster).await;
+    let (cluster, patient) = start().await;
+    send(&patient, "x").await;
+    let client = Client::connect(cluster.addresses()).await.unwrap();
+    let sender = Client::connect(cluster.addresses()).await.unwrap();
     send(&sender, "y").await;
     let mut consumer = subscribe(&client).await;
     let delivery = next(&mut consumer).await.unwrap();
@@ -51,8 +52,8 @@ async fn shutdown_and_close_fail_if_what_they_wait_for_does() {
     delivery.ack();
     sender.producer(TOPIC).send_one_way(Message::new("z")).await.unwrap();
     let (closed, shut_down) = tokio::join!(consumer.close(), sender.shutdown());
-    assert!(matches!(closed, Err(Error::ConnectionLost { .. })), "{closed:?}");
-    assert!(matches!(shut_down, Err(Error::ConnectionLost { .. })), "{shut_down:?}");
+    assert!(matches!(closed, Err(Error::Timeout { .. })), "{closed:?}");
+    assert!(matches!(shut_down, Err(Error::Timeout { .. })), "{shut_down:?}");
 }
 
 #[tokio::test]

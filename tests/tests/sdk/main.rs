@@ -4,21 +4,28 @@ mod admin;
 mod consuming;
 mod examples;
 mod faults;
+mod following;
 mod lifecycle;
 mod limits;
 mod listening;
+mod lossy;
 mod reading;
+mod retries;
 mod sending;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use apogeemq_client::{Client, Consumer, Delivery, Error, Message, Receipt, StoredMessage};
+use apogeemq_client::{
+    Client, Consumer, Delivery, Error, Event, Events, Message, Receipt, Server, StoredMessage,
+};
 use apogeemq_tests::{Cluster, DEADLINE, wait_until_async, within_deadline};
 use futures_util::future::try_join_all;
 use futures_util::{Stream, StreamExt};
 
 const TOPIC: &str = "orders";
 const GROUP: &str = "billing";
+const SHORT: Duration = Duration::from_secs(2);
 
 /// A client whose calls a busy machine cannot make time out.
 async fn connect(cluster: &Cluster) -> Client {
@@ -33,6 +40,11 @@ async fn start_sets(sets: usize) -> (Cluster, Client) {
     let cluster = Cluster::builder().sets(sets).start();
     let client = connect(&cluster).await;
     (cluster, client)
+}
+
+/// One `SYNC_MASTER` set.
+fn replicated(replicas: u32) -> Cluster {
+    Cluster::builder().replicas(replicas).master_flags(["--role", "SYNC_MASTER"]).start()
 }
 
 async fn subscribe(client: &Client) -> Consumer {
@@ -110,4 +122,26 @@ async fn take_down(cluster: &Cluster, client: &Client, set: usize) {
     cluster.broker(set).kill();
     let master = async || client.admin().cluster().await.unwrap().sets[set].master.clone();
     wait_until_async("the set has no master", async || master().await.is_none()).await;
+}
+
+async fn wait_for_loss(events: &mut Events, of: Server) {
+    let is_it = |event| matches!(event, Event::Disconnected { server, .. } if server == of);
+    within_deadline("a lost connection", async { while !is_it(events.next().await.unwrap()) {} })
+        .await;
+}
+
+fn broker_a() -> Server {
+    Server::Broker("broker-a".into())
+}
+
+/// A client with a short time-out that has sent once, however busy the machine is.
+async fn impatient_client(cluster: &Cluster) -> Client {
+    let mut client = None;
+    wait_until_async("a first send", async || {
+        client = Client::builder(cluster.addresses()).timeout(SHORT).connect().await.ok();
+        let Some(client) = &client else { return false };
+        client.producer(TOPIC).send(Message::new("first")).await.is_ok()
+    })
+    .await;
+    client.unwrap()
 }
