@@ -221,3 +221,13 @@ async fn a_set_is_avoided_for_as_long_as_its_route_shows_too_few_copies() {
         assert_eq!(sets.in_use().await, in_use);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_send_that_waits_for_a_set_fails_when_the_set_is_removed() {
+    let mut rig = Rig::new().await;
+    let (producer, pushes) = rig.producer(&MASTERS).await;
+    let pending = producer.queue_selector(|_, _| 4).enqueue(Message::new("x")).await;
+    pushes.push_route(route(11, &MASTERS[..1]));
+    let error = pending.await.unwrap_err().to_string();
+    assert!(error.ends_with("not stored: its broker set was removed from the topic \"orders\""));
+}

@@ -6,13 +6,13 @@ use apogeemq_protocol::wire;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Pipeline, State};
-use crate::Error;
 use crate::producer::flight::{Concluded, Next};
 use crate::producer::health::SLOW;
 use crate::producer::lane::{Attempt, Lane};
 use crate::producer::lanes::Lanes;
 use crate::producer::receipt::SendStatus;
 use crate::producer::ticket::{LaneKey, Ticket};
+use crate::{Error, RefusalCode};
 
 impl State {
     /// The lanes and the index of one of them, if it still exists.
@@ -119,6 +119,13 @@ impl Pipeline {
         let route = state.route.borrow_and_update().route.clone();
         let previous = state.lanes.take();
         state.alarm = None;
+        let both = route.as_ref().zip(previous.as_ref());
+        let error = if both.is_some_and(|(new, old)| new.topic_id == old.route.topic_id) {
+            let reason = format!("its broker set was removed from the topic {:?}", self.topic);
+            Error::Refused { code: RefusalCode::Unavailable, reason }
+        } else {
+            Error::topic_deleted(&self.topic)
+        };
         let orphans = if let Some(route) = route {
             let (mut lanes, orphans) = Lanes::new(route, previous, &self.context);
             lanes.lanes.iter_mut().for_each(|lane| lane.review(now, &mut expired));
@@ -130,7 +137,7 @@ impl Pipeline {
             previous.map_or(Vec::new(), |lanes| lanes.lanes)
         };
         drop(state);
-        self.abandon(orphans, &Error::topic_deleted(&self.topic), expired);
+        self.abandon(orphans, &error, expired);
     }
 
     /// Moves what is better off on another set, and has every lane go on.
