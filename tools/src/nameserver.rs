@@ -9,7 +9,7 @@ use crate::values;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Nameserver {
-    /// Add a nameserver that has been started with --id and --join
+    /// Add a nameserver, which is started with --id and --join
     #[command(after_help = "Example:\n  apogee nameserver add 4 ns4:9876")]
     Add {
         /// Its id, which no nameserver of the cluster has had before
