@@ -55,7 +55,7 @@ pub struct Config {
     pub name: String,
     /// Its number in the set.
     pub id: u32,
-    /// Unless set, [`Role::AsyncMaster`] for broker 0 and [`Role::Slave`] for the others.
+    /// Unless set, [`Role::Slave`]; or for broker 0 as its set has it, or else [`Role::AsyncMaster`].
     pub role: Option<Role>,
     /// Under [`Role::SyncMaster`], the fewest copies, the master's included, that earn a `SEND_OK`.
     pub min_in_sync: u32,
@@ -65,8 +65,8 @@ pub struct Config {
     pub replication_timeout: Duration,
     /// How long a master takes sends while it can neither reach an in-sync slave nor remove it.
     pub failover_timeout: Duration,
-    /// When a message counts as stored.
-    pub flush: Flush,
+    /// When a message counts as stored. Unless set, as its set has it, or else [`Flush::Async`].
+    pub flush: Option<Flush>,
     /// How often the log is synced under [`Flush::Async`].
     pub flush_interval: Duration,
     /// How long a send waits for the disk before it is answered with a shortfall.
@@ -115,7 +115,7 @@ impl Config {
             auto_failover: true,
             replication_timeout: Duration::from_secs(5),
             failover_timeout: Duration::from_secs(3),
-            flush: Flush::Async,
+            flush: None,
             flush_interval: Duration::from_millis(500),
             flush_timeout: Duration::from_secs(5),
             segment_bytes: 128 << 20,
@@ -164,8 +164,8 @@ impl Config {
                 at_least_ms(1), |c| &mut c.replication_timeout)
             .add("failover_timeout", "How long a master that is cut off goes on taking sends",
                 at_least_ms(2000), |c| &mut c.failover_timeout)
-            .add("flush", "Whether a send waits until its message is on disk",
-                Kind::one_of(FLUSH_MODES), |c| &mut c.flush)
+            .add("flush", "Whether a send waits until its message is on disk [default: ASYNC_FLUSH]",
+                Kind::one_of(FLUSH_MODES).optional(), |c| &mut c.flush)
             .add("flush_interval", "How often the log is synced under ASYNC_FLUSH",
                 at_least_ms(1), |c| &mut c.flush_interval)
             .add("flush_timeout", "How long a send waits for the disk",

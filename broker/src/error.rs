@@ -55,6 +55,11 @@ pub enum BrokerError {
     /// The data folder is a nameserver's.
     #[error("the data folder {0:?} belongs to a nameserver; choose another --data-dir")]
     NameserverFolder(PathBuf),
+    /// It was made master by force while it had a snapshot and not yet the records that go with it.
+    #[error(
+        "this broker was elected while it was still fetching its log, so it cannot lead; elect another"
+    )]
+    ElectedTooEarly,
     /// A committed record cannot be applied.
     #[error("the log cannot be applied: {0}")]
     Inconsistent(String),

@@ -94,6 +94,7 @@ impl Supervisor {
             let store = life.end().await;
             let Some(rebuild) = rebuild.filter(|_| self.failure.get().is_none()) else { return };
             let rebuilt = self.env.blocking(move || match rebuild {
+                Rebuild::Distrust => store.distrust(),
                 Rebuild::Rewind(end) => store.rewind(end),
                 Rebuild::Replace(Snapshot { start, tip, state }) => {
                     store.replace(start, tip, state)
@@ -149,7 +150,7 @@ fn announce_durability(config: &Config) {
             config.min_in_sync
         ),
     }
-    match config.flush {
+    match config.flush.unwrap_or_default() {
         Flush::Async => info!(
             "ASYNC_FLUSH: a crash of this process loses nothing, but a power cut can lose the \
              messages acknowledged in the last {:?} or so; --flush SYNC_FLUSH prevents that",

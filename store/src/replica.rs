@@ -42,6 +42,11 @@ impl Store {
         self.writer.cut(&self.table, segment, position, tip).inspect_err(|error| self.note(error))
     }
 
+    /// Closes the store, whose standing is [`Standing::Cut`] from now on.
+    pub fn distrust(self) -> Result<()> {
+        self.custody.doubt(Standing::Cut)
+    }
+
     /// Closes the store and drops the records from `end` on, even committed ones, which are kept in
     /// the `discarded` folder. If the snapshot rests on them, the whole log goes there.
     pub fn rewind(self, end: Sequence) -> Result<()> {

@@ -164,10 +164,10 @@ impl Dev {
                 (0, MasterRole::Sync) => Role::SyncMaster,
                 _ => Role::Slave,
             });
-            config.flush = match self.flush {
+            config.flush = Some(match self.flush {
                 FlushMode::Async => Flush::Async,
                 FlushMode::Sync => Flush::Sync,
-            };
+            });
             let broker = Broker::start(config, Env::system()).await;
             let broker = broker.map_err(|error| Failure::new(error).context(&seat))?;
             brokers.push((seat, broker));

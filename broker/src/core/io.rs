@@ -158,6 +158,8 @@ pub(crate) enum Duty {
 /// What only closing the store can do to it.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Rebuild {
+    /// Only say that it has lost records, which takes it out of the in-sync set.
+    Distrust,
     Rewind(Sequence),
     Replace(Snapshot),
 }

@@ -54,7 +54,7 @@ impl Journal {
     pub fn new(config: &Config, committed: Tip, undecided: VecDeque<Record>, now: Instant) -> Self {
         let end = undecided.back().map_or(committed, Record::tip).next;
         Self {
-            flush: config.flush,
+            flush: config.flush.unwrap_or_default(),
             flush_interval: config.flush_interval,
             committed,
             pending_bytes: undecided.iter().map(Record::size).sum(),

@@ -30,6 +30,7 @@ mod waiters;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use apogeemq_protocol::{Epoch, Sequence, TopicId};
 use apogeemq_store::fs::Space;
@@ -54,6 +55,8 @@ use crate::state::stored::change::Kind;
 use crate::state::{Numbering, Replayed, State, stored};
 use crate::{BrokerError, Config};
 
+const MARK_DELAY: Duration = Duration::from_millis(100);
+
 #[derive(Debug)]
 pub(crate) struct Core {
     // The log.
@@ -77,6 +80,8 @@ pub(crate) struct Core {
     admission: Admission,
     waiters: Waiters,
     leases: Leases,
+    /// When it last logged anything but an empty record.
+    unmarked_since: Option<Instant>,
 
     cursors: Cursors,
     outbox: Outbox,
@@ -128,6 +133,7 @@ impl Core {
             admission: Admission::default(),
             waiters: Waiters::new(config),
             leases: Leases::new(config.consume_timeout),
+            unmarked_since: None,
             cursors: Cursors::default(),
             outbox: Outbox::default(),
             stirred: BTreeSet::new(),
@@ -254,6 +260,7 @@ impl Core {
             .journal
             .append(Draft { epoch: self.view.epoch, time: now.wall, ..draft }, reservation);
         self.disk.spend(record.size());
+        self.unmarked_since = Some(now.instant);
         record
     }
 
@@ -286,6 +293,11 @@ impl Core {
         while let Some(record) = self.journal.pop_committed(limit) {
             if record.sequence() >= self.state.tip.next {
                 self.apply(&record)?;
+            } else if record.tip().next >= self.state.tip.next && record.tip() != self.state.tip {
+                return Err(BrokerError::Inconsistent(format!(
+                    "record {} is not the one that the snapshot was made after",
+                    record.sequence()
+                )));
             }
             if has_readers {
                 self.cache.insert(&record, now.instant);
@@ -345,7 +357,22 @@ impl Core {
         self.stirred.insert(load.queue.topic);
     }
 
+    /// Logs an empty record after a burst, because only a later record's commit mark tells a replica
+    /// that restarts which records are committed.
+    fn mark_commit(&mut self, now: Now) {
+        let is_quiet = self.unmarked_since.is_some_and(|since| now.instant >= since + MARK_DELAY)
+            && self.journal.committed() == self.journal.end();
+        if is_quiet
+            && self.view.members.len() > 1
+            && self.serving_master().is_some_and(|master| !master.is_handing_over())
+        {
+            self.write(now, Draft::default(), None);
+            self.unmarked_since = None;
+        }
+    }
+
     fn tick(&mut self, now: Now) {
+        self.mark_commit(now);
         self.journal.retry_write().into_iter().for_each(|write| self.outbox.effect(write));
         self.waiters.time_out(now.instant, &self.journal, &mut self.outbox);
         self.leases.time_out(now.instant, &mut self.stirred);

@@ -35,7 +35,10 @@ impl Core {
                     sequence: receipt.sequence,
                     receipt: Some(receipt),
                 };
-                self.waiters.add(waiter, self.view.waits_for_slaves());
+                self.waiters.add(
+                    waiter,
+                    self.serving_master().is_some_and(|master| master.waits_for_slaves()),
+                );
             }
             Operation::Settle(settle) => {
                 self.check_writable()?;
@@ -91,7 +94,13 @@ impl Core {
             }
             Operation::HandOver { successor, leaving } => {
                 let Role::Master(master) = &mut self.role else { return Err(not_master()) };
-                master.begin_hand_over(now.instant, ticket, successor, leaving)?;
+                master.begin_hand_over(
+                    now.instant,
+                    ticket,
+                    successor,
+                    leaving,
+                    &mut self.outbox,
+                )?;
             }
             Operation::Peer(operation) => return self.serve_peer(now, ticket, operation),
         }

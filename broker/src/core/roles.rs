@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use apogeemq_protocol::{Epoch, Sequence};
 use apogeemq_store::Record;
-use tracing::{error, info};
+use tracing::{info, warn};
 
 use super::admission::Admission;
 use super::catalog::{self, CatalogProgress};
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::state::stored::change::Kind;
 use crate::state::stored::{self, CatalogChange};
+use crate::{BrokerError, Flush};
 
 #[derive(Debug)]
 pub(super) enum Role {
@@ -106,6 +107,11 @@ impl Core {
         {
             info!(in_sync = ?view.in_sync().map(|member| member.id).collect::<Vec<_>>(), "the in-sync set has changed");
         }
+        announce_modes(&earlier, &view);
+        if view.in_sync().count() < earlier.in_sync().count() {
+            // However the copy was lost, those that are left had better be on disk.
+            self.journal.hurry_sync(now.instant);
+        }
         if view.epoch <= earlier.epoch {
             if let Role::Master(master) = &mut self.role {
                 master.on_view(view, now.instant, &mut self.outbox);
@@ -122,7 +128,7 @@ impl Core {
             None => {
                 let master = view.master.filter(|&master| master != self.me.id);
                 master.inspect(|master| info!(master, epoch = %view.epoch, "following as a slave"));
-                Role::Slave(Slave::new(view.epoch, master))
+                Role::Slave(Slave::new(&view, master))
             }
         };
         if let Role::Master(master) = std::mem::replace(&mut self.role, role) {
@@ -134,9 +140,7 @@ impl Core {
                 (Admission::default(), CatalogProgress::default());
         }
         if matches!(self.role, Role::Elected { .. }) && !self.has_whole_log() {
-            error!(
-                "elected while still fetching the log from its master, and so unable to lead; elect another broker"
-            );
+            self.failure = Some(BrokerError::ElectedTooEarly);
         }
     }
 
@@ -204,7 +208,9 @@ impl Core {
             }
             (PeerOperation::Follow(peer, follow), Role::Master(master)) => {
                 let log = (&self.state, &self.journal, self.log_start);
-                master.on_follow(now.instant, ticket.session, (peer, follow), log).map(Some)
+                master
+                    .on_follow(now.instant, ticket.session, (peer, follow), log, &mut self.outbox)
+                    .map(Some)
             }
             (PeerOperation::Progress(progress), Role::Master(master)) => {
                 master.on_progress(now.instant, ticket.session, progress, &self.journal);
@@ -246,4 +252,21 @@ impl Core {
 
 pub(super) fn not_master() -> Refused {
     Cause::NotMaster.because("this broker is not its set's master")
+}
+
+/// Says what a set of several promises, which need not be what this broker was started with.
+fn announce_modes(earlier: &View, view: &View) {
+    let modes = |view: &View| {
+        view.policy
+            .filter(|_| view.members.len() > 1)
+            .map(|policy| (policy.flush == Flush::Sync, policy.wait_for_slaves, policy.min_in_sync))
+    };
+    let Some(now @ (sync_flush, sync_master, min_in_sync)) = modes(view) else { return };
+    match modes(earlier) {
+        None => info!(sync_flush, sync_master, min_in_sync, "the set's modes"),
+        Some(before) if before != now => {
+            warn!(sync_flush, sync_master, min_in_sync, "broker 0 has changed the set's modes")
+        }
+        Some(_) => {}
+    }
 }

@@ -89,6 +89,7 @@ fn view(set: BrokerSet) -> View {
     View {
         revision: set.revision,
         epoch: Epoch(set.epoch),
+        lossy_epoch: Epoch(set.lossy_epoch),
         master: set.master,
         members: members.collect(),
         policy,

@@ -69,6 +69,8 @@ impl Membership {
             log_end: tip.next.0,
             catalog_version: logged_version,
             standing: reported.into(),
+            default_flush: config.flush.is_none(),
+            default_role: config.role.is_none(),
             settings: Some(settings(config)),
         };
         let cluster_id = if me.cluster_id == 0 { OnceLock::new() } else { me.cluster_id.into() };
@@ -120,7 +122,7 @@ pub(crate) async fn has_in_sync_peer(config: &Config, env: &Env) -> bool {
 }
 
 fn settings(config: &Config) -> SetSettings {
-    let flush = if config.flush == Flush::Sync { FlushMode::Sync } else { FlushMode::Async };
+    let flush = if config.flush == Some(Flush::Sync) { FlushMode::Sync } else { FlushMode::Async };
     let replication = if config.role() == Role::SyncMaster {
         ReplicationMode::Sync
     } else {

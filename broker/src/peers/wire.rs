@@ -18,6 +18,8 @@ pub(super) fn follow(peer: wire::Peer, follow: Follow) -> request::Kind {
         peer: Some(peer),
         epoch: follow.epoch.0,
         tip: Some(tip(follow.tip)),
+        committed: follow.committed.0,
+        borrowed: follow.borrowed.map(tip),
         epochs: epochs.collect(),
     })
 }
@@ -30,7 +32,13 @@ pub(crate) fn follow_from(follow: wire::Follow) -> PeerOperation {
         .collect();
     PeerOperation::Follow(
         peer_from(follow.peer),
-        Follow { epoch: Epoch(follow.epoch), tip: tip_from(follow.tip), epochs },
+        Follow {
+            epoch: Epoch(follow.epoch),
+            tip: tip_from(follow.tip),
+            epochs,
+            committed: Sequence(follow.committed),
+            borrowed: follow.borrowed.map(|tip| tip_from(Some(tip))),
+        },
     )
 }
 

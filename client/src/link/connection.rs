@@ -147,6 +147,13 @@ impl Connection<'_> {
         let key = match &kind {
             response::Kind::Refusal(why) => {
                 _ = self.farewell.set(why.to_string());
+                if why.code() == wire::RefusalCode::NotMaster {
+                    // A broker that stops has answered every request that it acted on.
+                    let unread = std::mem::take(&mut self.link.state.lock().written);
+                    unread.into_values().for_each(|entry| {
+                        entry.job.finish(Err(Error::refused(&self.link.server, why)))
+                    });
+                }
                 return;
             }
             response::Kind::Delivery(delivery) => delivery.consumer_id,

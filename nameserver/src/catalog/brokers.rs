@@ -178,8 +178,20 @@ impl SetRecord {
         in_sync &= standing != Standing::Cut || self.view.brokers.is_empty();
         suspect |= standing != Standing::Whole;
         if id == CONFIGURED_MASTER {
+            let kept = self.view.settings.filter(|_| !self.view.brokers.is_empty());
             self.view.settings = request.settings;
+            // A machine that replaces broker 0 must not weaken the set by leaving a flag out.
+            if let (Some(kept), Some(new)) = (kept, &mut self.view.settings) {
+                if request.default_flush {
+                    new.flush = kept.flush;
+                }
+                if request.default_role {
+                    (new.replication, new.min_in_sync, new.auto_failover) =
+                        (kept.replication, kept.min_in_sync, kept.auto_failover);
+                }
+            }
             let founds = std::mem::take(&mut self.awaits_founder);
+            self.holder.take_if(|_| founds);
             in_sync |= founds && self.logs.values().all(|other| *other <= log);
         }
         let address = request.address.clone();

@@ -56,6 +56,9 @@ impl Catalog {
             set.view.brokers[place].suspect = false;
         }
         set.promote(place);
+        if *force {
+            set.view.lossy_epoch = set.view.epoch;
+        }
         Ok(vec![set.revised()])
     }
 }

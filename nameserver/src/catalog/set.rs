@@ -87,6 +87,9 @@ impl SetRecord {
     /// Makes the broker at `place` master, in a new epoch.
     pub(super) fn promote(&mut self, place: usize) {
         self.view.epoch = self.view.epoch.max(self.highest_log_epoch).saturating_add(1);
+        if self.view.brokers[place].suspect || self.holder.is_none() {
+            self.view.lossy_epoch = self.view.epoch;
+        }
         self.view.master = Some(self.view.brokers[place].id);
         self.holder = Some(self.processes[place].clone());
         self.awaits_founder = false;

@@ -25,7 +25,7 @@ impl Embedded {
         let cluster = Cluster::builder().sets(0).start();
         let mut config = Config::new("/data");
         (config.listen, config.nameservers) = ("127.0.0.1:0".into(), vec![cluster.addresses()]);
-        (config.flush, config.segment_bytes) = (Flush::Sync, 64 << 10);
+        (config.flush, config.segment_bytes) = (Some(Flush::Sync), 64 << 10);
         adjust(&mut config);
         Self::on(cluster, config, SimulatedFileSystem::default()).await
     }
@@ -96,7 +96,7 @@ async fn under_sync_flush_power_cuts_under_load_lose_no_acknowledged_send() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_clean_stop_syncs_what_async_flush_had_not() {
     let rig = Embedded::start(|config| {
-        (config.flush, config.flush_interval) = (Flush::Async, Duration::from_secs(3600))
+        (config.flush, config.flush_interval) = (Some(Flush::Async), Duration::from_secs(3600))
     })
     .await;
     let client = connect(&rig.cluster).await;

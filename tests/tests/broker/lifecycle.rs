@@ -232,3 +232,33 @@ async fn a_nameserver_restored_from_an_older_copy_cannot_make_the_broker_lose_me
     [nameserver, broker].iter().for_each(|server| server.start());
     assert_eq!(take(&connect(&cluster).await, "g", 10).await, Vec::from_iter(0..10));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clean_restart_under_load_leaves_no_send_in_doubt() {
+    let cluster = Cluster::start();
+    let client = connect(&cluster).await;
+    let producer = client.producer(TOPIC).guarantee(apogeemq_client::Guarantee::AtMostOnce);
+    let stop = tokio_util::sync::CancellationToken::new();
+    let running = stop.clone();
+    let sender = tokio::spawn(async move {
+        let mut sent = 0;
+        while !running.is_cancelled() {
+            producer.send(crate::support::numbered(sent)).await.unwrap();
+            sent += 1;
+        }
+        sent
+    });
+    take(&client, "g", 1).await;
+    for _ in 0..5 {
+        assert!(cluster.broker(0).terminate().success());
+        cluster.broker(0).start();
+        let before = lag(&client, "g").await;
+        wait_until_async("more sends", async || {
+            sender.is_finished() || lag(&client, "g").await > before
+        })
+        .await;
+    }
+    stop.cancel();
+    let sent = sender.await.unwrap();
+    assert_eq!(lag(&client, "g").await, Some(u64::from(sent) - 1));
+}

@@ -222,3 +222,41 @@ async fn after_a_forced_election_the_old_master_sets_its_extra_records_aside_and
         110
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_master_that_is_restored_from_an_older_copy_catches_up_rather_than_leads() {
+    let cluster = pair("SYNC_FLUSH").broker_flags(["--segment-size", "1MiB"]).start();
+    let (client, master, slave) =
+        (connect(&cluster).await, cluster.broker(0), cluster.replica(0, 1));
+    let paths = ["log/00000000000000000000.log", "synced"].map(|name| master.data_dir().join(name));
+    master.pause();
+    let older = paths.each_ref().map(|path| std::fs::read(path).unwrap());
+    master.resume();
+    send(&client, 0..100).await;
+    cluster.stop_and_compare(0);
+    cluster.nameserver(0).kill();
+
+    paths.iter().zip(older).for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
+    cluster.nameserver(0).start();
+    master.launch();
+    master.wait_for_log("registered");
+    slave.start();
+    assert_eq!(take(&client, "g", 100).await, Vec::from_iter(0..100));
+    assert_eq!(cluster.wait_in_sync(0, &[0, 1]).master, Some(1));
+}
+
+#[test]
+fn a_new_broker_0_that_names_no_modes_leaves_the_sets_as_they_are() {
+    let cluster = pair("SYNC_FLUSH").start();
+    let before = cluster.view(0).unwrap().settings;
+    cluster.broker(0).kill();
+    cluster.wait_for_new_master(0, 0);
+
+    let replacement =
+        Server::broker(apogeemq_tests::Port::reserve(), ["--nameservers", &cluster.addresses()]);
+    replacement.start();
+    assert_eq!(cluster.view(0).unwrap().settings, before);
+    replacement.set_flag("--flush", "ASYNC_FLUSH");
+    replacement.restart();
+    cluster.replica(0, 1).wait_for_log("broker 0 has changed the set's modes");
+}

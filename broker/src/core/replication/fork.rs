@@ -4,6 +4,7 @@
 //! where the shorter of them leaves it.
 
 use apogeemq_protocol::{Epoch, Sequence};
+use apogeemq_store::Tip;
 
 use crate::core::journal::Journal;
 use crate::state::State;
@@ -32,6 +33,12 @@ pub(super) fn fork(slave: Outline<'_>, master: Outline<'_>) -> Sequence {
     shared.map_or(Sequence(0), |(in_slave, in_master)| {
         end_of(slave, in_slave).min(end_of(master, in_master))
     })
+}
+
+/// Whether a log has every record up to `tip`.
+pub(super) fn reaches((epochs, end): Outline<'_>, tip: Tip) -> bool {
+    let at = epochs.binary_search_by_key(&tip.epoch, |&(epoch, _)| epoch);
+    at.is_ok_and(|at| tip.next <= epochs.get(at + 1).map_or(end, |&(_, next)| next))
 }
 
 #[cfg(test)]

@@ -13,17 +13,24 @@ use crate::core::journal::Journal;
 use crate::core::outbox::Outbox;
 use crate::core::{Cause, Outcome, Refused, Ticket};
 
-/// After this it takes sends again.
+/// After this it takes sends again, unless it is stopping.
 const TIME_LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 pub(super) struct HandOver {
-    /// Who asked. Nobody did if the disk has stalled.
+    /// Who asked, until they are answered. Nobody did if the disk has stalled.
     ticket: Option<Ticket>,
-    /// `None` if it is stopping and only wants its records committed.
-    successor: Option<u32>,
-    leaving: bool,
+    reason: Reason,
     deadline: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Reason {
+    /// With the successor, if one was named.
+    Requested(Option<u32>),
+    /// It never takes a send again, whether or not a successor is found.
+    Stopping,
+    Stalled,
 }
 
 impl Master {
@@ -37,17 +44,18 @@ impl Master {
         ticket: Ticket,
         wanted: Option<u32>,
         leaving: bool,
+        outbox: &mut Outbox,
     ) -> Result<(), Refused> {
-        if self.is_handing_over() {
+        if leaving {
+            self.answer(Err(Cause::Unavailable.because("the master is stopping")), outbox);
+        } else if self.is_handing_over() {
             return Err(Cause::Conflict.because("the master is handing over already"));
+        } else {
+            self.candidates(now, wanted)?;
         }
-        let successor = match self.successor(now, wanted) {
-            found if leaving => found.ok().filter(|_| self.view.fails_over()),
-            found => Some(found?),
-        };
-        successor.inspect(|successor| info!(successor, "handing over"));
+        let reason = if leaving { Reason::Stopping } else { Reason::Requested(wanted) };
         self.hand_over =
-            Some(HandOver { ticket: Some(ticket), successor, leaving, deadline: now + TIME_LIMIT });
+            Some(HandOver { ticket: Some(ticket), reason, deadline: now + TIME_LIMIT });
         Ok(())
     }
 
@@ -61,96 +69,103 @@ impl Master {
         if is_stalled
             && !self.is_handing_over()
             && self.view.fails_over()
-            && let Ok(successor) = self.successor(now, None)
+            && self.candidates(now, None).is_ok()
         {
-            warn!(
-                successor,
-                "handing over, because the disk has been stalled or full for {:?}",
-                self.timing.stall_limit
-            );
+            warn!("the disk has been stalled for {:?}", self.timing.stall_limit);
             self.hand_over = Some(HandOver {
                 ticket: None,
-                successor: Some(successor),
-                leaving: true,
+                reason: Reason::Stalled,
                 deadline: now + TIME_LIMIT,
             });
         }
-        let Some(HandOver { ticket, successor, leaving, deadline }) = self.hand_over else {
-            return;
+        let Some(HandOver { reason, deadline, .. }) = self.hand_over else { return };
+        let has_resigned = self
+            .proposal
+            .as_deref()
+            .is_some_and(|proposal| matches!(proposal.change, ViewChange::Resign { .. }));
+        let is_drained = is_stalled || journal.committed() == journal.end();
+        // Chosen anew each time, since the first choice may be the very slave that is failing.
+        let candidates = match reason {
+            Reason::Requested(wanted) => self.candidates(now, wanted),
+            Reason::Stopping if !self.view.fails_over() => {
+                Err(Cause::Conflict.because("the roles are fixed"))
+            }
+            Reason::Stopping | Reason::Stalled => self.candidates(now, None),
         };
-        let is_drained = journal.committed() == journal.end();
-        let outcome = match successor {
-            None if is_drained && now < deadline => {
-                // It goes on refusing sends, since its slaves are about to be cut off.
-                let asker = self.hand_over.as_mut().and_then(|hand_over| hand_over.ticket.take());
-                return asker
+        let refusal = match candidates {
+            _ if now >= deadline && has_resigned => {
+                // It may yet be committed. A proposal that changes nothing settles that either way.
+                let members = self.view.in_sync().map(|member| member.id).collect();
+                self.propose(ViewChange::InSync { members, vouched: Vec::new() });
+                self.may_have_resigned = true;
+                Cause::OutcomeUnknown
+                    .because(format_args!("the nameservers did not answer within {TIME_LIMIT:?}"))
+            }
+            _ if now >= deadline => Cause::Unavailable
+                .because(format_args!("the slaves did not catch up within {TIME_LIMIT:?}")),
+            _ if has_resigned => return,
+            Err(_) if reason == Reason::Stopping && !is_drained => return,
+            Err(refusal) => refusal,
+            Ok(candidates) => {
+                let has_all = |id: &u32| self.slaves[id].confirmed(journal.flush) >= journal.end();
+                if let Some(successor) = candidates
                     .into_iter()
-                    .for_each(|ticket| outbox.answer(ticket, Ok(Outcome::Done)));
-            }
-            _ if now >= deadline => {
-                // If it is committed after all, the successor is still in sync, so that is safe.
-                let resigned = self
-                    .proposal
-                    .take_if(|proposal| matches!(proposal.change, ViewChange::Resign { .. }));
-                Err(match resigned {
-                    Some(_) => Cause::OutcomeUnknown.because(format_args!(
-                        "the nameservers did not answer within {TIME_LIMIT:?}"
-                    )),
-                    None => Cause::Unavailable
-                        .because(format_args!("the slaves did not catch up within {TIME_LIMIT:?}")),
-                })
-            }
-            None => return,
-            Some(successor) => {
-                let has_all = self
-                    .slaves
-                    .get(&successor)
-                    .is_some_and(|slave| slave.confirmed(journal.flush) >= journal.end());
-                if has_all
-                    && (is_drained || is_stalled)
-                    && self.proposal.is_none()
-                    && self.successor(now, Some(successor)).is_ok()
+                    .find(has_all)
+                    .filter(|_| is_drained && self.proposal.is_none())
                 {
-                    self.propose(ViewChange::Resign { successor, leaving });
+                    info!(successor, "handing over");
+                    self.propose(ViewChange::Resign {
+                        successor,
+                        leaving: !matches!(reason, Reason::Requested(_)),
+                    });
                 }
                 return;
             }
         };
-        self.hand_over = None;
-        ticket.inspect(|&ticket| outbox.answer(ticket, outcome));
+        self.answer(Err(refusal), outbox);
+        self.hand_over.take_if(|_| reason != Reason::Stopping);
     }
 
     pub(super) fn finish_hand_over(&mut self, view: &View, outbox: &mut Outbox) {
-        if let Some(HandOver { ticket: Some(ticket), successor, .. }) = self.hand_over.take() {
-            let overtaken =
-                || Cause::Conflict.because("the nameservers elected another master meanwhile");
-            outbox.answer(
-                ticket,
-                (successor.is_none() || view.master == successor)
-                    .then_some(Outcome::Done)
-                    .ok_or_else(overtaken),
-            );
+        let wanted = match self.hand_over {
+            Some(HandOver { reason: Reason::Requested(wanted), .. }) => wanted,
+            _ => None,
+        };
+        let is_done =
+            view.master != Some(self.id) && wanted.is_none_or(|wanted| view.master == Some(wanted));
+        let overtaken =
+            || Cause::Conflict.because("the nameservers elected another master meanwhile");
+        self.answer(is_done.then_some(Outcome::Done).ok_or_else(overtaken), outbox);
+    }
+
+    fn answer(&mut self, outcome: Result<Outcome, Refused>, outbox: &mut Outbox) {
+        if let Some(ticket) = self.hand_over.as_mut().and_then(|hand_over| hand_over.ticket.take())
+        {
+            outbox.answer(ticket, outcome);
         }
     }
 
-    /// The slave to hand over to: the wanted one, or the one with the lowest id.
-    fn successor(&self, now: Instant, wanted: Option<u32>) -> Result<u32, Refused> {
+    /// The slaves that could take over, lowest id first. There is at least one.
+    fn candidates(&self, now: Instant, wanted: Option<u32>) -> Result<Vec<u32>, Refused> {
         let fit = self
             .view
             .in_sync()
             .filter(|member| member.alive && !member.suspect)
             .map(|member| member.id);
-        let mut fit = fit.filter(|id| self.slaves.get(id).is_some_and(|slave| slave.is_sound()));
-        let successor =
-            fit.find(|&id| wanted.is_none_or(|wanted| wanted == id)).ok_or_else(|| {
-                Cause::Conflict.because(match wanted {
-                    Some(id) if id == self.id => format!("broker {id} is master already"),
-                    Some(id) => format!("broker {id} is not a live, in-sync slave of this set"),
-                    None => "the set has no live, in-sync slave".into(),
-                })
-            })?;
-        self.has_quorum(now).then_some(successor).ok_or_else(|| {
-            Cause::Unavailable.because("the master reaches no nameserver that has a quorum")
-        })
+        let fit = fit.filter(|id| self.slaves.get(id).is_some_and(|slave| slave.is_sound()));
+        let fit: Vec<_> = fit.filter(|&id| wanted.is_none_or(|wanted| wanted == id)).collect();
+        if fit.is_empty() {
+            return Err(Cause::Conflict.because(match wanted {
+                Some(id) if id == self.id => format!("broker {id} is master already"),
+                Some(id) => format!("broker {id} is not a live, in-sync slave of this set"),
+                None => "the set has no live, in-sync slave".into(),
+            }));
+        }
+        if !self.has_quorum(now) {
+            return Err(
+                Cause::Unavailable.because("the master reaches no nameserver that has a quorum")
+            );
+        }
+        Ok(fit)
     }
 }

@@ -14,15 +14,15 @@ use std::time::Duration;
 use apogeemq_protocol::{Epoch, Sequence};
 use apogeemq_store::{Record, Tip};
 use tokio::time::Instant;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
-use super::fork::{epochs_of, fork};
+use super::fork::{epochs_of, fork, reaches};
 use super::hand_over::HandOver;
 use super::stream::Stream;
 use super::{Follow, Member, Peer, Progress, Proposal, Snapshot, View, ViewChange};
 use crate::core::journal::Journal;
 use crate::core::outbox::Outbox;
-use crate::core::{Cause, Outcome, Output, Refused, SessionId};
+use crate::core::{Cause, Effect, Outcome, Output, Rebuild, Refused, SessionId};
 use crate::state::State;
 use crate::{Config, Flush};
 
@@ -34,6 +34,7 @@ const KEEPING_UP: Duration = Duration::from_millis(500);
 const QUORUM_LIFETIME: Duration = Duration::from_millis(1200);
 /// After a gap this long between two reviews, it is the master that was away.
 const OWN_PAUSE: Duration = Duration::from_millis(500);
+const DAMAGE_RETRY: Duration = Duration::from_secs(10);
 /// How much longer than a send the master waits, so that the send's own status comes first.
 const MARGIN: Duration = Duration::from_secs(1);
 
@@ -71,6 +72,8 @@ pub(in crate::core) struct Master {
     /// Since when a removal has been wanted, and how far the log must be synced before it is proposed.
     removal: Option<(Instant, Sequence)>,
     pub(super) hand_over: Option<HandOver>,
+    /// A resignation that was given up on may be committed for as long as the revision stays.
+    pub(super) may_have_resigned: bool,
     quorum_at: Option<Instant>,
     reviewed_at: Instant,
 }
@@ -84,6 +87,8 @@ pub(super) struct Replica {
     /// measures lag and silence alike.
     mark: (Sequence, Instant),
     disconnected_at: Option<Instant>,
+    /// Why its next records could not be read, and until when not to try again.
+    unreadable: Option<(Refused, Instant)>,
     /// Waited for although it is not in sync, so that the commit point stops running away from it.
     joining: bool,
 }
@@ -132,6 +137,7 @@ impl Master {
             proposal,
             removal,
             hand_over,
+            may_have_resigned: false,
             quorum_at,
             reviewed_at: now,
         };
@@ -146,6 +152,7 @@ impl Master {
     /// Takes a later view of the same epoch.
     pub fn on_view(&mut self, view: Arc<View>, now: Instant, outbox: &mut Outbox) {
         self.proposal.take_if(|proposal| proposal.revision < view.revision);
+        self.may_have_resigned &= view.revision <= self.view.revision;
         let mut earlier = std::mem::take(&mut self.slaves);
         for member in view.members.iter().filter(|member| member.id != self.id) {
             // What an earlier run of a slave confirmed says nothing about this one.
@@ -159,6 +166,7 @@ impl Master {
                     progress: Progress::default(),
                     mark: (self.epoch_start, now),
                     disconnected_at: None,
+                    unreadable: None,
                     joining: false,
                 });
             slave.joining &= !member.in_sync;
@@ -194,6 +202,7 @@ impl Master {
         session: SessionId,
         (peer, follow): (Peer, Follow),
         log: (&State, &Journal, Tip),
+        outbox: &mut Outbox,
     ) -> Result<Outcome, Refused> {
         let ((state, journal, log_start), epoch) = (log, self.epoch);
         let slave = self
@@ -206,23 +215,42 @@ impl Master {
                 follow.epoch
             ))
         })?;
+        if let Some((fault, _)) = slave.unreadable.as_ref().filter(|(_, until)| now < *until) {
+            return Err(fault.clone());
+        }
         (slave.stream, slave.progress, slave.disconnected_at) = (None, Progress::default(), None);
 
-        let agreed =
-            fork((&follow.epochs, follow.tip.next), (&epochs_of(state, journal), journal.end()));
-        Ok(if follow.tip.next < log_start.next {
-            Outcome::Snapshot(Snapshot { start: log_start, tip: state.tip, state: state.save() })
-        } else if agreed < follow.tip.next {
-            Outcome::Diverged(agreed)
-        } else {
-            info!(slave = peer.id, from = %agreed, behind = journal.end().0 - agreed.0, "a slave follows");
-            slave.stream = Some(Stream::new(session, epoch, agreed));
-            // An in-sync slave cannot buy time by connecting again.
-            if !self.view.member(peer.id).is_some_and(|member| member.in_sync) {
-                slave.mark = (journal.end(), now);
-            }
-            Outcome::Done
-        })
+        let own = (&epochs_of(state, journal)[..], journal.end());
+        let agreed = fork((&follow.epochs, follow.tip.next), own);
+        if agreed < follow.committed
+            && follow.tip.epoch >= self.view.lossy_epoch
+            && follow.tip.next > log_start.next
+        {
+            error!(slave = peer.id, from = %agreed, "this log lacks committed records that a slave has, as if it were an older copy; giving up mastership");
+            outbox.effect(Effect::Rebuild(Rebuild::Distrust));
+            return Err(Cause::NotMaster.because("the master lacks committed records"));
+        }
+        Ok(
+            if follow.tip.next < log_start.next
+                || follow.borrowed.is_some_and(|tip| !reaches(own, tip))
+            {
+                Outcome::Snapshot(Snapshot {
+                    start: log_start,
+                    tip: state.tip,
+                    state: state.save(),
+                })
+            } else if agreed < follow.tip.next {
+                Outcome::Diverged(agreed)
+            } else {
+                info!(slave = peer.id, from = %agreed, behind = journal.end().0 - agreed.0, "a slave follows");
+                slave.stream = Some(Stream::new(session, epoch, agreed));
+                // An in-sync slave cannot buy time by connecting again.
+                if !self.view.member(peer.id).is_some_and(|member| member.in_sync) {
+                    slave.mark = (journal.end(), now);
+                }
+                Outcome::Done
+            },
+        )
     }
 
     pub fn on_progress(
@@ -257,7 +285,7 @@ impl Master {
         journal: &Journal,
         outbox: &mut Outbox,
     ) {
-        let Some((_, slave)) = streaming_to(&mut self.slaves, session) else { return };
+        let Some((id, slave)) = streaming_to(&mut self.slaves, session) else { return };
         let Some(stream) = slave.stream.as_mut().filter(|stream| stream.awaits(from)) else {
             return;
         };
@@ -268,7 +296,12 @@ impl Master {
                     Cause::Unavailable
                         .because(format_args!("the master no longer has record {from}"))
                 };
-                outbox.push(session, Output::Unfollowed(failed.err().unwrap_or_else(expired)));
+                let fault = failed.err().unwrap_or_else(expired);
+                if fault.cause == Cause::Damaged {
+                    error!(slave = id, "a slave cannot catch up: {}", fault.reason);
+                    slave.unreadable = Some((fault.clone(), now + DAMAGE_RETRY));
+                }
+                outbox.push(session, Output::Unfollowed(fault));
                 self.on_session_end(now, session);
             }
         }
@@ -278,6 +311,11 @@ impl Master {
         if let Some((_, slave)) = streaming_to(&mut self.slaves, session) {
             (slave.stream, slave.disconnected_at) = (None, Some(now));
         }
+    }
+
+    /// Whether a send is answered only once its slaves have it.
+    pub fn waits_for_slaves(&self) -> bool {
+        self.view.waits_for_slaves() || self.may_have_resigned
     }
 
     /// Everything before this is committed.

@@ -22,20 +22,23 @@ pub(crate) struct Peer {
     pub incarnation: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Follow {
     /// Of the master that the slave means to follow.
     pub epoch: Epoch,
     pub tip: Tip,
     /// Where each epoch begins in the slave's log.
     pub epochs: Vec<(Epoch, Sequence)>,
+    pub committed: Sequence,
+    /// The end of another replica's state, while its log has not reached that.
+    pub borrowed: Option<Tip>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
     pub written: Sequence,
     pub synced: Sequence,
-    /// It has found damage that is not mended yet, or its disk has stalled.
+    /// It has damage that is not mended yet, a stalled disk, or a snapshot still to fill in.
     pub unfit: bool,
 }
 

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::fork::epochs_of;
-use super::{Follow, HEARTBEAT, MasterEvent, Progress, Shipment, SlaveMessage, Timing};
+use super::{Follow, HEARTBEAT, MasterEvent, Progress, Shipment, SlaveMessage, Timing, View};
 use crate::Flush;
 use crate::core::journal::Journal;
 use crate::core::outbox::Outbox;
@@ -20,6 +20,7 @@ pub(in crate::core) struct Slave {
     epoch: Epoch,
     /// The master of that epoch, if it is known.
     master: Option<u32>,
+    lossy_epoch: Epoch,
     /// The number of the latest connection to it, and how far that has come.
     link: Option<(u64, Phase)>,
     /// What that master has said is committed.
@@ -36,8 +37,8 @@ enum Phase {
 }
 
 impl Slave {
-    pub fn new(epoch: Epoch, master: Option<u32>) -> Self {
-        Self { epoch, master, ..Self::default() }
+    pub fn new(view: &View, master: Option<u32>) -> Self {
+        Self { epoch: view.epoch, lossy_epoch: view.lossy_epoch, master, ..Self::default() }
     }
 
     pub fn duty(&self) -> Duty {
@@ -67,11 +68,14 @@ impl Slave {
             (MasterEvent::Connected, _) => Ok(Phase::Connected),
             (_, None) => return,
             (MasterEvent::Diverged(at), Some(Phase::Asked)) if at < journal.end() => {
-                if at >= state.tip.next && journal.cut(at) {
+                // After a loss, records may have been committed without this replica knowing.
+                let is_uncommitted =
+                    at >= state.tip.next && journal.tip().epoch >= self.lossy_epoch;
+                if is_uncommitted && journal.cut(at) {
                     info!(%at, records = journal.end().0 - at.0, "cutting a fork that was never committed");
                     self.committed = self.committed.min(at);
                 } else {
-                    warn!(%at, "the master lacks committed records; giving them up");
+                    warn!(%at, "the master lacks records that may have been committed; setting them aside");
                     return self.rebuild(Rebuild::Rewind(at), outbox);
                 }
                 Ok(Phase::Connected)
@@ -123,7 +127,8 @@ impl Slave {
         journal: &Journal,
         outbox: &mut Outbox,
     ) {
-        let unfit = journal.stalled_for(now) >= timing.stall_limit;
+        let borrowed = (journal.committed() < state.tip.next).then_some(state.tip);
+        let unfit = borrowed.is_some() || journal.stalled_for(now) >= timing.stall_limit;
         let Some((link, phase)) = &mut self.link else { return };
         let progress = Progress { written: journal.written(), synced: journal.synced(), unfit };
         // Under SYNC_FLUSH the master has no use for a write until it is synced.
@@ -141,6 +146,8 @@ impl Slave {
                     epoch: self.epoch,
                     tip: journal.tip(),
                     epochs: epochs_of(state, journal),
+                    committed: journal.committed(),
+                    borrowed,
                 })
             }
             Phase::Following(last)
@@ -170,7 +177,7 @@ impl Slave {
     }
 
     fn rebuild(&mut self, rebuild: Rebuild, outbox: &mut Outbox) {
-        *self = Self::new(self.epoch, None);
+        *self = Self { epoch: self.epoch, ..Self::default() };
         outbox.effect(Effect::Rebuild(rebuild));
     }
 }

@@ -10,6 +10,8 @@ pub(crate) struct View {
     /// Rises with every change.
     pub revision: u64,
     pub epoch: Epoch,
+    /// The latest epoch whose master may have lacked committed records.
+    pub lossy_epoch: Epoch,
     /// `None` while the master is taken to be dead. If it is not, it goes on until the epoch rises.
     pub master: Option<u32>,
     pub members: Vec<Member>,

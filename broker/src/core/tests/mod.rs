@@ -49,7 +49,11 @@ struct Rig {
 impl Rig {
     /// A lone master with one topic of two queues, and one group that subscribes to it.
     fn new(flush: Flush) -> Self {
-        Self::on(SimulatedFileSystem::default(), Config { flush, ..Config::new("/data") }, 0)
+        Self::on(
+            SimulatedFileSystem::default(),
+            Config { flush: Some(flush), ..Config::new("/data") },
+            0,
+        )
     }
 
     fn on(fs: SimulatedFileSystem, config: Config, version: u64) -> Self {
@@ -61,7 +65,7 @@ impl Rig {
             epoch: Epoch(rig.version),
             master: Some(0),
             members,
-            policy: None,
+            ..View::default()
         };
         rig.input(whole_catalog(rig.version, view));
         rig

@@ -70,8 +70,7 @@ impl NativeGateway {
             Connection { gateway: &self, session, window: Semaphore::new(WINDOW as usize), direct };
 
         let read_and_finish = async {
-            let stopping =
-                || Some(Refusal::new(RefusalCode::Unavailable, "the broker is stopping"));
+            let stopping = || Some(Refusal::new(RefusalCode::NotMaster, "the broker is stopping"));
             let farewell = self
                 .stop
                 .run_until_cancelled(connection.read(&mut reader))

@@ -5,7 +5,7 @@ use super::*;
 fn follow(peer: Peer, epoch: u64) -> Operation {
     Operation::Peer(PeerOperation::Follow(
         peer,
-        Follow { epoch: Epoch(epoch), tip: Tip::default(), epochs: Vec::new() },
+        Follow { epoch: Epoch(epoch), ..Follow::default() },
     ))
 }
 
@@ -102,9 +102,8 @@ fn after_a_forced_election_a_longer_log_gives_up_committed_records_by_rebuilding
     set.isolate(1, true);
     set.pass(2000);
     set.send_ok(0, "lost");
-    set.view.members.iter_mut().for_each(|member| member.in_sync = member.id == 1);
     set.isolate(1, false);
-    set.elect(1);
+    set.force(1);
     assert_eq!(set.rebuild(0), Some(Rebuild::Rewind(fork)));
 }
 
@@ -114,7 +113,7 @@ fn a_promoted_slave_keeps_the_sets_modes_and_its_producers_numbers() {
     set.send_ok(0, "a");
     set.begin(0, numbered(0, 0, &["b"]));
     set.elect(1);
-    assert_eq!(set.rig(1).config.flush, Flush::Async);
+    assert_eq!(set.rig(1).config.flush, None);
     let repeat = set.begin(1, numbered(0, 0, &["b"]));
     assert_eq!(status(set.rig(1).answer(repeat)), Some((Status::Ok, 1)));
 
@@ -175,7 +174,15 @@ fn a_switch_that_cannot_be_made_is_refused_or_given_up() {
         (cause(set.rig(0).answer(ticket)), set.refusal(0, switch(None))),
         (Cause::OutcomeUnknown, Cause::Unavailable)
     );
-    set.send_ok(0, "a");
+
+    // The resignation may yet be committed, so a send has to be on the successor.
+    set.nodes[1].is_cut_off = true;
+    let ticket = set.send(0, "a");
+    assert_eq!(set.status(0, ticket), None);
+    set.has_quorum = true;
+    set.settle();
+    set.send_ok(0, "b");
+    assert_eq!((set.view.master, set.in_sync()), (Some(0), vec![0, 1]));
 }
 
 #[test]
@@ -214,4 +221,70 @@ fn with_fixed_roles_a_master_that_lost_its_tail_leads_only_after_fetching_it() {
         (set.visible(0), set.log(1), set.view.members[0].suspect),
         ("a".into(), "a".into(), false)
     );
+}
+
+#[test]
+fn a_stopping_master_passes_over_a_silent_slave_and_never_takes_a_send_again() {
+    for silent in [&[1][..], &[1, 2]] {
+        let mut set = Set::new(3, policy(Flush::Async, false));
+        silent.iter().for_each(|&node| set.nodes[node].is_cut_off = true);
+        set.send_ok(0, "a");
+        let ticket = set.begin(0, Operation::HandOver { successor: None, leaving: true });
+        set.pass(1600);
+        assert!(set.rig(0).answer(ticket).is_some());
+        assert_eq!(set.view.master, Some(if silent.len() == 1 { 2 } else { 0 }));
+        set.pass(10_000);
+        assert_eq!(set.refusal(0, append(0, &["b"])), Cause::NotMaster);
+    }
+}
+
+#[test]
+fn a_master_whose_folder_has_gone_back_in_time_gives_way_and_no_slave_follows_it() {
+    let mut set = Set::new(2, policy(Flush::Sync, true));
+    let older = set.rig(0).fs.after_kill();
+    set.send_ok(0, "a");
+    set.pass(300);
+    (0..2).for_each(|node| set.kill(node));
+    set.rig(0).fs = older;
+    (0..2).for_each(|node| set.restart(node, false));
+    assert_eq!(set.visible(1), "a", "a restarted slave knows what is committed");
+    set.elect(0);
+    assert_eq!(
+        (set.rebuild(0), set.rebuild(1), set.log(1)),
+        (Some(Rebuild::Distrust), None, "a".into())
+    );
+}
+
+#[test]
+fn after_a_forced_election_even_records_not_known_to_be_committed_are_kept_aside() {
+    let mut set = Set::new(2, policy(Flush::Async, false));
+    set.kill(1);
+    set.pass(500);
+    set.send_ok(0, "a");
+    set.kill(0);
+    (0..2).for_each(|node| set.restart(node, false));
+    set.force(1);
+    assert!(matches!(set.rebuild(0), Some(Rebuild::Rewind(_))));
+}
+
+#[test]
+fn a_snapshot_from_a_master_whose_log_has_since_been_given_up_is_replaced() {
+    let mut set = Set::new(3, policy(Flush::Async, false));
+    (1..3).for_each(|node| set.kill(node));
+    set.pass(500);
+    set.send_ok(0, "lost");
+    let state = set.rig(0).core.state.clone();
+    set.kill(0);
+
+    let fs = SimulatedFileSystem::default();
+    let fresh = Rig::unregistered(fs.clone(), Config::new("/data"), 0);
+    fresh.store.replace(Tip::default(), state.tip, state.save()).unwrap();
+    set.rig(2).fs = fs;
+    (1..3).for_each(|node| set.restart(node, false));
+    set.force(1);
+    set.pass(500);
+    assert!(
+        matches!(set.rebuild(2), Some(Rebuild::Replace(snapshot)) if snapshot.tip.epoch == set.view.epoch)
+    );
+    assert_eq!(set.in_sync(), [1]);
 }

@@ -68,6 +68,7 @@ impl Set {
         let view = View {
             revision: 1,
             epoch: Epoch(1),
+            lossy_epoch: Epoch(1),
             master: Some(0),
             members: members.collect(),
             policy: Some(policy),
@@ -177,6 +178,12 @@ impl Set {
 
     fn elect(&mut self, node: u32) {
         self.change_view(|view| (view.epoch, view.master) = (Epoch(view.epoch.0 + 1), Some(node)));
+    }
+
+    fn force(&mut self, node: u32) {
+        self.view.members.iter_mut().for_each(|member| member.in_sync = member.id == node);
+        self.view.lossy_epoch = Epoch(self.view.epoch.0 + 1);
+        self.elect(node);
     }
 
     fn isolate(&mut self, node: usize, isolated: bool) {
@@ -318,6 +325,16 @@ impl Set {
             Output::Answer(_, Ok(Outcome::Diverged(at))) => MasterEvent::Diverged(at),
             Output::Answer(_, Ok(Outcome::Snapshot(snapshot))) => MasterEvent::Snapshot(snapshot),
             Output::Answer(_, Ok(_)) => return true,
+            // A real slave would pause before it asks again.
+            Output::Answer(_, Err(_))
+                if self.nodes[master]
+                    .rig
+                    .jobs
+                    .iter()
+                    .any(|job| matches!(job, Effect::Rebuild(_))) =>
+            {
+                return false;
+            }
             _ => {
                 self.hang_up(slave);
                 return true;
