@@ -17,6 +17,7 @@
 
 pub mod batch;
 pub mod checksum;
+pub mod filter;
 pub mod frame;
 pub mod handshake;
 pub mod limits;
