@@ -56,6 +56,9 @@ pub enum Error {
         /// What happened.
         cause: String,
     },
+    /// A tag expression or a selector is wrong.
+    #[error(transparent)]
+    Filter(#[from] crate::FilterError),
     /// The call's deadline passed.
     #[error("gave up after {waited:?}: {cause}")]
     #[non_exhaustive]

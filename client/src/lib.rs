@@ -41,6 +41,7 @@ mod consumer;
 mod context;
 mod error;
 mod event;
+mod filter;
 mod link;
 mod message;
 mod outcome;
@@ -48,6 +49,7 @@ mod producer;
 mod reader;
 mod stored;
 
+pub use apogeemq_protocol::filter::FilterError;
 pub use apogeemq_protocol::limits::TooLarge;
 pub use apogeemq_protocol::names::{NameError, NameKind};
 pub use apogeemq_protocol::{InvalidMessageId, MessageId, transport};
@@ -61,6 +63,7 @@ pub use consumer::{
 };
 pub use error::{ConnectAttempt, Error, RefusalCode, Undecodable};
 pub use event::{Event, Events, Server};
+pub use filter::Filter;
 pub use message::Message;
 pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};

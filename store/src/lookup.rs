@@ -89,6 +89,11 @@ impl Found {
         Some(self.part(skip, self.run.slice(skip, max_messages, max_bytes)?))
     }
 
+    /// What follows `front`, which must be some but not all of its first messages.
+    pub fn after(&self, front: &Self) -> Self {
+        self.part(front.run.count(), self.run.after(&front.run))
+    }
+
     fn part(&self, skip: u32, run: Run) -> Self {
         Self { run, offset: self.offset.plus(skip), sequence: self.sequence.plus(skip), ..*self }
     }

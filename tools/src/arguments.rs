@@ -44,7 +44,7 @@ pub enum Command {
     /// Create, list, show and delete topics
     #[command(subcommand)]
     Topic(topic::Topic),
-    /// Create, list and delete consumer groups
+    /// Create, show, filter, pause and delete consumer groups
     #[command(subcommand)]
     Group(group::Group),
     /// Look up stored messages by id or key

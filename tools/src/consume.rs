@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets, stop_on_signal};
+use crate::filter::FilterFlags;
 use crate::in_order::InOrder;
 use crate::message::Shown;
 use crate::output::{
@@ -34,6 +35,7 @@ const LONGEST_TRANSIT: Duration = Duration::from_secs(2);
 #[command(after_help = "Examples:
   apogee consume orders --group billing
   apogee consume orders --group export --idle 2s > orders.txt
+  apogee consume orders --group refunds --tag refunded
   apogee consume orders --group debug --from last --count 10 --json")]
 pub struct Consume {
     /// The topic to read
@@ -45,6 +47,11 @@ pub struct Consume {
     /// Where the group starts if it is new to the topic
     #[arg(long, value_enum, ignore_case = true, default_value_t = Origin::First)]
     from: Origin,
+    #[command(flatten)]
+    filter: FilterFlags,
+    /// Accept whatever filter the group has
+    #[arg(long, conflicts_with_all = ["tag", "selector"])]
+    any_filter: bool,
     /// End after N messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -62,7 +69,13 @@ enum Origin {
 impl Consume {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         let client = global.connect().await?;
-        let consumer = client.consumer(&self.group).topic(&self.topic);
+        let (consumer, filter) =
+            (client.consumer(&self.group).topic(&self.topic), self.filter.filter());
+        let consumer = if self.any_filter {
+            consumer.any_filter()
+        } else {
+            consumer.tags(filter.tags).selector(filter.selector)
+        };
         let consumer = consumer.max_in_flight(self.remaining(0).clamp(1, PREFETCH) as u32).start(
             match self.from {
                 Origin::First => Start::First,
@@ -235,7 +248,7 @@ async fn until_drained(
 ) -> Result<(), Failure> {
     const DOUBT: &str = "cannot tell whether messages are left";
     let Some(idle) = idle else { return std::future::pending().await };
-    let silent_since = Instant::now();
+    let (mut silent_since, mut waited_before) = (Instant::now(), 0);
     sleep(idle).await;
     loop {
         let lag = admin.lag(Some(&group), Some(&topic)).await;
@@ -250,6 +263,10 @@ async fn until_drained(
                 ));
             }
             return Ok(());
+        }
+        if waiting < std::mem::replace(&mut waited_before, waiting) {
+            // A filter is working through messages that it rejects, or another member is taking them.
+            silent_since = Instant::now();
         }
         if waiting > 0 && silent_since.elapsed() > idle + timeout {
             let left = counted(waiting, "message");

@@ -59,6 +59,8 @@ struct Report {
 struct Subscription {
     group: String,
     topic: String,
+    /// The group's filter may reject some of the waiting messages.
+    upper_bound: bool,
     #[serde(flatten)]
     counts: Counts,
     queues: Vec<Queue>,
@@ -94,6 +96,7 @@ impl Subscription {
         Self {
             group: queues[0].group.clone(),
             topic: queues[0].topic.clone(),
+            upper_bound: queues.iter().any(|lag| lag.is_upper_bound && lag.waiting > 0),
             counts: Counts::sum(queues),
             queues: queues.iter().map(describe).collect(),
         }
@@ -126,6 +129,14 @@ impl fmt::Display for Report {
             ]
         });
         let table = Table::new(["GROUP", "TOPIC", "LAG", "WAITING", "IN_FLIGHT", "EXPIRED"], rows);
-        write!(f, "{table}\nTotal lag: {}", self.total.map_or("unknown".into(), grouped))
+        write!(f, "{table}\nTotal lag: {}", self.total.map_or("unknown".into(), grouped))?;
+        self.groups.iter().filter(|lag| lag.upper_bound).try_for_each(
+            |Subscription { group, topic, .. }| {
+                write!(
+                    f,
+                    "\nThe lag of {group} on {topic} is an upper bound, because of its filter."
+                )
+            },
+        )
     }
 }

@@ -10,6 +10,7 @@ mod cluster;
 mod consume;
 mod dev;
 mod failure;
+mod filter;
 mod group;
 mod guarantee;
 mod in_order;

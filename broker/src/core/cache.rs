@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use apogeemq_protocol::{QueueId, QueueOffset, TopicId};
-use apogeemq_store::{Found, Placement, Record};
+use apogeemq_store::{Found, Record};
 use tokio::time::Instant;
 
 use super::{Amount, Effect, Load, Refused};
@@ -18,6 +18,8 @@ const CAPACITY_BYTES: usize = 24 << 20;
 const RUN_OVERHEAD_BYTES: usize = 384;
 /// Lets an idle broker give its memory back.
 const LIFETIME: Duration = Duration::from_secs(5);
+/// Longer runs are held in pieces, because finding a message in a run takes a walk through it.
+const MAX_RUN_MESSAGES: u32 = 1024;
 const MAX_LOADS: usize = 4;
 const MAX_LOAD: Amount = Amount { messages: 4096, bytes: 1 << 20 };
 /// How long a read that failed is taken to fail again.
@@ -38,7 +40,7 @@ pub(super) struct Cache {
 
 #[derive(Debug)]
 struct Held {
-    placements: Vec<Placement>,
+    keys: Vec<(QueueId, QueueOffset)>,
     bytes: usize,
     since: Instant,
 }
@@ -57,14 +59,20 @@ impl Cache {
         if self.runs.contains_key(&(first.queue, first.offset)) {
             return;
         }
-        self.runs.extend(Found::all_in(record).map(|found| ((found.queue, found.offset), found)));
-        let bytes = record.size() + RUN_OVERHEAD_BYTES * record.placements().len();
+        let mut keys = Vec::with_capacity(record.placements().len());
+        for whole in Found::all_in(record) {
+            let mut rest = Some(whole);
+            while let Some(found) = rest {
+                let piece =
+                    found.slice(0, MAX_RUN_MESSAGES, usize::MAX).expect("a run is never empty");
+                rest = (piece.end() < found.end()).then(|| found.after(&piece));
+                keys.push((piece.queue, piece.offset));
+                self.runs.insert((piece.queue, piece.offset), piece);
+            }
+        }
+        let bytes = record.size() + RUN_OVERHEAD_BYTES * keys.len();
         self.bytes += bytes;
-        self.records.push_back(Held {
-            placements: record.placements().to_vec(),
-            bytes,
-            since: now,
-        });
+        self.records.push_back(Held { keys, bytes, since: now });
     }
 
     /// Finds a committed message of a topic with `queues` queues, or arranges to.
@@ -115,10 +123,7 @@ impl Cache {
         while let Some(oldest) = self.records.front()
             && (self.bytes > CAPACITY_BYTES || oldest.since + LIFETIME <= now)
         {
-            oldest
-                .placements
-                .iter()
-                .for_each(|placement| _ = self.runs.remove(&(placement.queue, placement.offset)));
+            oldest.keys.iter().for_each(|key| _ = self.runs.remove(key));
             self.bytes -= oldest.bytes;
             self.records.pop_front();
         }

@@ -26,6 +26,9 @@ pub(crate) enum Input {
     /// Some time has passed.
     Tick,
 
+    /// The answer to [`Effect::Continue`].
+    Continue(TopicId),
+
     Operation(Ticket, Operation, Reservation),
     /// A gateway has sent this many message bytes of a session's outputs.
     Sent(SessionId, usize),
@@ -77,6 +80,8 @@ pub(crate) enum Input {
 #[derive(Debug)]
 pub(crate) enum Effect {
     Output(SessionId, Output),
+    /// A topic has had its share of this turn. Answer with [`Input::Continue`] once others have run.
+    Continue(TopicId),
     /// Answer with [`Input::Written`] or [`Input::WriteRefused`]. One is under way at a time.
     Write(Vec<Arc<Record>>),
     /// Answer with [`Input::Synced`]. One is under way at a time.

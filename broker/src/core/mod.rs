@@ -155,6 +155,7 @@ impl Core {
         let master = if let Role::Master(master) = &mut self.role { Some(master) } else { None };
         match input {
             Input::Tick => self.tick(now),
+            Input::Continue(topic) => _ = self.stirred.insert(topic),
             Input::Operation(ticket, operation, reservation) => {
                 if let Some(outcome) = self.operate(now, ticket, operation, reservation).transpose()
                 {
@@ -218,10 +219,10 @@ impl Core {
         self.failure.take().map_or(Ok(()), Err)?;
         self.lead_if_ready(now);
         self.commit(now)?;
-        // Attempt counts are not worth the last of the disk, which acks need.
-        for failures in self.leases.take_failures() {
+        // These can be done without, and are not worth the last of the disk, which acks need.
+        for settlement in self.leases.take_unlogged() {
             if self.disk.has_room(0) {
-                self.log(now, Kind::Settlement(failures), None);
+                self.log(now, Kind::Settlement(settlement), None);
             }
         }
         match &mut self.role {

@@ -49,6 +49,8 @@ pub(crate) enum Operation {
         group: GroupId,
         topic: TopicId,
         credit: Amount,
+        /// Of the filter that it expects the group to have, if it expects any.
+        filter_version: Option<u64>,
     },
     CloseConsumer {
         consumer: u64,

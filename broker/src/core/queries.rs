@@ -52,8 +52,9 @@ pub(super) fn bounds(
     let topic = group.map_or_else(|| topic(state, id), |group| subscribed(state, group, id))?;
     let progress = group.and_then(|group| state.subscription(group, id));
     let queues = (0..).zip(&topic.queues).map(|(number, queue)| {
-        let floor =
-            progress.and_then(|queues| queues.get(&number)).map_or(queue.start, Progress::floor);
+        let floor = progress
+            .and_then(|progress| progress.queues.get(&number))
+            .map_or(queue.start, Progress::floor);
         Bounds { start: queue.start, end: queue.end, floor }
     });
     Ok(Outcome::Bounds { epoch, queues: queues.collect() })
@@ -77,7 +78,7 @@ pub(super) fn lag(
                 (0..).zip(queues.into_iter().flat_map(|topic| &topic.queues))
             {
                 let (queue, progress) =
-                    (QueueId { topic, number }, progress.get(&number).unwrap_or(&untouched));
+                    (QueueId { topic, number }, progress.queues.get(&number).unwrap_or(&untouched));
                 let unacked = count(progress.done.gaps(&(0..end.0)));
                 let in_flight = leases.in_flight(group, queue).min(unacked);
                 let (floor, waiting, expired) =

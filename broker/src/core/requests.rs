@@ -50,9 +50,15 @@ impl Core {
                 self.waiters
                     .add(Waiter { ticket, since: now.instant, sequence, receipt: None }, true);
             }
-            Operation::OpenConsumer { consumer, group, topic, credit } => {
+            Operation::OpenConsumer { consumer, group, topic, credit, filter_version } => {
                 self.check_writable()?;
-                self.leases.open(&self.state, consumer_id(consumer), group, topic, credit)?;
+                self.leases.open(
+                    &self.state,
+                    consumer_id(consumer),
+                    (group, topic),
+                    credit,
+                    filter_version,
+                )?;
                 self.stirred.insert(topic);
                 return Ok(Some(Outcome::Done));
             }

@@ -212,6 +212,9 @@ impl Driver {
                 }
                 result => result.map(|()| Input::Written(store.tip().next)),
             }),
+            Effect::Continue(topic) => self
+                .jobs
+                .push(tokio::task::yield_now().map(move |()| Ok(Input::Continue(topic))).boxed()),
             Effect::Sync => self.start(|store| store.sync().map(Input::Synced)),
             Effect::Cut(end) => {
                 self.start(move |store| store.cut(end).map(|()| Input::Cut(store.tip().next)))

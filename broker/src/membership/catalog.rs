@@ -3,7 +3,7 @@
 use apogeemq_protocol::Epoch;
 use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::wire::{
-    Broker, BrokerSet, CatalogUpdate, FlushMode, ReplicationMode, Start,
+    Broker, BrokerSet, CatalogUpdate, Filter, FlushMode, ReplicationMode, Start, Subscription,
 };
 
 use crate::Flush;
@@ -40,8 +40,14 @@ impl Pages {
                 group.subscriptions.iter().map(|subscription| stored::Subscription {
                     topic_id: subscription.topic_id,
                     start_at_end: subscription.start() == Start::Last,
+                    filter: Some(filter(subscription)),
                 });
-            stored::Group { id: group.id, subscriptions: subscriptions.collect(), name: group.name }
+            stored::Group {
+                id: group.id,
+                subscriptions: subscriptions.collect(),
+                name: group.name,
+                paused: group.paused,
+            }
         });
         let change = CatalogChange {
             topics: topics.collect(),
@@ -68,6 +74,13 @@ impl Pages {
         }
         Some(Input::Catalog { version, changes, view })
     }
+}
+
+fn filter(subscription: &Subscription) -> stored::Filter {
+    let Filter { tags, selector } = subscription.filter.clone().unwrap_or_default();
+    let oldest_version =
+        subscription.filter_version.saturating_sub(subscription.previous_filter.is_some().into());
+    stored::Filter { tags, selector, oldest_version }
 }
 
 fn view(set: BrokerSet) -> View {

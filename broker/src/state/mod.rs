@@ -59,8 +59,15 @@ pub(crate) struct Topic {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Group {
     pub name: String,
+    pub paused: bool,
+    pub subscriptions: BTreeMap<TopicId, Subscription>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Subscription {
+    pub filter: stored::Filter,
     /// A queue with no entry has had nothing acked.
-    pub subscriptions: BTreeMap<TopicId, BTreeMap<u32, Progress>>,
+    pub queues: BTreeMap<u32, Progress>,
 }
 
 impl State {
@@ -68,8 +75,7 @@ impl State {
         self.topics.get(&id.topic)?.queues.get(id.number as usize)
     }
 
-    /// A group's progress in each queue of a topic, if it subscribes to it.
-    pub fn subscription(&self, group: GroupId, topic: TopicId) -> Option<&BTreeMap<u32, Progress>> {
+    pub fn subscription(&self, group: GroupId, topic: TopicId) -> Option<&Subscription> {
         self.groups.get(&group)?.subscriptions.get(&topic)
     }
 
@@ -127,18 +133,23 @@ impl State {
         for wanted in &change.groups {
             let group = self.groups.entry(GroupId(wanted.id)).or_default();
             group.name.clone_from(&wanted.name);
+            group.paused = wanted.paused;
             let mut earlier = std::mem::take(&mut group.subscriptions);
             for subscription in &wanted.subscriptions {
                 let topic = TopicId(subscription.topic_id);
-                let progress = earlier.remove(&topic).unwrap_or_else(|| {
-                    let queues = self.topics.get(&topic).map_or(&[][..], |topic| &topic.queues);
-                    let floors = queues.iter().map(|queue| {
-                        if subscription.start_at_end { queue.end } else { queue.start }
+                let queues =
+                    earlier.remove(&topic).map(|earlier| earlier.queues).unwrap_or_else(|| {
+                        let queues = self.topics.get(&topic).map_or(&[][..], |topic| &topic.queues);
+                        let floors = queues.iter().map(|queue| {
+                            if subscription.start_at_end { queue.end } else { queue.start }
+                        });
+                        let floors = (0..).zip(floors).filter(|(_, floor)| floor.0 > 0);
+                        floors
+                            .map(|(number, floor)| (number, Progress::starting_at(floor)))
+                            .collect()
                     });
-                    let floors = (0..).zip(floors).filter(|(_, floor)| floor.0 > 0);
-                    floors.map(|(number, floor)| (number, Progress::starting_at(floor))).collect()
-                });
-                group.subscriptions.insert(topic, progress);
+                let filter = subscription.filter.clone().unwrap_or_default();
+                group.subscriptions.insert(topic, Subscription { filter, queues });
             }
         }
 
@@ -162,7 +173,7 @@ impl State {
 
     fn settle(&mut self, settlement: &stored::Settlement) {
         let group = self.groups.get_mut(&GroupId(settlement.group_id));
-        let Some(queues) =
+        let Some(Subscription { queues, .. }) =
             group.and_then(|group| group.subscriptions.get_mut(&TopicId(settlement.topic_id)))
         else {
             return;
@@ -185,7 +196,9 @@ impl State {
                 starts.entry(id.topic).or_default().push((id.number, queue.start));
             }
         }
-        for (topic, queues) in self.groups.values_mut().flat_map(|group| &mut group.subscriptions) {
+        for (topic, Subscription { queues, .. }) in
+            self.groups.values_mut().flat_map(|group| &mut group.subscriptions)
+        {
             for &(number, start) in starts.get(topic).into_iter().flatten() {
                 queues.entry(number).or_default().expire_before(start);
             }

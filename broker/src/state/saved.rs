@@ -11,7 +11,7 @@ use super::stored::{
     EpochStart, SavedGroup, SavedProgress, SavedQueue, SavedState, SavedSubscription, SavedTopic,
     Stretch,
 };
-use super::{Group, Producers, Progress, Queue, State, Topic};
+use super::{Group, Producers, Progress, Queue, State, Subscription, Topic};
 
 impl State {
     pub fn save(&self) -> Bytes {
@@ -22,13 +22,15 @@ impl State {
         });
         let groups = self.groups.iter().map(|(id, group)| {
             let subscriptions =
-                group.subscriptions.iter().map(|(topic, queues)| SavedSubscription {
+                group.subscriptions.iter().map(|(topic, subscription)| SavedSubscription {
                     topic_id: topic.0,
-                    queues: queues.iter().map(save_progress).collect(),
+                    filter: Some(subscription.filter.clone()),
+                    queues: subscription.queues.iter().map(save_progress).collect(),
                 });
             SavedGroup {
                 id: id.0,
                 name: group.name.clone(),
+                paused: group.paused,
                 subscriptions: subscriptions.collect(),
             }
         });
@@ -61,12 +63,13 @@ impl State {
         let topics = topics.into_iter().map(|SavedTopic { id, name, queues }| {
             (TopicId(id), Topic { name, queues: queues.into_iter().map(restore_queue).collect() })
         });
-        let groups = groups.into_iter().map(|SavedGroup { id, name, subscriptions }| {
+        let groups = groups.into_iter().map(|SavedGroup { id, name, subscriptions, paused }| {
             let subscriptions =
-                subscriptions.into_iter().map(|SavedSubscription { topic_id, queues }| {
-                    (TopicId(topic_id), queues.into_iter().map(restore_progress).collect())
+                subscriptions.into_iter().map(|SavedSubscription { topic_id, queues, filter }| {
+                    let queues = queues.into_iter().map(restore_progress).collect();
+                    (TopicId(topic_id), Subscription { filter: filter.unwrap_or_default(), queues })
                 });
-            (GroupId(id), Group { name, subscriptions: subscriptions.collect() })
+            (GroupId(id), Group { name, paused, subscriptions: subscriptions.collect() })
         });
         let expired_before = Sequence(expired_before);
         Ok(Self {

@@ -7,7 +7,7 @@ use apogeemq_protocol::wire::{self, request};
 use tokio::time::Instant;
 
 use super::Admin;
-use crate::{Error, RefusalCode};
+use crate::{Error, Filter, RefusalCode};
 
 /// A consumer group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,34 @@ use crate::{Error, RefusalCode};
 pub struct GroupInfo {
     /// Its name.
     pub name: String,
+    /// Whether its consumers are delivered nothing.
+    pub paused: bool,
     /// The topics that it subscribes to.
-    pub topics: Vec<String>,
+    pub subscriptions: Vec<SubscriptionInfo>,
+}
+
+/// A group's subscription to one topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SubscriptionInfo {
+    /// The name of the topic.
+    pub topic: String,
+    /// Which of its messages the group takes.
+    pub filter: Filter,
+    /// Starts at 1, and rises with each change of the filter.
+    pub filter_version: u64,
+    /// During a rolling change: the filter before, which members may still state.
+    pub previous_filter: Option<Filter>,
+}
+
+/// What becomes of the members that state the filter which is being replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rollout {
+    /// They are ended with an error.
+    AtOnce,
+    /// They stay, and get what the new filter takes, until it is set again [`Rollout::AtOnce`].
+    Rolling,
 }
 
 impl Admin {
@@ -34,6 +60,48 @@ impl Admin {
         self.nameservers().delete(delete, RefusalCode::UnknownGroup).await
     }
 
+    /// Sets which messages of `topic` a group takes, subscribing it if need be. The filter applies to
+    /// every message that the group has not come to yet.
+    pub async fn set_filter(
+        &self,
+        group: &str,
+        topic: &str,
+        filter: &Filter,
+        rollout: Rollout,
+    ) -> Result<(), Error> {
+        let (filter, rolling) = (Some(filter.to_wire()?), rollout == Rollout::Rolling);
+        let set = wire::SetFilter { group: group.into(), topic: topic.into(), filter, rolling };
+        self.change_group(group, request::Kind::SetFilter(set)).await
+    }
+
+    /// Stops deliveries to a group's consumers. They stay connected, and can settle what they hold.
+    pub async fn pause_group(&self, name: &str) -> Result<(), Error> {
+        self.change_group(
+            name,
+            request::Kind::PauseGroup(wire::PauseGroup { name: name.into(), paused: true }),
+        )
+        .await
+    }
+
+    /// Undoes [`Self::pause_group`].
+    pub async fn resume_group(&self, name: &str) -> Result<(), Error> {
+        self.change_group(
+            name,
+            request::Kind::PauseGroup(wire::PauseGroup { name: name.into(), paused: false }),
+        )
+        .await
+    }
+
+    /// One group.
+    pub async fn group(&self, name: &str) -> Result<GroupInfo, Error> {
+        NameKind::Group.check(name)?;
+        let unknown = || Error::Refused {
+            code: RefusalCode::UnknownGroup,
+            reason: format!("there is no group {name:?}"),
+        };
+        self.groups().await?.into_iter().find(|group| group.name == name).ok_or_else(unknown)
+    }
+
     /// Every group, by name.
     pub async fn groups(&self) -> Result<Vec<GroupInfo>, Error> {
         let deadline = self.deadline();
@@ -42,10 +110,31 @@ impl Admin {
         let names: BTreeMap<_, _> =
             topics.into_iter().map(|topic| (topic.id, topic.name)).collect();
         let describe = |group: wire::Group| {
-            let topics = group.subscriptions.iter().filter_map(|s| names.get(&s.topic_id).cloned());
-            GroupInfo { topics: topics.collect(), name: group.name }
+            let subscriptions = group.subscriptions.into_iter().filter_map(|subscription| {
+                Some(SubscriptionInfo {
+                    topic: names.get(&subscription.topic_id)?.clone(),
+                    filter: Filter::from_wire(subscription.filter.unwrap_or_default()),
+                    filter_version: subscription.filter_version,
+                    previous_filter: subscription.previous_filter.map(Filter::from_wire),
+                })
+            });
+            GroupInfo {
+                name: group.name,
+                paused: group.paused,
+                subscriptions: subscriptions.collect(),
+            }
         };
         Ok(groups.into_iter().map(describe).collect())
+    }
+
+    /// Returns once the change is in effect on every master that can be reached.
+    async fn change_group(&self, name: &str, change: request::Kind) -> Result<(), Error> {
+        NameKind::Group.check(name)?;
+        self.nameservers().ask::<wire::Done>(change, self.deadline()).await?;
+        // A master answers only once it has the catalog that the question was asked at. One that
+        // does not answer gets the change from the nameservers all the same.
+        let _ = self.lag(Some(name), None).await;
+        Ok(())
     }
 
     pub(super) async fn list_groups(&self, deadline: Instant) -> Result<Vec<wire::Group>, Error> {

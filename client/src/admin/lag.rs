@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::{Admin, Survey, Unreachable, ask_master, is_not_master, sort_out};
-use crate::{Error, RefusalCode};
+use crate::{Error, Filter, RefusalCode};
 
 /// What groups have not acked yet.
 #[derive(Clone, Debug)]
@@ -38,6 +38,8 @@ pub struct QueueLag {
     pub end: u64,
     /// Messages that are not acked, and that no consumer holds.
     pub waiting: u64,
+    /// Whether the group has a filter, which may reject some of the waiting messages.
+    pub is_upper_bound: bool,
     /// Messages that a consumer holds.
     pub in_flight: u64,
     /// Messages that retention removed before the group had acked them.
@@ -102,6 +104,15 @@ impl Admin {
         let ((answers, unreachable), _) =
             self.await_master(deadline, attempt, is_worth_waiting).await?;
 
+        let filtered = groups.values().flat_map(|group| {
+            let has_filter = |s: &&wire::Subscription| {
+                s.filter
+                    .clone()
+                    .is_some_and(|filter| !Filter::from_wire(filter).takes_all().unwrap_or(false))
+            };
+            group.subscriptions.iter().filter(has_filter).map(|s| (group.id, s.topic_id))
+        });
+        let filtered: BTreeSet<_> = filtered.collect();
         let rows =
             answers.iter().flat_map(|(set, lag)| lag.queues.iter().map(move |row| (set, row)));
         // A row without a name is for something that was created after the lists were read.
@@ -114,6 +125,7 @@ impl Admin {
                 floor: row.floor,
                 end: row.end,
                 waiting: row.waiting,
+                is_upper_bound: filtered.contains(&(row.group_id, row.topic_id)),
                 in_flight: row.in_flight,
                 expired: row.expired,
             })

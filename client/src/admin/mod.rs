@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep_until};
 
 pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
-pub use groups::GroupInfo;
+pub use groups::{GroupInfo, Rollout, SubscriptionInfo};
 pub use lag::{Lag, QueueLag};
 pub use lookup::Found;
 pub use topics::{QueueInfo, TopicDetails, TopicInfo, TopicShare};

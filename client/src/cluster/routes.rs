@@ -14,7 +14,7 @@ use super::{Masters, Nameservers, Route};
 use crate::backoff::Backoff;
 use crate::context::{Context, OnDrop};
 use crate::link::{ROUTE_SINK, Reply};
-use crate::{Error, RefusalCode, Start};
+use crate::{Error, Filter, RefusalCode, Start};
 
 pub(super) const CONCURRENT_REFRESHES: usize = 32;
 
@@ -105,14 +105,16 @@ impl Routes {
         }
     }
 
-    /// Subscribes a group to a topic. Returns the group's id, and a route that is pushed from then on.
+    /// Subscribes a group to a topic, with `filter` or else whichever it has. Returns the group's id,
+    /// the filter's version, and a route that is pushed from then on.
     pub async fn subscribe(
         &self,
         group: &str,
         topic: &str,
         start: Start,
+        filter: Option<&Filter>,
         deadline: Instant,
-    ) -> Result<(u64, Arc<Route>), Error> {
+    ) -> Result<(u64, u64, Arc<Route>), Error> {
         NameKind::Group.check(group)?;
         NameKind::Topic.check(topic)?;
         let _interest = self.interest(topic);
@@ -120,11 +122,21 @@ impl Routes {
             Start::First => wire::Start::First,
             Start::Last => wire::Start::Last,
         };
-        let request =
-            wire::Subscribe { group: group.into(), topic: topic.into(), start: start.into() };
+        let (any_filter, filter) = (filter.is_none(), filter.map(Filter::to_wire).transpose()?);
+        let request = wire::Subscribe {
+            group: group.into(),
+            topic: topic.into(),
+            start: start.into(),
+            filter,
+            any_filter,
+        };
         let answer: wire::Subscribed =
             self.nameservers.ask(request::Kind::Subscribe(request), deadline).await?;
-        Ok((answer.group_id, self.install(answer.route.unwrap_or_default())?))
+        Ok((
+            answer.group_id,
+            answer.filter_version,
+            self.install(answer.route.unwrap_or_default())?,
+        ))
     }
 
     /// Whether a route is cached under that name.

@@ -101,8 +101,9 @@ impl<'a> Attachment<'a> {
             consumer_id: self.consumer_id,
             group_id: self.member.group_id,
             topic_id: route.topic_id,
-            max_messages: self.member.credit.messages,
-            max_bytes: self.member.credit.bytes,
+            max_messages: self.member.terms.messages,
+            max_bytes: self.member.terms.bytes,
+            filter_version: self.member.terms.filter_version,
         });
         let (session, deadline) = (Some(self.session), link.context.deadline());
         if let Err(error) = link.call::<wire::Done>(session, route.version, open, deadline).await {

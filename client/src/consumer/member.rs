@@ -18,9 +18,10 @@ use crate::context::OnDrop;
 use crate::outcome::Outcome;
 use crate::{Error, RefusalCode};
 
-/// How much a consumer may hold unsettled from one set.
+/// What it asks of each set: its credit, and the version of the filter that it states.
 #[derive(Clone, Copy)]
-pub(super) struct Credit {
+pub(super) struct Terms {
+    pub filter_version: u64,
     pub messages: u32,
     pub bytes: u64,
 }
@@ -30,7 +31,7 @@ pub(super) struct Member {
     pub group_id: u64,
     /// The route that the subscription came with.
     pub route: Arc<Route>,
-    pub credit: Credit,
+    pub terms: Terms,
     pub inbox: Inbox,
     /// Tells the attachments to close.
     pub close: CancellationToken,
@@ -51,13 +52,13 @@ impl Member {
         core: &Arc<Core>,
         group_id: u64,
         route: Arc<Route>,
-        credit: Credit,
+        terms: Terms,
         close: CancellationToken,
     ) -> Arc<Self> {
         let (inbox, progress, closed) = (Inbox::default(), Default::default(), Outcome::new());
         let core = core.clone();
         let member =
-            Arc::new(Self { core, group_id, route, credit, inbox, close, progress, closed });
+            Arc::new(Self { core, group_id, route, terms, inbox, close, progress, closed });
         let (for_task, for_stop) = (member.clone(), member.clone());
         let stop = OnDrop(move || {
             for_stop.inbox.end(None);

@@ -30,8 +30,8 @@ pub use listener::{HandlerError, Listener, Verdict};
 
 use self::delivery::Claim;
 use self::inbox::Leased;
-use self::member::{Credit, Member};
-use crate::{Client, Error, StoredMessage, Undecodable};
+use self::member::{Member, Terms};
+use crate::{Client, Error, Filter, StoredMessage, Undecodable};
 
 const DEFAULT_MAX_IN_FLIGHT: u32 = 1024;
 
@@ -54,6 +54,8 @@ pub struct ConsumerBuilder {
     group: String,
     topics: Vec<String>,
     start: Start,
+    /// `None` takes whichever the group has.
+    filter: Option<Filter>,
     max_in_flight: Option<u32>,
     max_in_flight_bytes: u64,
 }
@@ -61,7 +63,15 @@ pub struct ConsumerBuilder {
 impl ConsumerBuilder {
     pub(crate) fn new(client: Client, group: String) -> Self {
         let (topics, start) = (Vec::new(), Start::First);
-        Self { client, group, topics, start, max_in_flight: None, max_in_flight_bytes: 16 << 20 }
+        Self {
+            client,
+            group,
+            topics,
+            start,
+            filter: Some(Filter::default()),
+            max_in_flight: None,
+            max_in_flight_bytes: 16 << 20,
+        }
     }
 
     /// The topic to consume. A consumer has exactly one.
@@ -73,6 +83,27 @@ impl ConsumerBuilder {
     /// Where the group starts if it is new to the topic. Otherwise it goes on where it was.
     pub fn start(mut self, start: Start) -> Self {
         self.start = start;
+        self
+    }
+
+    /// Takes only the messages with one of these tags, written like `paid || refunded`.
+    ///
+    /// The filter belongs to the group: its first member sets it, and one that states another is
+    /// refused. [`Admin::set_filter`](crate::Admin::set_filter) changes it.
+    pub fn tags(mut self, expression: impl Into<String>) -> Self {
+        self.filter.get_or_insert_default().tags = expression.into();
+        self
+    }
+
+    /// Takes only the messages whose properties meet an SQL-92 condition, on the terms of [`Self::tags`].
+    pub fn selector(mut self, sql: impl Into<String>) -> Self {
+        self.filter.get_or_insert_default().selector = sql.into();
+        self
+    }
+
+    /// Accepts whatever filter the group has, now or later.
+    pub fn any_filter(mut self) -> Self {
+        self.filter = None;
         self
     }
 
@@ -141,12 +172,15 @@ impl ConsumerBuilder {
                 "max_in_flight is {messages} but must be from 1 to {MAX_CREDIT_MESSAGES}"
             )));
         }
-        let credit = Credit { messages, bytes: self.max_in_flight_bytes.max(1) };
+
         let core = &self.client.core;
         let deadline = core.context.deadline();
-        let (group_id, route) =
-            core.routes.subscribe(&self.group, topic, self.start, deadline).await?;
-        let member = Member::spawn(core, group_id, route, credit, close.clone());
+        let (group_id, filter_version, route) = core
+            .routes
+            .subscribe(&self.group, topic, self.start, self.filter.as_ref(), deadline)
+            .await?;
+        let terms = Terms { messages, bytes: self.max_in_flight_bytes.max(1), filter_version };
+        let member = Member::spawn(core, group_id, route, terms, close.clone());
         let feed = Feed { member, current: None, _close_on_drop: close.drop_guard() };
         feed.member.until_attached(deadline).await?;
         Ok(feed)

@@ -81,7 +81,11 @@ impl ReaderBuilder {
         let core = self.client.core.clone();
         let deadline = core.context.deadline();
         let (group_id, route) = match &self.group {
-            Some(group) => core.routes.subscribe(group, &self.topic, self.start, deadline).await?,
+            Some(group) => {
+                let (id, _, route) =
+                    core.routes.subscribe(group, &self.topic, self.start, None, deadline).await?;
+                (id, route)
+            }
             None => (0, core.routes.current(&self.topic, deadline).await?),
         };
         for (broker, queue) in &self.queues {

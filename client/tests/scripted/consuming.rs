@@ -13,7 +13,8 @@ use crate::{Rig, idle, route};
 
 /// Answers a Subscribe and an OpenConsumer, and returns the latter.
 async fn admit(nameserver: &mut Host, broker: &mut Host) -> Asked {
-    let subscribed = wire::Subscribed { group_id: 3, route: Some(route(10, &["a:1"])) };
+    let subscribed =
+        wire::Subscribed { group_id: 3, filter_version: 1, route: Some(route(10, &["a:1"])) };
     nameserver.asked().await.answer(response::Kind::Subscribed(subscribed));
     let open = broker.asked().await;
     open.answer(DONE);

@@ -105,7 +105,8 @@ async fn lag_follows_a_change_of_master() {
     let admin = rig.client.admin();
     let servers = async {
         let subscriptions = vec![wire::Subscription { topic_id: 7, ..Default::default() }];
-        let groups = vec![wire::Group { id: 3, name: "billing".into(), subscriptions }];
+        let groups =
+            vec![wire::Group { id: 3, name: "billing".into(), subscriptions, paused: false }];
         let groups = wire::Groups { groups, ..Default::default() };
         rig.nameserver.asked().await.answer(response::Kind::Groups(groups));
         let topics = Vec::from_iter(trio(10, 1, None).topic);

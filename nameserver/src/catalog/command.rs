@@ -10,7 +10,7 @@ pub struct Command {
     /// still decide alike.
     #[prost(message, required, tag = "1")]
     pub limits: Limits,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub action: Option<Action>,
 }
 
@@ -67,6 +67,10 @@ pub enum Action {
     ChangeMembers(MemberChange),
     #[prost(string, tag = "16")]
     RemoveSet(String),
+    #[prost(message, tag = "17")]
+    SetFilter(wire::SetFilter),
+    #[prost(message, tag = "18")]
+    PauseGroup(wire::PauseGroup),
 }
 
 /// Starts the cluster. Each leader that finds none proposes one, and the first to commit holds.

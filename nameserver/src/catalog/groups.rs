@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use apogeemq_protocol::filter::Filter;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{
-    BrokerSet, Group, Refusal, RefusalCode, Start, Subscribe, Subscription,
+    self, BrokerSet, Group, PauseGroup, Refusal, RefusalCode, SetFilter, Start, Subscribe,
+    Subscription,
 };
 use prost::Message;
 
-use super::{Catalog, Change, Limits, Plan, check_name, invalid};
+use super::{Catalog, Change, Limits, Plan, check_name, conflict, invalid, unknown_topic};
 
 impl Catalog {
     pub(super) fn create_group(&self, name: &str, limits: &Limits) -> Plan {
@@ -20,19 +22,75 @@ impl Catalog {
     }
 
     pub(super) fn delete_group(&self, name: &str) -> Plan {
-        check_name(NameKind::Group, name)?;
-        let unknown =
-            || Refusal::new(RefusalCode::UnknownGroup, format!("there is no group {name:?}"));
-        Ok(vec![Change::GroupRemoved(self.groups.get(name).ok_or_else(unknown)?.clone())])
+        Ok(vec![Change::GroupRemoved(self.named_group(name)?.clone())])
+    }
+
+    pub(super) fn pause_group(&self, request: &PauseGroup) -> Plan {
+        let (group, paused) = (self.named_group(&request.name)?, request.paused);
+        Ok(Vec::from_iter(
+            (group.paused != paused)
+                .then(|| Change::Group(Group { paused, ..Group::clone(group) }.into())),
+        ))
+    }
+
+    pub(super) fn set_filter(&self, request: &SetFilter, limits: &Limits) -> Plan {
+        let SetFilter { group: name, topic, filter, rolling } = request.clone();
+        let (wanted, mut group) = (parse(&filter)?, Group::clone(self.named_group(&name)?));
+        check_name(NameKind::Topic, &topic)?;
+        let topic_id = self.topic(&topic).ok_or_else(|| unknown_topic(&topic))?.id;
+        let Some(subscription) = group.subscriptions.iter_mut().find(|s| s.topic_id == topic_id)
+        else {
+            return self.subscribe(
+                &Subscribe { group: name, topic, filter, ..Subscribe::default() },
+                limits,
+            );
+        };
+        if parse(&subscription.filter)? != wanted {
+            self.check_room("subscriptions", 0, limits.subscriptions)?;
+            let previous = std::mem::replace(&mut subscription.filter, filter).unwrap_or_default();
+            subscription.previous_filter = rolling.then_some(previous);
+            subscription.filter_version += 1;
+        } else if rolling || subscription.previous_filter.take().is_none() {
+            return Ok(Vec::new());
+        }
+        Ok(vec![Change::Group(group.into())])
+    }
+
+    /// The version of the filter that a member states, if the group allows it, or zero if it takes any.
+    pub fn agreed_filter(&self, request: &Subscribe) -> Result<u64, Refusal> {
+        let Subscribe { group: name, topic, any_filter, .. } = request;
+        let topic_id = self.topic(topic).map(|topic| topic.id);
+        let subscription = self
+            .group(name)
+            .and_then(|group| group.subscriptions.iter().find(|s| Some(s.topic_id) == topic_id));
+        let Some(Subscription { filter, filter_version, previous_filter, .. }) =
+            subscription.filter(|_| !any_filter)
+        else {
+            return Ok(0);
+        };
+        let stated = parse(&request.filter)?;
+        if parse(filter)? == stated {
+            return Ok(*filter_version);
+        }
+        if previous_filter.is_some() && parse(previous_filter)? == stated {
+            return Ok(filter_version - 1);
+        }
+        Err(conflict(format_args!(
+            "group {name:?} takes {} from {topic:?}, but this consumer asks for {}; use another \
+             group, or change the filter with `apogee group update`",
+            describe(filter),
+            describe(&request.filter)
+        )))
     }
 
     pub(super) fn subscribe(&self, request: &Subscribe, limits: &Limits) -> Plan {
-        let Subscribe { group: name, start, .. } = request;
+        let Subscribe { group: name, start, filter, .. } = request;
         check_name(NameKind::Group, name)?;
         Start::try_from(*start).map_err(|_| invalid(format_args!("start {start} is not known")))?;
+        parse(filter)?;
         let (topic, mut changes) = self.use_topic(&request.topic, limits)?;
         if self.subscriptions.contains(&(topic.id, name.clone())) {
-            return Ok(changes);
+            return self.agreed_filter(request).map(|_| changes);
         }
         let forbids = |set: &&BrokerSet| !set.settings.is_some_and(|s| s.auto_create_groups);
         let mut group = match (self.group(name), self.sets_of(&topic).find(forbids)) {
@@ -48,7 +106,13 @@ impl Catalog {
             }
         };
         self.check_room("subscriptions", self.subscriptions.len(), limits.subscriptions)?;
-        group.subscriptions.push(Subscription { topic_id: topic.id, start: *start });
+        group.subscriptions.push(Subscription {
+            topic_id: topic.id,
+            start: *start,
+            filter: filter.clone(),
+            filter_version: 1,
+            previous_filter: None,
+        });
         changes.push(Change::Group(group.into()));
         Ok(changes)
     }
@@ -72,6 +136,29 @@ impl Catalog {
 
     fn new_group(&self, name: &str, id: u64, limits: &Limits) -> Result<Group, Refusal> {
         self.check_room("groups", self.groups.len(), limits.groups)?;
-        Ok(Group { id, name: name.into(), subscriptions: Vec::new() })
+        Ok(Group { id, name: name.into(), ..Group::default() })
+    }
+
+    fn named_group(&self, name: &str) -> Result<&Arc<Group>, Refusal> {
+        check_name(NameKind::Group, name)?;
+        let unknown =
+            || Refusal::new(RefusalCode::UnknownGroup, format!("there is no group {name:?}"));
+        self.groups.get(name).ok_or_else(unknown)
+    }
+}
+
+fn parse(filter: &Option<wire::Filter>) -> Result<Filter, Refusal> {
+    filter.as_ref().map_or(Ok(Filter::default()), |filter| {
+        Filter::parse(&filter.tags, &filter.selector).map_err(invalid)
+    })
+}
+
+fn describe(filter: &Option<wire::Filter>) -> String {
+    let wire::Filter { tags, selector } = filter.clone().unwrap_or_default();
+    match (tags.is_empty(), selector.is_empty()) {
+        (true, true) => "every message".into(),
+        (false, true) => format!("the tags {tags:?}"),
+        (true, false) => format!("the messages where {selector:?}"),
+        (false, false) => format!("the tags {tags:?} where {selector:?}"),
     }
 }

@@ -150,6 +150,8 @@ impl Catalog {
             Some(Action::Subscribe(request)) => self.subscribe(request, limits),
             Some(Action::CreateGroup(name)) => self.create_group(name, limits),
             Some(Action::DeleteGroup(name)) => self.delete_group(name),
+            Some(Action::SetFilter(request)) => self.set_filter(request, limits),
+            Some(Action::PauseGroup(request)) => self.pause_group(request),
             Some(Action::Register(registration)) => self.register(registration, limits),
             Some(Action::RemoveBroker(request)) => self.remove_broker(request),
             Some(Action::RemoveSet(name)) => self.remove_set(name),

@@ -126,6 +126,8 @@ impl<'a> Session<'a> {
             Some(Ask::Subscribe(request)) => self.subscribe(request).await.map(Answer::Subscribed),
             Some(Ask::CreateGroup(request)) => change(Action::CreateGroup(request.name)).await,
             Some(Ask::DeleteGroup(request)) => change(Action::DeleteGroup(request.name)).await,
+            Some(Ask::SetFilter(request)) => change(Action::SetFilter(request)).await,
+            Some(Ask::PauseGroup(request)) => change(Action::PauseGroup(request)).await,
             Some(Ask::ListGroups(page)) => {
                 Ok(Answer::Groups(self.read(|c| c.groups_after(&page.after)).await?))
             }
@@ -208,7 +210,8 @@ impl<'a> Session<'a> {
         let group = state.catalog.group(&request.group).filter(|_| holds);
         let group_id =
             group.ok_or_else(|| unavailable("the topic or the group was deleted meanwhile"))?.id;
-        Ok(Subscribed { group_id, route: Some(self.watch(state, &request.topic)?) })
+        let filter_version = state.catalog.agreed_filter(&request)?;
+        Ok(Subscribed { group_id, filter_version, route: Some(self.watch(state, &request.topic)?) })
     }
 
     fn check_watch(&self, state: &State, topic: &str) -> Result<(), Refusal> {

@@ -188,5 +188,5 @@ pub fn create_group(name: &str) -> Ask {
 }
 
 pub fn subscribe(group: &str, topic: &str) -> Ask {
-    Ask::Subscribe(Subscribe { group: group.into(), topic: topic.into(), start: 0 })
+    Ask::Subscribe(Subscribe { group: group.into(), topic: topic.into(), ..Subscribe::default() })
 }

@@ -122,6 +122,11 @@ impl<'a> Entry<'a> {
         Some(Self { fields: directory.split_off(..field_bytes)?, body_bytes })
     }
 
+    /// The size of its fields.
+    pub fn size(&self) -> usize {
+        self.fields.len()
+    }
+
     /// The size of the body as stored.
     pub fn body_bytes(&self) -> usize {
         self.body_bytes

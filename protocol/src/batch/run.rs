@@ -96,6 +96,19 @@ impl Run {
         })
     }
 
+    /// What follows `front`, without walking through it.
+    ///
+    /// # Panics
+    /// Unless `front` is some but not all of this run's first messages.
+    pub fn after(&self, front: &Self) -> Self {
+        assert!(front.count < self.count && front.directory.as_ptr() == self.directory.as_ptr());
+        let (directory, bodies) = (
+            self.directory.slice(front.directory.len()..),
+            self.bodies.slice(front.bodies.len()..),
+        );
+        Self { count: self.count - front.count, directory, bodies }
+    }
+
     /// Turns the run into runs of one message each, in time that grows with their number only.
     pub fn into_singles(mut self) -> impl Iterator<Item = Self> + Send {
         std::iter::from_fn(move || {

@@ -149,6 +149,7 @@ async fn requests_with_extreme_numbers_are_all_answered() {
                 wait_ms: 0,
             }),
             4 => request::Kind::OpenConsumer(wire::OpenConsumer {
+                filter_version: n(),
                 consumer_id,
                 group_id,
                 topic_id,

@@ -52,9 +52,15 @@ fn a_deleted_group_starts_over() {
     succeed(&cluster, "consume t --group busy --count 1");
     assert_eq!(
         succeed(&cluster, "group list --json").json(),
-        json!({"groups": [{"name": "busy", "topics": ["t"]}, {"name": "idle", "topics": []}]})
+        json!({"groups": [
+            {"name": "busy", "paused": false, "topics": ["t"]},
+            {"name": "idle", "paused": false, "topics": []},
+        ]})
     );
-    assert_eq!(rows(&succeed(&cluster, "group list")), ["GROUP TOPICS", "busy t", "idle -"]);
+    assert_eq!(
+        rows(&succeed(&cluster, "group list")),
+        ["GROUP STATE TOPICS", "busy active t", "idle active -"]
+    );
 
     succeed(&cluster, "group delete busy --yes");
     apogee(&cluster, "group delete busy --yes").run().assert_exit(1).assert_stderr("busy");
@@ -101,6 +107,7 @@ fn lag_is_counted_filtered_and_checked() {
     assert_eq!(
         succeed(&cluster, "lag --group a --topic t --json").json(),
         json!({"total": 6, "unreachable": [], "groups": [{
+            "upper_bound": false,
             "group": "a", "topic": "t", "total": 6, "waiting": 6, "in_flight": 0, "expired": 0,
             "queues": [{
                 "broker": "broker-a", "queue": 0, "floor": 4, "end": 10,

@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod consume;
 mod dev;
+mod groups;
 mod replicas;
 mod send;
 mod terminal;

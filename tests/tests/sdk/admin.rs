@@ -24,7 +24,9 @@ async fn topics_and_groups_are_created_listed_and_deleted() {
     admin.create_group("audit").await.unwrap();
     subscribe(&client).await.close().await.unwrap();
     let groups = admin.groups().await.unwrap();
-    let groups = Vec::from_iter(groups.iter().map(|group| (&*group.name, group.topics.join(","))));
+    let groups = Vec::from_iter(groups.iter().map(|group| {
+        (&*group.name, Vec::from_iter(group.subscriptions.iter().map(|s| &*s.topic)).join(","))
+    }));
     assert_eq!(groups, [("audit", "".into()), (GROUP, TOPIC.into())]);
 
     admin.delete_group("audit").await.unwrap();

@@ -4,6 +4,7 @@ mod admin;
 mod consuming;
 mod examples;
 mod faults;
+mod filters;
 mod following;
 mod lifecycle;
 mod limits;

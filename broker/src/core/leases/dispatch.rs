@@ -6,7 +6,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use apogeemq_protocol::limits::MAX_RUNS_PER_BATCH;
+use apogeemq_protocol::filter::Filter;
+use apogeemq_protocol::limits::{MAX_CREDIT_MESSAGES, MAX_RUNS_PER_BATCH};
 use apogeemq_protocol::{QueueId, QueueOffset, Sequence, TopicId};
 use apogeemq_store::Found;
 use metrics::counter;
@@ -15,24 +16,46 @@ use tokio::time::Instant;
 use super::table::{Lease, LeaseTable};
 use super::{Member, Subscription};
 use crate::core::cache::{Cache, Lookup};
-use crate::core::{Amount, Output, Refused, Serving};
-use crate::state::Queue;
+use crate::core::{Amount, Effect, Offsets, Output, Refused, Serving};
+use crate::state::{Queue, Topic};
 
 /// Lets a consumer start on one delivery while the next is on its way.
 const MAX_DELIVERY_BYTES: usize = 512 << 10;
 
-/// Delivers until credit or messages run out. Returns the fault if only unreadable ones are left.
+/// How much a filter looks at before other work has a turn: each message counts as its entry's
+/// bytes times the filter's, which bounds what testing it takes.
+const MAX_EXAMINED: usize = 8 << 20;
+
+#[derive(Default)]
+pub(super) struct Dispatched {
+    /// The messages that the filter has rejected, which the group is now done with.
+    pub passed_over: Vec<Offsets>,
+    /// Set if only unreadable messages are left.
+    pub fault: Option<Refused>,
+}
+
+/// Delivers until credit or messages run out.
 pub(super) fn dispatch(
     subscription: &mut Subscription,
     topic: TopicId,
     deadline: Instant,
     serving: &mut Serving<'_>,
-) -> Option<Refused> {
-    let Subscription { members, turns, tables, next_deadline } = subscription;
+) -> Dispatched {
+    let Subscription { members, turns, tables, next_deadline, filter: (source, filter), paused } =
+        subscription;
     let room_of = |member: &Member| member.credit.minus(member.held);
     let ready = members.values().filter(|member| !room_of(member).is_spent()).count();
-    let queues = &serving.state.topics.get(&topic).filter(|_| ready > 0)?.queues;
-    let mut merge = Merge::new(topic, queues, tables);
+    let Some(Topic { queues, .. }) =
+        serving.state.topics.get(&topic).filter(|_| ready > 0 && !*paused)
+    else {
+        return Dispatched::default();
+    };
+    let mut merge = Merge::new(
+        topic,
+        queues,
+        tables,
+        (!filter.takes_all()).then_some((&*filter, source.tags.len() + source.selector.len())),
+    );
     let share = merge.fair_share(ready);
 
     let mut passes_left = turns.len();
@@ -76,7 +99,13 @@ pub(super) fn dispatch(
         }
         turns.rotate_left(1);
     }
-    merge.fault.filter(|_| merge.heads.is_empty())
+    if merge.examined >= MAX_EXAMINED {
+        serving.outbox.effect(Effect::Continue(topic));
+    }
+    Dispatched {
+        passed_over: merge.passed_over,
+        fault: merge.fault.filter(|_| merge.heads.is_empty()),
+    }
 }
 
 /// A topic's free messages in the order of the log.
@@ -90,12 +119,22 @@ struct Merge<'a> {
     /// The earliest message is still on the disk.
     stalled: bool,
     fault: Option<Refused>,
+    /// With the length of its text.
+    filter: Option<(&'a Filter, usize)>,
+    examined: usize,
+    passed_over: Vec<Offsets>,
 }
 
 impl<'a> Merge<'a> {
-    fn new(topic: TopicId, queues: &'a [Queue], tables: &'a mut [LeaseTable]) -> Self {
+    fn new(
+        topic: TopicId,
+        queues: &'a [Queue],
+        tables: &'a mut [LeaseTable],
+        filter: Option<(&'a Filter, usize)>,
+    ) -> Self {
+        let (heads, stalled, fault, examined, passed_over) = Default::default();
         let mut merge =
-            Self { topic, queues, tables, heads: BinaryHeap::new(), stalled: false, fault: None };
+            Self { topic, queues, tables, heads, stalled, fault, filter, examined, passed_over };
         (0..merge.tables.len() as u32).for_each(|number| merge.enter(number));
         merge
     }
@@ -120,17 +159,29 @@ impl<'a> Merge<'a> {
 
     /// The earliest free messages that fit `room`, and their attempt number. They must be leased next.
     fn peek(&mut self, cache: &mut Cache, room: Amount) -> Option<(Found, u32)> {
-        while let Some(&Reverse((earliest, number))) = self.heads.peek() {
+        while self.examined < MAX_EXAMINED
+            && let Some(&Reverse((earliest, number))) = self.heads.peek()
+        {
             let (free, attempt) = self.next_free(number)?;
             let offset = QueueOffset(free.start);
             match cache.get(QueueId { topic: self.topic, number }, offset, self.queues.len()) {
                 Lookup::Hit(found) => {
                     let skip = (offset.0 - found.offset.0) as u32;
+                    let mut passed = 0;
                     if found.sequence.plus(skip) <= earliest {
-                        let messages = (free.end - free.start).min(room.messages.into()) as u32;
-                        return Some((found.slice(skip, messages, room.bytes)?, attempt));
+                        let free = (free.end - free.start).min(MAX_CREDIT_MESSAGES.into()) as u32;
+                        match self.examine(found, skip, free, room.messages) {
+                            Ok(wanted) => {
+                                return Some((found.slice(skip, wanted, room.bytes)?, attempt));
+                            }
+                            Err(rejected) => passed = rejected,
+                        }
+                        let range = offset.0..offset.plus(passed).0;
+                        self.tables[number as usize].ack(range.clone());
+                        self.passed_over.push((number, range));
                     }
-                    self.tables[number as usize].set_earliest(offset, found.sequence.plus(skip));
+                    self.tables[number as usize]
+                        .set_earliest(offset.plus(passed), found.sequence.plus(skip + passed));
                     self.heads.pop();
                     self.enter(number);
                 }
@@ -145,6 +196,25 @@ impl<'a> Merge<'a> {
             }
         }
         None
+    }
+
+    /// Of the `free` messages after `skip`, how many in a row the filter takes, up to `room`; or
+    /// else how many it rejects.
+    fn examine(&mut self, found: &Found, skip: u32, free: u32, room: u32) -> Result<u32, u32> {
+        let Some((filter, length)) = self.filter else { return Ok(free.min(room)) };
+        let (mut is_wanted, mut count) = (false, 0);
+        for entry in found.run.entries().skip(skip as usize).take(free as usize) {
+            self.examined += (64 + length) * entry.size();
+            let verdict = filter.matches(&entry);
+            if count > 0 && verdict != is_wanted {
+                break;
+            }
+            (is_wanted, count) = (verdict, count + 1);
+            if is_wanted && count == room || self.examined >= MAX_EXAMINED {
+                break;
+            }
+        }
+        if is_wanted { Ok(count) } else { Err(count) }
     }
 
     fn lease(&mut self, found: &Found, lease: Lease) -> Amount {

@@ -9,6 +9,7 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use apogeemq_protocol::filter::Filter;
 use apogeemq_protocol::limits::MAX_CREDIT_MESSAGES;
 use apogeemq_protocol::{Epoch, GroupId, QueueId, TopicId};
 use tokio::time::Instant;
@@ -29,8 +30,8 @@ pub(super) struct Leases {
     timeout: Duration,
     subscriptions: BTreeMap<(TopicId, GroupId), Subscription>,
     consumers: BTreeMap<ConsumerId, (TopicId, GroupId)>,
-    /// The failed attempts that are still to be logged.
-    failures: Vec<stored::Settlement>,
+    /// The failed attempts and the filtered-out messages that are still to be logged.
+    unlogged: Vec<stored::Settlement>,
 }
 
 /// One group's consumption of one topic. It outlives its consumers, because it knows of acks that
@@ -41,6 +42,9 @@ struct Subscription {
     /// Whose turn it is.
     turns: VecDeque<ConsumerId>,
     tables: Vec<LeaseTable>,
+    /// As the state has it, and parsed.
+    filter: (stored::Filter, Filter),
+    paused: bool,
     /// No lease ends before this.
     next_deadline: Option<Instant>,
 }
@@ -49,6 +53,7 @@ struct Subscription {
 struct Member {
     credit: Amount,
     held: Amount,
+    filter_version: Option<u64>,
 }
 
 impl Leases {
@@ -57,7 +62,7 @@ impl Leases {
             timeout,
             subscriptions: BTreeMap::new(),
             consumers: BTreeMap::new(),
-            failures: Vec::new(),
+            unlogged: Vec::new(),
         }
     }
 
@@ -65,9 +70,9 @@ impl Leases {
         &mut self,
         state: &State,
         id: ConsumerId,
-        group: GroupId,
-        topic: TopicId,
+        (group, topic): (GroupId, TopicId),
         credit: Amount,
+        filter_version: Option<u64>,
     ) -> Result<(), Refused> {
         if credit.is_spent() || self.consumers.contains_key(&id) {
             return Err(
@@ -86,7 +91,9 @@ impl Leases {
             )));
         }
         let subscription = self.subscription(state, group, topic)?;
-        subscription.members.insert(id, Member { credit, held: Amount::default() });
+        let member = Member { credit, held: Amount::default(), filter_version };
+        subscription.check_agreement(&member)?;
+        subscription.members.insert(id, member);
         subscription.turns.push_back(id);
         self.consumers.insert(id, (topic, group));
         Ok(())
@@ -99,7 +106,7 @@ impl Leases {
         let returned = subscription.take_back(!blameless, |lease| lease.holder == id);
         subscription.dismiss(id);
         if !blameless {
-            note_failures(&mut self.failures, key, returned);
+            note_failures(&mut self.unlogged, key, returned);
         }
         Some(key.0)
     }
@@ -162,7 +169,7 @@ impl Leases {
             subscription.refund(&ended);
             returned.extend(ended.into_iter().map(|(range, _)| (number, range)));
         }
-        note_failures(&mut self.failures, (topic, group), returned);
+        note_failures(&mut self.unlogged, (topic, group), returned);
         Ok(stored::Settlement {
             group_id: group.0,
             topic_id: topic.0,
@@ -178,7 +185,7 @@ impl Leases {
                 let returned = subscription.take_back(true, |lease| lease.deadline <= now);
                 subscription.next_deadline =
                     subscription.tables.iter().filter_map(LeaseTable::next_deadline).min();
-                note_failures(&mut self.failures, key, returned);
+                note_failures(&mut self.unlogged, key, returned);
                 stirred.insert(key.0);
             }
         }
@@ -197,17 +204,35 @@ impl Leases {
             }
             false
         });
+        let members = self.subscriptions.values().flat_map(|subscription| {
+            subscription
+                .members
+                .iter()
+                .filter_map(|(id, member)| Some((*id, subscription.check_agreement(member).err()?)))
+        });
+        for (id, cause) in members.collect::<Vec<_>>() {
+            self.close(id, true);
+            outbox.push(id.0, Output::ConsumerEnded { consumer: id.1, cause });
+        }
     }
 
     /// Delivers what a topic's consumers have credit for.
     pub fn serve(&mut self, topic: TopicId, serving: &mut Serving<'_>) {
         let deadline = serving.now.instant + self.timeout;
-        for (_, subscription) in
+        for (&(_, group), subscription) in
             self.subscriptions.range_mut((topic, GroupId(0))..=(topic, GroupId(u64::MAX)))
         {
-            let Some(fault) = dispatch::dispatch(subscription, topic, deadline, serving) else {
-                continue;
-            };
+            let dispatch::Dispatched { passed_over, fault } =
+                dispatch::dispatch(subscription, topic, deadline, serving);
+            if !passed_over.is_empty() {
+                self.unlogged.push(stored::Settlement {
+                    group_id: group.0,
+                    topic_id: topic.0,
+                    acked: ranges(passed_over),
+                    failed: Vec::new(),
+                });
+            }
+            let Some(fault) = fault else { continue };
             // Only unreadable messages are left. To wait in silence would look like an empty topic.
             let idle = subscription.members.iter().filter(|(_, member)| member.held.messages == 0);
             for id in idle.map(|(id, _)| *id).collect::<Vec<_>>() {
@@ -220,8 +245,8 @@ impl Leases {
         }
     }
 
-    pub fn take_failures(&mut self) -> Vec<stored::Settlement> {
-        std::mem::take(&mut self.failures)
+    pub fn take_unlogged(&mut self) -> Vec<stored::Settlement> {
+        std::mem::take(&mut self.unlogged)
     }
 
     pub fn in_flight(&self, group: GroupId, queue: QueueId) -> u64 {
@@ -253,17 +278,30 @@ impl Leases {
 }
 
 impl Subscription {
-    /// Gives each queue a table, and drops from them what retention has removed.
+    /// Takes up the group's settings, gives each queue a table, and drops from them what retention
+    /// has removed.
     fn follow(&mut self, state: &State, group: GroupId, topic: TopicId) -> Result<(), Refused> {
         let queues = &queries::subscribed(state, group, topic)?.queues;
-        let progress = |number| {
-            state.subscription(group, topic).and_then(|queues| queues.get(&(number as u32)))
-        };
+        let logged = state.subscription(group, topic).expect("the group subscribes to the topic");
+        if logged.filter != self.filter.0 {
+            let parsed = Filter::parse(&logged.filter.tags, &logged.filter.selector);
+            self.filter =
+                (logged.filter.clone(), parsed.map_err(|error| Cause::Invalid.because(error))?);
+        }
+        self.paused = state.groups[&group].paused;
+        let progress = |number| logged.queues.get(&(number as u32));
         self.tables.extend(
             (self.tables.len()..queues.len()).map(|number| LeaseTable::new(progress(number))),
         );
         for (number, queue) in queues.iter().enumerate().filter(|(_, queue)| queue.start.0 > 0) {
             self.tables[number].expire_before(queue.start);
+        }
+        Ok(())
+    }
+
+    fn check_agreement(&self, member: &Member) -> Result<(), Refused> {
+        if member.filter_version.is_some_and(|version| version < self.filter.0.oldest_version) {
+            return Err(Cause::Conflict.because("the group's filter has been changed from the one that this consumer states; `apogee group show` gives the new one"));
         }
         Ok(())
     }

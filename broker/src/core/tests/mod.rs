@@ -3,6 +3,7 @@
 mod commit;
 mod cursors;
 mod duplicates;
+mod filters;
 mod leases;
 mod replication;
 
@@ -159,6 +160,7 @@ impl Rig {
                 from,
                 Ok(self.store.read_log(from, SHIPMENT_BYTES).unwrap()),
             )),
+            Effect::Continue(topic) => Some(Input::Continue(topic)),
             stalled => {
                 self.jobs.push_back(stalled);
                 None
@@ -215,7 +217,13 @@ impl Rig {
     }
 
     fn open_in(&mut self, group: GroupId, session: u64, credit: Amount) {
-        let open = Operation::OpenConsumer { consumer: 1, group, topic: TOPIC, credit };
+        let open = Operation::OpenConsumer {
+            consumer: 1,
+            group,
+            topic: TOPIC,
+            credit,
+            filter_version: None,
+        };
         assert_eq!(self.ask(SessionId(session), open), Ok(Outcome::Done));
     }
 
@@ -306,8 +314,9 @@ fn status(answer: Option<Answer>) -> Option<(Status, u64)> {
 }
 
 fn group(id: GroupId, start_at_end: bool) -> stored::Group {
-    let subscriptions = vec![stored::Subscription { topic_id: TOPIC.0, start_at_end }];
-    stored::Group { id: id.0, name: format!("group-{id}"), subscriptions }
+    let subscriptions =
+        vec![stored::Subscription { topic_id: TOPIC.0, start_at_end, filter: None }];
+    stored::Group { id: id.0, name: format!("group-{id}"), subscriptions, paused: false }
 }
 
 fn append(queue: u32, bodies: &[&str]) -> Operation {

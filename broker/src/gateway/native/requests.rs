@@ -120,6 +120,7 @@ fn operation(
             group: GroupId(open.group_id),
             topic: TopicId(open.topic_id),
             credit: amount(open.max_messages, open.max_bytes),
+            filter_version: unless_zero(open.filter_version),
         },
         Some(Kind::CloseConsumer(close)) => {
             Operation::CloseConsumer { consumer: close.consumer_id }

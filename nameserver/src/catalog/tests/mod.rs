@@ -77,7 +77,12 @@ fn create(name: &str, queues: u32, sets: &[&str]) -> Action {
 }
 
 fn subscribe(group: &str, topic: &str, start: Start) -> Action {
-    Action::Subscribe(Subscribe { group: group.into(), topic: topic.into(), start: start.into() })
+    Action::Subscribe(Subscribe {
+        group: group.into(),
+        topic: topic.into(),
+        start: start.into(),
+        ..Subscribe::default()
+    })
 }
 
 #[test]

@@ -1,0 +1,113 @@
+use super::*;
+
+fn set_filter(rig: &mut Rig, tags: &str, oldest_version: u64) {
+    let mut group = group(GROUP, false);
+    group.subscriptions[0].filter =
+        Some(stored::Filter { tags: tags.into(), selector: String::new(), oldest_version });
+    rig.catalog(stored::CatalogChange { groups: vec![group], ..Default::default() });
+}
+
+/// One run, with a message for each character, which is its tag and its body.
+fn tagged(tags: &str) -> Operation {
+    let mut run = RunBuilder::default();
+    for tag in tags.chars().map(String::from) {
+        run.push(
+            &MessageId::from_bytes([1; 16]),
+            &Attributes { tag: Some(&tag), ..Attributes::default() },
+            tag.as_bytes(),
+        );
+    }
+    let batch = Batch::from_runs(&[run.finish().unwrap()]);
+    Operation::Append { queues: vec![QueueId { topic: TOPIC, number: 0 }], batch, numbering: None }
+}
+
+#[test]
+fn rejected_messages_take_no_credit_and_stay_done_after_a_restart() {
+    let mut rig = Rig::new(Flush::Async);
+    set_filter(&mut rig, "a || b", 1);
+    rig.ask(PRODUCER, tagged("xxabxaxx")).unwrap();
+    assert_eq!(rig.lag(), (8, 0, 0), "an upper bound until a consumer has come by");
+    rig.open(1, 2);
+    assert_eq!(rig.bodies(1), ["a", "b"]);
+    rig.ack(1, 0, 2..4);
+    assert_eq!(rig.bodies(1), ["a"]);
+    rig.input(Input::Tick);
+    assert_eq!(rig.lag(), (0, 1, 0));
+
+    let mut rig = rig.after_kill();
+    set_filter(&mut rig, "", 2);
+    rig.open(1, 10);
+    assert_eq!(rig.delivered(1), [(0, 5, "a".into(), 1)]);
+}
+
+#[test]
+fn a_long_run_of_rejected_messages_takes_several_turns() {
+    let mut rig = Rig::new(Flush::Async);
+    set_filter(&mut rig, "a", 1);
+    rig.ask(PRODUCER, tagged(&("x".repeat(20_000) + "a"))).unwrap();
+    let open = Operation::OpenConsumer {
+        consumer: 1,
+        group: GROUP,
+        topic: TOPIC,
+        credit: Amount { messages: 1, bytes: 1 },
+        filter_version: None,
+    };
+    rig.core.step(
+        rig.now,
+        Input::Operation(Ticket { session: SessionId(1), request: 0, weight: 0 }, open, None),
+    );
+    let mut effects = Vec::new();
+    rig.core.end_turn(rig.now, &mut effects).unwrap();
+    assert!(matches!(
+        effects[..],
+        [Effect::Output(_, Output::Answer(..)), Effect::Continue(TOPIC)]
+    ));
+
+    rig.input(Input::Continue(TOPIC));
+    assert_eq!(rig.delivered(1), [(0, 20_000, "a".into(), 1)]);
+}
+
+#[test]
+fn a_consumer_is_ended_when_its_filter_is_no_longer_allowed() {
+    let mut rig = Rig::new(Flush::Async);
+    set_filter(&mut rig, "a", 1);
+    let open = |version| Operation::OpenConsumer {
+        consumer: 1,
+        group: GROUP,
+        topic: TOPIC,
+        credit: Amount { messages: 9, bytes: 999 },
+        filter_version: Some(version),
+    };
+    rig.ask(SessionId(1), open(1)).unwrap();
+    set_filter(&mut rig, "b", 1);
+    rig.ask(PRODUCER, tagged("ab")).unwrap();
+    assert_eq!(rig.bodies(1), ["b"]);
+
+    rig.ask(SessionId(2), open(2)).unwrap();
+    set_filter(&mut rig, "b", 2);
+    assert_eq!(rig.bodies(2), ["b"]);
+    assert!(
+        matches!(&rig.outputs[..], [(SessionId(1), Output::ConsumerEnded { cause, .. })] if cause.cause == Cause::Conflict)
+    );
+    assert_eq!(cause(Some(rig.ask(SessionId(1), open(1)))), Cause::Conflict);
+}
+
+#[test]
+fn a_paused_group_is_delivered_nothing_and_may_still_ack() {
+    let mut rig = Rig::new(Flush::Async);
+    let pause = |rig: &mut Rig, paused| {
+        rig.catalog(stored::CatalogChange {
+            groups: vec![stored::Group { paused, ..group(GROUP, false) }],
+            ..Default::default()
+        });
+    };
+    rig.open(1, 1);
+    rig.send(0, &["a", "b"]);
+    pause(&mut rig, true);
+    rig.ack(1, 0, 0..1);
+    assert_eq!((rig.bodies(1), rig.lag()), (vec!["a".into()], (1, 0, 0)));
+    let state = &rig.core.state;
+    assert_eq!(State::restore(&state.save(), state.tip).as_ref(), Ok(state));
+    pause(&mut rig, false);
+    assert_eq!(rig.bodies(1), ["b"]);
+}
