@@ -5,6 +5,8 @@
 //! same code runs under simulation. It binds an [`Endpoint`], and serves each connection with a
 //! [`RequestReader`] and a [`ResponseWriter`], which bound what a peer can cost in memory and time.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod endpoint;
 mod env;
 mod network;

@@ -38,7 +38,8 @@ pub fn run<C: 'static, E: Display>(
     log_to_stderr(log_level);
     doubts.iter().for_each(|doubt| warn!("{doubt}"));
     raise_open_file_limit();
-    keep_freed_memory();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    crate::allocator::tune();
     exit_on_panic();
     let outcome = tokio::runtime::Runtime::new().and_then(|runtime| {
         let outcome =
@@ -104,18 +105,6 @@ pub fn stop_on_signal() -> io::Result<CancellationToken> {
         }
     });
     Ok(token)
-}
-
-/// Left alone, glibc gives a batch's buffer back to the system as soon as it is freed, and the next
-/// batch then pays a page fault for every 4 KiB.
-#[allow(unsafe_code, reason = "the allocator has no safe way to be tuned")]
-fn keep_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` only sets a number under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
-    }
 }
 
 /// A panic is a broken invariant. With only its task gone, the server would look alive and be wrong.
