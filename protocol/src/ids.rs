@@ -89,6 +89,11 @@ impl Handle {
 }
 
 impl Timestamp {
+    /// The time `span` later.
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+
     /// The time `span` earlier, or 1970.
     pub fn minus(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)))

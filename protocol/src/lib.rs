@@ -22,6 +22,7 @@ pub mod frame;
 pub mod handshake;
 pub mod limits;
 pub mod names;
+pub mod retries;
 pub mod transport;
 pub mod wire;
 

@@ -1,5 +1,7 @@
 //! How large and how many things may be.
 
+use std::time::Duration;
+
 /// The default limit on a frame that a broker reads.
 pub const DEFAULT_MAX_FRAME_BYTES: usize = 16 << 20;
 /// No setting allows a larger frame, and no client reads one.
@@ -16,6 +18,21 @@ pub const MAX_QUEUES_PER_SET: u32 = 1024;
 pub const DEFAULT_QUEUES: u32 = 8;
 /// The limit on the messages that one consumer may hold from one broker set.
 pub const MAX_CREDIT_MESSAGES: u32 = 65_536;
+
+/// How far ahead a message or a retry may be due.
+pub const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
+/// The limit on the delay levels of a set, and on the steps of a group's retry schedule.
+pub const MAX_DELAY_STEPS: usize = 64;
+/// The shortest consume time-out.
+pub const MIN_LEASE: Duration = Duration::from_millis(100);
+/// The longest consume time-out, and the longest extension of a lease.
+pub const MAX_LEASE: Duration = Duration::from_secs(24 * 3600);
+/// The limit on the name of a group's member.
+pub const MAX_MEMBER_BYTES: usize = 255;
+/// How much of the reason for a failure is kept.
+pub const MAX_REASON_BYTES: usize = 1024;
+/// The limit on the dead letters that one request replays.
+pub const MAX_REPLAYED_MESSAGES: u64 = 4096;
 
 /// How large one message may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

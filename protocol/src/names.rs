@@ -46,7 +46,11 @@ pub enum NameError {
 
 const MAX_NAME: usize = 127;
 const MAX_GROUP_NAME: usize = 255;
-const GROUP_TOPIC_PREFIXES: [&str; 2] = ["%RETRY%", "%DLQ%"];
+/// With a group's name, the topic of its messages that are due for a retry.
+pub const RETRY_PREFIX: &str = "%RETRY%";
+/// With a group's name, the topic of its dead letters.
+pub const DEAD_PREFIX: &str = "%DLQ%";
+const GROUP_TOPIC_PREFIXES: [&str; 2] = [RETRY_PREFIX, DEAD_PREFIX];
 
 impl NameKind {
     /// Checks the length and the characters of `name`.

@@ -17,6 +17,8 @@ mod kind {
     pub const KEY: u8 = 7;
     pub const PROPERTY: u8 = 8;
     pub const FIRST_BINDING: u8 = 128;
+    /// Only a broker writes it.
+    pub const ORIGIN: u8 = 255;
 }
 
 /// How a body is compressed. Both are the standard frame formats.
@@ -36,6 +38,21 @@ pub struct Compressed {
     pub codec: Codec,
     /// Its size before. A reader expands no further, and limits apply to this size.
     pub plain_bytes: usize,
+}
+
+/// Where a retry or a dead letter comes from, and what has happened to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin<'a> {
+    /// The topic that the group had it from.
+    pub topic: &'a str,
+    /// Its queue there, on the same broker set.
+    pub queue: u32,
+    /// Its offset in that queue.
+    pub offset: u64,
+    /// How many attempts have failed since it was sent or last replayed.
+    pub attempts: u32,
+    /// Why the last one did.
+    pub reason: &'a str,
 }
 
 /// What a producer says about a message besides its id and body.
@@ -66,15 +83,6 @@ impl Attributes<'_> {
 
     /// Appends the entry's fields to `out`.
     pub(super) fn put_fields(&self, id: &MessageId, out: &mut Vec<u8>) {
-        fn open(out: &mut Vec<u8>, kind: u8, length: usize) {
-            out.push(kind);
-            varint::put(out, length as u64);
-        }
-        fn put(out: &mut Vec<u8>, kind: u8, value: &[u8]) {
-            open(out, kind, value.len());
-            out.extend_from_slice(value);
-        }
-
         put(out, id_kind(id), id.as_stored());
         let born_at = self.born_at.0.min(i64::MAX as u64);
         open(out, kind::BORN_AT, varint::size(born_at));
@@ -94,6 +102,16 @@ impl Attributes<'_> {
             out.extend_from_slice(value.as_bytes());
         }
     }
+}
+
+fn open(out: &mut Vec<u8>, kind: u8, length: usize) {
+    out.push(kind);
+    varint::put(out, length as u64);
+}
+
+fn put(out: &mut Vec<u8>, kind: u8, value: &[u8]) {
+    open(out, kind, value.len());
+    out.extend_from_slice(value);
 }
 
 fn id_kind(id: &MessageId) -> u8 {
@@ -172,6 +190,35 @@ impl<'a> Entry<'a> {
     /// The properties' names and values.
     pub fn properties(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         self.values(kind::PROPERTY).filter_map(property)
+    }
+
+    /// Where it comes from, if it is in a retry or dead-letter topic.
+    pub fn origin(&self) -> Option<Origin<'a>> {
+        let mut value = self.values(kind::ORIGIN).next()?;
+        let [queue, offset, attempts] = std::array::from_fn(|_| varint::take(&mut value));
+        Some(Origin {
+            queue: queue?.try_into().ok()?,
+            offset: offset?,
+            attempts: attempts?.try_into().ok()?,
+            topic: text(varint::take_prefixed(&mut value)?)?,
+            reason: text(value)?,
+        })
+    }
+
+    /// Appends the entry's fields to `out`, with `origin` in place of any that it has.
+    pub(super) fn put_fields_with(&self, origin: &Origin<'_>, out: &mut Vec<u8>) {
+        let others = self.fields().filter(|&(kind, _)| kind != kind::ORIGIN);
+        others.for_each(|(kind, value)| put(out, kind, value));
+        let Origin { topic, queue, offset, attempts, reason } = *origin;
+        let numbers = [queue.into(), offset, attempts.into(), topic.len() as u64];
+        open(
+            out,
+            kind::ORIGIN,
+            numbers.map(varint::size).iter().sum::<usize>() + topic.len() + reason.len(),
+        );
+        numbers.into_iter().for_each(|number| varint::put(out, number));
+        out.extend_from_slice(topic.as_bytes());
+        out.extend_from_slice(reason.as_bytes());
     }
 
     pub(super) fn check(&self, limits: &MessageLimits) -> Result<(), BatchError> {

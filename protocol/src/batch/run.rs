@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{Attributes, BatchError, Entry, RUN_PREFIX_BYTES, varint};
+use super::{Attributes, BatchError, Entry, Origin, RUN_PREFIX_BYTES, varint};
 use crate::MessageId;
 
 /// One or more consecutive messages of one queue. Cloning and splitting share the bytes.
@@ -184,6 +184,17 @@ impl RunBuilder {
     pub fn push(&mut self, id: &MessageId, attributes: &Attributes<'_>, body: &[u8]) {
         self.fields.clear();
         attributes.put_fields(id, &mut self.fields);
+        self.push_fields(body);
+    }
+
+    /// Adds a copy of a stored message that says where it comes from.
+    pub fn push_copy(&mut self, entry: &Entry<'_>, origin: &Origin<'_>, body: &[u8]) {
+        self.fields.clear();
+        entry.put_fields_with(origin, &mut self.fields);
+        self.push_fields(body);
+    }
+
+    fn push_fields(&mut self, body: &[u8]) {
         varint::put(&mut self.directory, self.fields.len() as u64);
         varint::put(&mut self.directory, body.len() as u64);
         self.directory.extend_from_slice(&self.fields);

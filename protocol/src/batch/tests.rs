@@ -110,3 +110,25 @@ fn nonsense_under_a_good_checksum_is_refused_or_readable() {
     }
     assert!(refused > 1000 && accepted > 1000, "{refused} refused, {accepted} accepted");
 }
+
+#[test]
+fn a_copy_keeps_its_fields_and_has_one_origin_that_no_client_may_send() {
+    let copy_of = |run: &Run, origin: &Origin<'_>| {
+        let ((entry, body), mut copy) = (run.first(), RunBuilder::default());
+        copy.push_copy(&entry, origin, body);
+        copy.finish().unwrap()
+    };
+    let (mut sent, id) = (RunBuilder::default(), crate::MessageId::from_bytes([7; 16]));
+    sent.push(&id, &Attributes { tag: Some("paid"), ..Attributes::default() }, b"body");
+    let first = Origin { topic: "orders", queue: 3, offset: 1 << 40, attempts: 1, reason: "busy" };
+    let second = Origin { attempts: 2, reason: "", ..first };
+
+    let run = copy_of(&copy_of(&sent.finish().unwrap(), &first), &second);
+    let (entry, body) = run.first();
+    assert_eq!(
+        (entry.id(), entry.tag(), entry.origin(), body),
+        (id, Some("paid"), Some(second), &b"body"[..])
+    );
+    let checked = Batch::from_runs(&[run]).check_messages(&MessageLimits::default());
+    assert_eq!(checked, Err(BatchError::Unsupported("field kind", 255)));
+}
