@@ -163,6 +163,8 @@ pub enum RefusalCode {
     NotMaster,
     /// An earlier batch of the same producer has not been stored yet.
     OutOfOrder,
+    /// The group has been reset since the messages or offsets were handed out.
+    Reset,
     /// A cause that this version of the SDK does not know.
     Other,
 }
@@ -214,6 +216,7 @@ impl Error {
             Wire::OutcomeUnknown => RefusalCode::OutcomeUnknown,
             Wire::NotMaster => RefusalCode::NotMaster,
             Wire::OutOfOrder => RefusalCode::OutOfOrder,
+            Wire::Reset => RefusalCode::Reset,
         };
         let reason = match server {
             Server::Nameserver => refusal.to_string(),

@@ -142,7 +142,7 @@ fn describe(set: &wire::BrokerSet, logs: &[wire::LogReport]) -> SetInfo {
         });
         BrokerInfo { id, address, alive, in_sync, suspect, log }
     });
-    let settings = set.settings.unwrap_or(wire::SetSettings {
+    let settings = set.settings.clone().unwrap_or(wire::SetSettings {
         max_body_bytes: MessageLimits::default().max_body_bytes as u64,
         ..Default::default()
     });

@@ -165,6 +165,6 @@ impl Admin {
 
 /// Whether the nameservers would replace the set's master by themselves.
 fn has_successor(set: &wire::BrokerSet) -> bool {
-    set.settings.is_some_and(|settings| settings.auto_failover)
+    set.settings.as_ref().is_some_and(|settings| settings.auto_failover)
         && set.brokers.iter().any(|b| b.alive && b.in_sync && Some(b.id) != set.master)
 }

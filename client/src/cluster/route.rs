@@ -83,7 +83,7 @@ impl Route {
 /// Whether the set's sends get `SLAVE_NOT_AVAILABLE`.
 pub(crate) fn is_short_of_copies(set: &wire::BrokerSet) -> bool {
     let copies = set.brokers.iter().filter(|broker| broker.in_sync).count();
-    set.settings.is_some_and(|settings| {
+    set.settings.as_ref().is_some_and(|settings| {
         settings.replication() == wire::ReplicationMode::Sync
             && copies < settings.min_in_sync as usize
     })

@@ -129,6 +129,8 @@ impl Routes {
             start: start.into(),
             filter,
             any_filter,
+            sharing: None,
+            order: None,
         };
         let answer: wire::Subscribed =
             self.nameservers.ask(request::Kind::Subscribe(request), deadline).await?;

@@ -43,7 +43,7 @@ impl Job for Ticket {
         let (attempt, numbering, catalog_version) = self.pipeline.take(&self.lane)?;
         let flight = &self.written.insert(attempt).flight;
         let topic_id = self.lane.topic_id;
-        let targets = flight.queues.iter().map(|&queue| wire::Target { topic_id, queue }).collect();
+        let targets = flight.queues.iter().map(|&queue| wire::Target { topic_id, queue, delay: None }).collect();
         Some(Outgoing {
             kind: request::Kind::Send(wire::Send { targets, numbering: Some(numbering) }),
             catalog_version,
