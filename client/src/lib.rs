@@ -59,7 +59,8 @@ pub use admin::Admin;
 pub use client::{Client, ClientBuilder};
 pub use compression::Compression;
 pub use consumer::{
-    Confirmation, Consumer, ConsumerBuilder, Delivery, HandlerError, Listener, Start, Verdict,
+    Confirmation, Consumer, ConsumerBuilder, Delivery, HandlerError, Listener, Order, Sharing,
+    Start, Verdict,
 };
 pub use error::{ConnectAttempt, Error, RefusalCode, Undecodable};
 pub use event::{Event, Events, Server};
@@ -67,4 +68,4 @@ pub use filter::Filter;
 pub use message::Message;
 pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};
-pub use stored::StoredMessage;
+pub use stored::{Origin, StoredMessage};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use apogeemq_protocol::batch::{Batch, Entry, Run};
+use apogeemq_protocol::batch::{self, Batch, Entry, Run};
 use apogeemq_protocol::{MessageId, Timestamp, wire};
 use bytes::Bytes;
 
@@ -29,6 +29,22 @@ struct Place {
     topic: Arc<str>,
     broker: Arc<str>,
     span: wire::Span,
+}
+
+/// Where a retry or a dead letter comes from, and what has happened to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin<'a> {
+    /// The topic that the group had it from.
+    pub topic: &'a str,
+    /// Its queue there, on the same broker set.
+    pub queue: u32,
+    /// Its offset in that queue.
+    pub offset: u64,
+    /// How many attempts have failed since it was sent or last replayed.
+    pub attempts: u32,
+    /// Why the last one did. It is empty if the consumer gave no reason.
+    pub reason: &'a str,
 }
 
 impl StoredMessage {
@@ -105,6 +121,18 @@ impl StoredMessage {
     /// When it was stored, by the broker's clock.
     pub fn stored_at(&self) -> SystemTime {
         Timestamp(self.place.span.stored_at_ms).into()
+    }
+
+    /// When it is due, if it is a pending message that was listed or looked up.
+    pub fn due_at(&self) -> Option<SystemTime> {
+        let due_ms = self.place.span.due_ms;
+        (due_ms != 0).then(|| Timestamp(due_ms).into())
+    }
+
+    /// Where it comes from, if it is a retry or a dead letter.
+    pub fn origin(&self) -> Option<Origin<'_>> {
+        let batch::Origin { topic, queue, offset, attempts, reason } = self.entry().origin()?;
+        Some(Origin { topic, queue, offset, attempts, reason })
     }
 
     fn entry(&self) -> Entry<'_> {

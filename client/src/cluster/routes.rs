@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Masters, Nameservers, Route};
 use crate::backoff::Backoff;
+use crate::consumer::Mode;
 use crate::context::{Context, OnDrop};
 use crate::link::{ROUTE_SINK, Reply};
 use crate::{Error, Filter, RefusalCode, Start};
@@ -113,6 +114,7 @@ impl Routes {
         topic: &str,
         start: Start,
         filter: Option<&Filter>,
+        mode: Mode,
         deadline: Instant,
     ) -> Result<(u64, u64, Arc<Route>), Error> {
         NameKind::Group.check(group)?;
@@ -129,8 +131,8 @@ impl Routes {
             start: start.into(),
             filter,
             any_filter,
-            sharing: None,
-            order: None,
+            sharing: mode.sharing.map(|sharing| sharing.to_wire().into()),
+            order: mode.order.map(|order| order.to_wire().into()),
         };
         let answer: wire::Subscribed =
             self.nameservers.ask(request::Kind::Subscribe(request), deadline).await?;

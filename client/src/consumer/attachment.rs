@@ -104,6 +104,7 @@ impl<'a> Attachment<'a> {
             max_messages: self.member.terms.messages,
             max_bytes: self.member.terms.bytes,
             filter_version: self.member.terms.filter_version,
+            ..Default::default()
         });
         let (session, deadline) = (Some(self.session), link.context.deadline());
         if let Err(error) = link.call::<wire::Done>(session, route.version, open, deadline).await {
@@ -149,7 +150,7 @@ impl Intake {
     fn take(&self, push: Reply) -> Result<(), Error> {
         let Share { set, link, .. } = &self.settler.share;
         match push.kind {
-            response::Kind::Delivery(wire::Delivery { consumer_id, epoch, spans }) => {
+            response::Kind::Delivery(wire::Delivery { consumer_id, epoch, spans, .. }) => {
                 let runs = Arrivals::parse(&self.member.route.topic, set, &spans, push.attachment)?;
                 let lease = Arc::new(Lease {
                     settler: self.settler.clone(),

@@ -12,6 +12,7 @@ mod delivery;
 mod inbox;
 mod listener;
 mod member;
+mod mode;
 mod ranges;
 mod settler;
 
@@ -27,6 +28,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use delivery::{Confirmation, Delivery};
 pub use listener::{HandlerError, Listener, Verdict};
+pub(crate) use mode::Mode;
+pub use mode::{Order, Sharing};
 
 use self::delivery::Claim;
 use self::inbox::Leased;
@@ -177,7 +180,14 @@ impl ConsumerBuilder {
         let deadline = core.context.deadline();
         let (group_id, filter_version, route) = core
             .routes
-            .subscribe(&self.group, topic, self.start, self.filter.as_ref(), deadline)
+            .subscribe(
+                &self.group,
+                topic,
+                self.start,
+                self.filter.as_ref(),
+                Mode::default(),
+                deadline,
+            )
             .await?;
         let terms = Terms { messages, bytes: self.max_in_flight_bytes.max(1), filter_version };
         let member = Member::spawn(core, group_id, route, terms, close.clone());

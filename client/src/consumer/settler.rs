@@ -226,8 +226,9 @@ impl Job for Ticket {
                 topic_id: settler.route.topic_id,
                 epoch: batch.holder.epoch,
                 acked: batch.acked.merged(),
-                failed: batch.failed.merged(),
+                failed: vec![wire::Failure { ranges: batch.failed.merged(), ..Default::default() }],
                 consumer_id: batch.holder.consumer_id,
+                ..Default::default()
             }),
             catalog_version: settler.route.version,
             attachment: Vec::new(),
@@ -237,7 +238,7 @@ impl Job for Ticket {
 
     fn finish(self: Box<Self>, result: Result<Reply, Error>) {
         let mut state = self.settler.state.lock();
-        let result = result.and_then(wire::Done::from_reply).map(drop);
+        let result = result.and_then(wire::Settled::from_reply).map(drop);
         let batch = if self.written.is_some() {
             state.unanswered -= 1;
             self.written

@@ -31,7 +31,9 @@ macro_rules! answers {
     )*};
 }
 
-answers!(Done, Sent, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups, Cluster);
+answers!(
+    Done, Sent, Settled, Counted, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups, Cluster
+);
 
 impl FromReply for (wire::Messages, Bytes) {
     fn from_reply(reply: Reply) -> Result<Self, Error> {

@@ -146,7 +146,7 @@ impl Source {
             } else {
                 let get =
                     request::Kind::GetQueues(wire::GetQueues { topic_id, group_id: self.group_id });
-                let wire::Queues { epoch, queues } = self.ask(origin, get, deadline).await?;
+                let wire::Queues { epoch, queues, .. } = self.ask(origin, get, deadline).await?;
                 let offsets = queues.iter().map(|queue| match origin {
                     Origin::Last => queue.end,
                     Origin::Floors => queue.floor,
@@ -240,7 +240,8 @@ impl Cursor {
         for (epoch, acked) in by_epoch {
             let (group_id, topic_id) = (*group_id, route.topic_id);
             let settle = wire::Settle { group_id, topic_id, epoch, acked, ..Default::default() };
-            link.ask::<wire::Done>(route.version, request::Kind::Settle(settle), deadline).await?;
+            link.ask::<wire::Settled>(route.version, request::Kind::Settle(settle), deadline)
+                .await?;
         }
         self.queues.values_mut().for_each(|queue| queue.committed = Some(queue.taken));
         Ok(())

@@ -82,8 +82,10 @@ impl ReaderBuilder {
         let deadline = core.context.deadline();
         let (group_id, route) = match &self.group {
             Some(group) => {
-                let (id, _, route) =
-                    core.routes.subscribe(group, &self.topic, self.start, None, deadline).await?;
+                let (id, _, route) = core
+                    .routes
+                    .subscribe(group, &self.topic, self.start, None, Default::default(), deadline)
+                    .await?;
                 (id, route)
             }
             None => (0, core.routes.current(&self.topic, deadline).await?),
