@@ -19,6 +19,7 @@ pub mod fs;
 mod ballast;
 mod checkpoint;
 mod custody;
+mod due;
 mod error;
 mod index;
 mod layout;
@@ -37,7 +38,9 @@ mod sync_mark;
 mod writer;
 
 pub use custody::Standing;
+pub use due::{DuePage, DueQuery};
 pub use error::StoreError;
+pub use index::DueKey;
 pub use lookup::{Found, Needle};
 pub use pins::Pins;
 pub use record::{Draft, Placement, Record, Tip};

@@ -3,6 +3,7 @@
 //! These see whatever has been written. The caller knows what is committed, and shows only that.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use apogeemq_protocol::batch::{Entry, Run};
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use crate::error::{Result, StoreError};
 use crate::fs::Readable;
 use crate::index::{Probe, Reached, RunEntry, id_hash, key_hash};
+use crate::pins::Pins;
 use crate::record::Record;
 use crate::segment::Scanner;
 use crate::segment_table::Segment;
@@ -64,6 +66,8 @@ pub struct Found {
     pub epoch: Epoch,
     /// The time of their record.
     pub time: Timestamp,
+    /// When they are to be delivered, if they are delayed.
+    pub due: Option<Timestamp>,
 }
 
 impl Found {
@@ -76,6 +80,7 @@ impl Found {
             sequence,
             epoch: record.epoch(),
             time: record.time(),
+            due: placement.due,
         })
     }
 
@@ -92,6 +97,29 @@ impl Found {
     /// What follows `front`, which must be some but not all of its first messages.
     pub fn after(&self, front: &Self) -> Self {
         self.part(front.run.count(), self.run.after(&front.run))
+    }
+
+    /// The parts at `offsets`, which must be in order and within it. It is walked only once.
+    pub(crate) fn stretches(
+        self,
+        offsets: impl Iterator<Item = Range<u64>>,
+    ) -> impl Iterator<Item = Self> {
+        let mut rest = Some(self);
+        offsets.map_while(move |offsets| {
+            let mut whole = rest.take()?;
+            if offsets.start > whole.offset.0 {
+                let front = whole.slice(0, (offsets.start - whole.offset.0) as u32, usize::MAX)?;
+                whole = (front.end() < whole.end()).then(|| whole.after(&front))?;
+            }
+            let part = whole.slice(0, (offsets.end - offsets.start) as u32, usize::MAX)?;
+            rest = (part.end() < whole.end()).then(|| whole.after(&part));
+            Some(part)
+        })
+    }
+
+    /// A copy, so that one small message does not keep its whole record in memory.
+    pub(crate) fn detached(&self) -> Self {
+        self.part(0, self.run.to_owned_run())
     }
 
     fn part(&self, skip: u32, run: Run) -> Self {
@@ -149,6 +177,13 @@ impl Store {
             .map(|(_, runs)| runs[0].offset))
     }
 
+    /// When the message at `offset` was stored, if the log holds it. No record is read.
+    pub fn time_at(&self, queue: QueueId, offset: QueueOffset) -> Result<Option<Timestamp>> {
+        let located =
+            self.locate(queue, &|run| run.end() > offset, &|run| run.offset <= offset, 1)?;
+        Ok(located.map(|(_, runs)| runs[0]).filter(|run| run.offset <= offset).map(|run| run.time))
+    }
+
     /// The records from the one that holds `from` on, within one segment: at least one, and more
     /// until they reach `max_bytes`. There are none if the log does not hold `from`.
     pub fn read_log(&self, from: Sequence, max_bytes: usize) -> Result<Vec<Record>> {
@@ -178,13 +213,13 @@ impl Store {
         Ok(records)
     }
 
-    /// A topic's matching messages before `committed`, one in each run and newest first, until they
+    /// A topic's matching messages that are `wanted`, one in each run and newest first, until they
     /// reach either limit.
     pub fn find(
         &self,
         topic: TopicId,
         needle: &Needle,
-        committed: Sequence,
+        wanted: &dyn Fn(&Found) -> bool,
         max_messages: usize,
         max_bytes: usize,
     ) -> Result<Vec<Found>> {
@@ -194,16 +229,12 @@ impl Store {
             for position in positions.into_iter().rev() {
                 let file = self.table.bytes_of(segment)?;
                 let record = self.scanner(segment, &*file, position.into(), 0).next_record()?;
-                if record.sequence() >= committed {
-                    continue;
-                }
-                for message in matches_in(&record, topic, needle).into_iter().rev() {
+                for message in matches_in(&record, topic, needle).into_iter().rev().filter(wanted) {
                     if found.len() >= max_messages || bytes >= max_bytes {
                         return Ok(found);
                     }
                     bytes += message.run.size();
-                    // A copy, so that one small message does not keep its whole record in memory.
-                    found.push(message.part(0, message.run.to_owned_run()));
+                    found.push(message.detached());
                 }
             }
         }
@@ -214,6 +245,41 @@ impl Store {
     pub(crate) fn waypoint(&self, segment: &Segment, sequence: Sequence) -> Result<u64> {
         let live = segment.state.read().live.as_ref().map(|live| live.index.waypoint(sequence));
         live.map_or_else(|| self.table.ask_index(segment, |index| index.waypoint(sequence)), Ok)
+    }
+
+    /// Fails if a damaged header in one of `segments` may hide a pinned message from its index.
+    pub(crate) fn check_pinned_are_indexed(
+        &self,
+        segments: &[Arc<Segment>],
+        number: usize,
+        pins: &Pins,
+        topic: Option<TopicId>,
+    ) -> Result<()> {
+        let segment = &segments[number];
+        if !segment.state.read().damage.as_ref().is_some_and(|(flaw, _)| flaw.hides_runs) {
+            return Ok(());
+        }
+        let (before, after) = segments.split_at(number + 1);
+        for queue in pins.queues().filter(|queue| topic.is_none_or(|topic| topic == queue.topic)) {
+            // What is hidden lies between the runs that can be seen on either side of the damage.
+            let mut hidden = 0..u64::MAX;
+            for earlier in before.iter().rev() {
+                if let Probe::Runs(runs) = self.probe(earlier, queue, &|_| true, usize::MAX)? {
+                    hidden.start = runs[runs.len() - 1].end().0;
+                    break;
+                }
+            }
+            for later in after {
+                if let Probe::Runs(runs) = self.probe(later, queue, &|_| true, 1)? {
+                    hidden.end = runs[0].offset.0;
+                    break;
+                }
+            }
+            if pins.first(queue, hidden.start).is_some_and(|pinned| pinned < hidden.end) {
+                return self.table.check(segment);
+            }
+        }
+        Ok(())
     }
 
     /// The positions of the records that may hold a match.

@@ -4,7 +4,7 @@
 //! record     header  payload                      the payload is a producer's batch, or nothing
 //! header     crc32c:u32  header bytes:u32  payload bytes:u32  payload crc:u32  previous crc:u32
 //!            placements:u32  sequence:u64  epoch:u64  commit mark:u64  time:u64  placement…  note
-//! placement  topic:u64  queue:u32  messages:u32  first offset:u64          one for each run
+//! placement  topic:u64  queue:u32  messages:u32  first offset:u64  due:u64       one for each run
 //! ```
 //!
 //! The header has its own checksum, so stamping offsets touches no byte of the payload. Through the
@@ -17,7 +17,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 pub(crate) const FIXED_HEADER_BYTES: usize = 56;
 const PAYLOAD_CHECKSUM_AT: usize = 12;
-const PLACEMENT_BYTES: usize = 24;
+const PLACEMENT_BYTES: usize = 32;
 /// Bounds what a damaged length can make a reader allocate.
 const MAX_HEADER_BYTES: usize = 64 << 20;
 
@@ -59,6 +59,8 @@ pub struct Placement {
     pub offset: QueueOffset,
     /// The number of messages in the run.
     pub count: u32,
+    /// When they are to be delivered, if they are delayed. The time zero is stored as none.
+    pub due: Option<Timestamp>,
 }
 
 impl Placement {
@@ -104,7 +106,7 @@ impl Record {
     /// # Panics
     /// If the placements do not match the runs, or the epoch goes back.
     pub fn new(previous: Tip, draft: Draft) -> Self {
-        let Draft { epoch, commit_mark, time, batch, placements, note } = draft;
+        let Draft { epoch, commit_mark, time, batch, mut placements, note } = draft;
         assert!(places_every_run(&placements, batch.as_ref()) && epoch >= previous.epoch);
         let header_bytes = FIXED_HEADER_BYTES + PLACEMENT_BYTES * placements.len() + note.len();
         assert!(header_bytes <= MAX_HEADER_BYTES, "a note of {} bytes", note.len());
@@ -119,11 +121,13 @@ impl Record {
         [previous.next.0, epoch.0, commit_mark.0, time.0]
             .into_iter()
             .for_each(|number| header.put_u64_le(number));
-        for placement in &placements {
+        for placement in &mut placements {
             header.put_u64_le(placement.queue.topic.0);
             header.put_u32_le(placement.queue.number);
             header.put_u32_le(placement.count);
             header.put_u64_le(placement.offset.0);
+            placement.due = placement.due.filter(|due| due.0 != 0);
+            header.put_u64_le(placement.due.unwrap_or_default().0);
         }
         header.put_slice(&note);
         let checksum = crc32c(&header[4..]);
@@ -198,6 +202,7 @@ impl Record {
                 queue: QueueId { topic: TopicId(fields.get_u64_le()), number: fields.get_u32_le() },
                 count: fields.get_u32_le(),
                 offset: QueueOffset(fields.get_u64_le()),
+                due: Some(Timestamp(fields.get_u64_le())).filter(|due| due.0 != 0),
             })
             .collect();
         let (sequence, commit_mark, time) =

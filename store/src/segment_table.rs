@@ -1,6 +1,7 @@
 //! The segments of an open store, and access to their files and indexes.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use apogeemq_protocol::{Sequence, Timestamp};
@@ -8,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::error::{During, Result, StoreError};
 use crate::fs::{self, File, Readable};
-use crate::index::{Coverage, IndexFile, LiveIndex};
+use crate::index::{Coverage, DueSpan, Flaw, IndexFile, LiveIndex};
 use crate::layout::Folder;
 use crate::record::{Record, Tip};
 use crate::segment::{Scanner, SegmentHeader};
@@ -31,7 +32,9 @@ pub(crate) struct SegmentState {
     pub indexed: bool,
     /// Where the segment is damaged, and an index of what can be read. It is never saved, so that
     /// restoring the segment and restarting is all it takes.
-    pub damage: Option<(u64, Arc<IndexFile>)>,
+    pub damage: Option<(Flaw, Arc<IndexFile>)>,
+    /// What its index file says, once that has been opened.
+    pub due_span: Option<DueSpan>,
 }
 
 /// How far a segment's records reach.
@@ -63,6 +66,7 @@ impl Segment {
                 live: Some(live),
                 indexed: false,
                 damage: None,
+                due_span: None,
             }),
         }
     }
@@ -71,7 +75,13 @@ impl Segment {
     pub fn settled(start: Tip, extent: Extent, indexed: bool) -> Self {
         Self {
             start,
-            state: RwLock::new(SegmentState { extent, live: None, indexed, damage: None }),
+            state: RwLock::new(SegmentState {
+                extent,
+                live: None,
+                indexed,
+                damage: None,
+                due_span: None,
+            }),
         }
     }
 
@@ -173,6 +183,25 @@ impl SegmentTable {
         drop((logs, indexes));
     }
 
+    pub fn path_of(&self, segment: &Segment) -> PathBuf {
+        self.folder.segment(segment.first())
+    }
+
+    /// Opens the segment's index only the first time.
+    pub fn due_span(&self, segment: &Segment) -> Result<DueSpan> {
+        let state = segment.state.read();
+        if let Some(span) = state.live.as_ref().map(|live| live.index.due_span()).or(state.due_span)
+        {
+            return Ok(span);
+        }
+        drop(state);
+        let span = self.ask_index(segment, |index| Ok(index.due_span))?;
+        let mut state = segment.state.write();
+        // The index of a damaged segment grows when that is mended.
+        state.due_span = state.damage.is_none().then_some(span);
+        Ok(span)
+    }
+
     /// The segment's bytes: through its file while it may change, and mapped afterwards.
     pub fn bytes_of(&self, segment: &Segment) -> Result<Arc<dyn Readable>> {
         if let Some(live) = &segment.state.read().live {
@@ -215,10 +244,10 @@ impl SegmentTable {
 
     /// The error that says where a segment is damaged, if indexing has found that it is.
     pub fn check(&self, segment: &Segment) -> Result<()> {
-        let damaged = |(position, _): &(u64, _)| {
+        let damaged = |(flaw, _): &(Flaw, _)| {
             StoreError::damaged(
-                &self.folder.segment(segment.first()),
-                *position,
+                &self.path_of(segment),
+                flaw.position,
                 "a record fails its checksum",
             )
         };
@@ -242,7 +271,7 @@ impl SegmentTable {
             (self.folder.segment(segment.first()), self.folder.index(segment.first()));
         // Not through a map, which would make the whole segment resident.
         let log = self.folder.fs.open(&log_path).during("open", &log_path)?;
-        let (bytes, damaged_at) = IndexFile::build(
+        let (bytes, flaw) = IndexFile::build(
             Scanner::from_start(&*log, log_path, segment.start),
             self.coverage(segment),
         )?;
@@ -251,9 +280,9 @@ impl SegmentTable {
             path.clone(),
             self.coverage(segment),
         )?);
-        if let Some(position) = damaged_at {
+        if let Some(flaw) = flaw {
             let mut state = segment.state.write();
-            (state.damage, state.indexed) = (Some((position, index.clone())), true);
+            (state.damage, state.indexed) = (Some((flaw, index.clone())), true);
             drop(state);
             return Ok((index, self.check(segment)));
         }

@@ -1,10 +1,13 @@
-//! The index file of a sealed segment: a header and three sorted tables.
+//! The index file of a sealed segment: a header and four sorted tables.
 //!
 //! ```text
-//! header    store id:u64  start:tip  end:tip  runs:u32  waypoints:u32  hashes:u32
+//! header    store id:u64  start:tip  end:tip  runs:u32  waypoints:u32  hashes:u32  delayed:u32
+//!           earliest due:u64  latest due:u64
 //! run       topic:u64  queue:u32  messages:u32  offset:u64  time:u64  position:u32  record bytes:u32
 //! waypoint  sequence:u64  position:u32
 //! hash      position:u32  hash of an id or a key:u32
+//! delayed   due:u64  topic:u64  queue:u32  end offset:u64  messages:u32  sequence:u64  epoch:u64
+//!           time:u64  position of the run:u32  its bytes:u32  its prefix as a batch:[u8; 8]
 //! ```
 
 use std::path::PathBuf;
@@ -14,7 +17,7 @@ use apogeemq_protocol::{QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use bytes::{Buf, BufMut, Bytes};
 
 use super::table::{Row, Table, put_table};
-use super::{LiveIndex, Probe, Reached, RunEntry, id_hash, key_hash};
+use super::{DueKey, DueRun, DueSpan, LiveIndex, Probe, Reached, RunEntry, id_hash, key_hash};
 use crate::error::{During, Result, StoreError};
 use crate::fs::Readable;
 use crate::record::Tip;
@@ -22,7 +25,7 @@ use crate::segment::{Scanner, SegmentHeader};
 use crate::stamp::{self, Stamp};
 
 const STAMP: Stamp = Stamp(b"APMQ-IDX");
-const BODY_BYTES: usize = 20 + 2 * Tip::BYTES;
+const BODY_BYTES: usize = 40 + 2 * Tip::BYTES;
 const HEADER_BYTES: usize = stamp::PREFIX_BYTES + BODY_BYTES;
 
 /// The records that an index describes. A file that describes others is stale.
@@ -37,24 +40,37 @@ pub(crate) struct Coverage {
 pub(crate) struct IndexFile {
     file: Arc<dyn Readable>,
     path: PathBuf,
-    /// Of the runs, the waypoints and the hashes.
-    rows: [u32; 3],
+    /// Of the runs, the waypoints, the hashes and the delayed runs.
+    rows: [u32; 4],
+    pub due_span: DueSpan,
+}
+
+/// The damage that building an index met.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flaw {
+    /// Where it begins.
+    pub position: u64,
+    /// Whether a header is damaged, so that the index lacks everything from there on.
+    pub hides_runs: bool,
 }
 
 impl IndexFile {
     /// Reads a whole segment and returns the contents of its index file, and where the segment is
     /// first damaged. Then the index lacks the ids and keys of damaged records, and everything after a
     /// damaged header.
-    pub fn build(mut segment: Scanner<'_>, coverage: Coverage) -> Result<(Bytes, Option<u64>)> {
-        let (mut index, mut hashes, mut damaged_at) = (LiveIndex::default(), Vec::new(), None);
+    pub fn build(mut segment: Scanner<'_>, coverage: Coverage) -> Result<(Bytes, Option<Flaw>)> {
+        let (mut index, mut hashes, mut flaw) = (LiveIndex::default(), Vec::new(), None);
         loop {
             let position = segment.position();
             let (size, record) = match segment.next_before(coverage.end.next) {
                 Ok(Some((_, record))) => (record.size(), record),
                 Ok(None) => break,
                 Err(StoreError::Damaged { .. }) => {
-                    damaged_at.get_or_insert(position);
-                    let Some((header, size)) = segment.skip_messages() else { break };
+                    let flaw = flaw.get_or_insert(Flaw { position, hides_runs: false });
+                    let Some((header, size)) = segment.skip_messages() else {
+                        flaw.hides_runs = true;
+                        break;
+                    };
                     (size, header)
                 }
                 Err(error) => return Err(error),
@@ -77,15 +93,19 @@ impl IndexFile {
         body.put_u64_le(coverage.store_id);
         coverage.start.put(&mut body);
         coverage.end.put(&mut body);
-        for rows in [index.queues.values().map(Vec::len).sum(), index.waypoints.len(), hashes.len()]
-        {
+        let runs = index.queues.values().map(Vec::len).sum();
+        for rows in [runs, index.waypoints.len(), hashes.len(), index.due.len()] {
             body.put_u32_le(rows as u32);
         }
+        let (earliest, latest) = index.due_span().unwrap_or_default();
+        body.put_u64_le(earliest.0);
+        body.put_u64_le(latest.0);
         let mut file = STAMP.wrap(&body);
         put_table(&mut file, index.queues.into_values().flatten());
         put_table(&mut file, index.waypoints);
         put_table(&mut file, hashes);
-        Ok((file.into(), damaged_at))
+        put_table(&mut file, index.due);
+        Ok((file.into(), flaw))
     }
 
     pub fn open(file: Arc<dyn Readable>, path: PathBuf, expected: Coverage) -> Result<Self> {
@@ -99,7 +119,9 @@ impl IndexFile {
         if coverage != expected {
             return Err(StoreError::damaged(&path, 0, "it describes other records"));
         }
-        Ok(Self { file, path, rows: std::array::from_fn(|_| body.get_u32_le()) })
+        let rows: [u32; 4] = std::array::from_fn(|_| body.get_u32_le());
+        let due_span = (Timestamp(body.get_u64_le()), Timestamp(body.get_u64_le()));
+        Ok(Self { file, path, rows, due_span: (rows[3] > 0).then_some(due_span) })
     }
 
     pub fn probe(&self, queue: QueueId, reached: Reached<'_>, limit: usize) -> Result<Probe> {
@@ -130,11 +152,22 @@ impl IndexFile {
 
     /// The positions, in order, of the records that have an id or a key with this hash.
     pub fn positions_of(&self, hash: u32) -> Result<Vec<u32>> {
-        let table =
-            Table::<HashRow>::new(&*self.file, &self.path, self.waypoints().end(), self.rows[2]);
+        let table = self.hashes();
         let first = table.partition_point(|row| row.hash() < hash)?;
         let rows = table.rows_from(first, usize::MAX, |row| row.hash() == hash)?;
         Ok(rows.into_iter().map(HashRow::position).collect())
+    }
+
+    /// Up to `limit` delayed runs that reach past `from` and are due by `until`.
+    pub fn due_runs(&self, from: DueKey, until: Timestamp, limit: usize) -> Result<Vec<DueRun>> {
+        let table =
+            Table::<DueRun>::new(&*self.file, &self.path, self.hashes().end(), self.rows[3]);
+        let first = table.partition_point(|run| run.end <= from)?;
+        table.rows_from(first, limit, |run| run.end.time <= until)
+    }
+
+    fn hashes(&self) -> Table<'_, HashRow> {
+        Table::new(&*self.file, &self.path, self.waypoints().end(), self.rows[2])
     }
 
     fn runs(&self) -> Table<'_, RunEntry> {

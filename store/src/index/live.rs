@@ -1,23 +1,24 @@
 //! The index of a segment that has no index file yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use apogeemq_protocol::{QueueId, Sequence};
+use apogeemq_protocol::{QueueId, Sequence, Timestamp};
 
-use super::{Probe, Reached, RunEntry};
+use super::{DueKey, DueRun, DueSpan, Probe, Reached, RunEntry};
 use crate::record::Record;
 use crate::segment::SegmentHeader;
 
 /// Finding a sequence number reads at most this much before the record.
 const WAYPOINT_SPACING_BYTES: u32 = 64 << 10;
 
-/// Runs and sequence numbers only. Ids and keys would cost work for each message on the write
+/// Runs, due times and sequence numbers only. Ids and keys would cost work for each message on the write
 /// path, so a look-up of those reads the segment instead.
 #[derive(Debug, Default)]
 pub(crate) struct LiveIndex {
     pub(super) queues: BTreeMap<QueueId, Vec<RunEntry>>,
     /// The sequence number and position of a record every so often.
     pub(super) waypoints: Vec<(Sequence, u32)>,
+    pub(super) due: BTreeSet<DueRun>,
 }
 
 impl LiveIndex {
@@ -32,11 +33,13 @@ impl LiveIndex {
             let entry = RunEntry { queue, offset, count, time, position, record_bytes };
             self.queues.entry(queue).or_default().push(entry);
         }
+        self.due.extend(DueRun::all_in(record, position));
     }
 
     /// Forgets the records from `position` on.
     pub fn cut(&mut self, position: u64) {
         self.waypoints.retain(|&(_, at)| u64::from(at) < position);
+        self.due.retain(|run| u64::from(run.position) < position);
         self.queues.retain(|_, runs| {
             runs.truncate(runs.partition_point(|run| u64::from(run.position) < position));
             !runs.is_empty()
@@ -54,6 +57,16 @@ impl LiveIndex {
     /// Every run, in the order of queues and offsets.
     pub fn all_runs(&self) -> Vec<RunEntry> {
         self.queues.values().flatten().copied().collect()
+    }
+
+    pub fn due_span(&self) -> DueSpan {
+        Some((self.due.first()?.end.time, self.due.last()?.end.time))
+    }
+
+    /// Up to `limit` delayed runs that reach past `from` and are due by `until`.
+    pub fn due_runs(&self, from: DueKey, until: Timestamp, limit: usize) -> Vec<DueRun> {
+        let runs = self.due.range(DueRun::bound(from)..);
+        runs.take_while(|run| run.end.time <= until).take(limit).copied().collect()
     }
 
     /// The position of a record at or shortly before `sequence`.

@@ -1,9 +1,11 @@
-//! Indexes: where in one segment a queue offset, a time, a sequence number, an id or a key is.
+//! Indexes: where in one segment a queue offset, a time, a sequence number, a due time, an id or a
+//! key is.
 //!
 //! There is an index for each segment and none for each queue, so an idle queue costs nothing and
 //! ten thousand busy ones are still one file. A segment that is still in use has a [`LiveIndex`] in
 //! memory. Once it is sealed, synced and committed, one pass over it builds its [`IndexFile`].
 
+mod due;
 mod file;
 mod live;
 mod table;
@@ -11,8 +13,13 @@ mod table;
 use apogeemq_protocol::{QueueId, QueueOffset, Timestamp, TopicId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub(crate) use file::{Coverage, IndexFile};
+pub use due::DueKey;
+pub(crate) use due::DueRun;
+pub(crate) use file::{Coverage, Flaw, IndexFile};
 pub(crate) use live::LiveIndex;
+
+/// The earliest and the latest due time of a segment, if it has delayed messages.
+pub(crate) type DueSpan = Option<(Timestamp, Timestamp)>;
 
 /// One run of messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use apogeemq_store::{Found, Needle, Options, Store};
 use crate::rig::{Applied, Model, QUEUES, id_at, open_real, open_simulated, options, queue};
 
 /// Runs `check` with no index files, with them, and after a restart.
-fn in_every_state(model: &Model, check: impl Fn(&Store)) {
+pub fn in_every_state(model: &Model, check: impl Fn(&Store)) {
     let dir = tempfile::tempdir().unwrap();
     let (store, _) = open_real(dir.path()).unwrap();
     store.append(&model.records).unwrap();
@@ -78,8 +78,15 @@ fn a_key_gives_its_topics_committed_messages_newest_first() {
 
     in_every_state(&model, |store| {
         let ids = |key: &str, limit| {
-            let found =
-                store.find(topic, &Needle::Key(key.into()), committed, limit, usize::MAX).unwrap();
+            let found = store
+                .find(
+                    topic,
+                    &Needle::Key(key.into()),
+                    &|found| found.sequence < committed,
+                    limit,
+                    usize::MAX,
+                )
+                .unwrap();
             found.iter().map(|found| found.run.first().0.id()).collect::<Vec<_>>()
         };
         assert_eq!(ids("key-3", 1000), expected);

@@ -1,6 +1,7 @@
 //! The store through its public interface, on real files and on a disk that can lose power.
 
 mod damage;
+mod due;
 mod lookup;
 mod power_loss;
 mod replica;

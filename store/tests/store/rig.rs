@@ -14,6 +14,10 @@ use bytes::Bytes;
 
 pub const QUEUES: [QueueId; 3] = [queue(1, 0), queue(1, 1), queue(2, 0)];
 
+/// Runs of these queues are delayed until some time up to [`LAST_DUE`].
+pub const LANES: [QueueId; 3] = [queue(1, 100), queue(1, 101), queue(2, 100)];
+pub const LAST_DUE: u64 = 60;
+
 pub const fn queue(topic: u64, number: u32) -> QueueId {
     QueueId { topic: TopicId(topic), number }
 }
@@ -99,8 +103,9 @@ impl Model {
                 run.push(&id_at(sequence), &Attributes { keys, ..Attributes::default() }, &body);
                 sequence += 1;
             }
+            let due = LANES.contains(&queue).then(|| Timestamp(self.rng.u64(1..=LAST_DUE)));
             let end = ends.entry(queue).or_default();
-            placements.push(Placement { queue, offset: *end, count: run.count() });
+            placements.push(Placement { queue, offset: *end, count: run.count(), due });
             *end = end.plus(run.count());
             runs.extend(run.finish());
         }
@@ -163,10 +168,11 @@ impl Model {
             assert_eq!(store.read_log(record.sequence(), 1)?, [Record::clone(record)]);
             for run in Found::all_in(record) {
                 assert_eq!(store.read_queue(run.queue, run.offset, 1, 1)?, [Record::clone(record)]);
+                assert_eq!(store.time_at(run.queue, run.offset)?, Some(run.time));
                 let found = store.find(
                     run.queue.topic,
                     &Needle::Id(id_at(run.sequence.0)),
-                    self.tip().next,
+                    &|_| true,
                     1,
                     1,
                 )?;
@@ -175,6 +181,7 @@ impl Model {
         }
         for (queue, end) in self.ends() {
             assert_eq!(store.read_queue(queue, end, 1, 1)?, []);
+            assert_eq!(store.time_at(queue, end)?, None);
         }
         Ok(())
     }
