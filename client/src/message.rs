@@ -1,11 +1,14 @@
 //! A message on its way out.
 
+use std::time::{Duration, SystemTime};
+
 use apogeemq_protocol::batch::Attributes;
 use bytes::Bytes;
 
 use crate::Error;
+use crate::producer::Delay;
 
-/// A message to send: a body, and optionally a tag, keys, properties and an order key.
+/// A message to send: a body, and optionally a tag, keys, properties, an order key and a delay.
 ///
 /// ```
 /// # use apogeemq_client::Message;
@@ -20,6 +23,7 @@ pub struct Message {
     order_key: Option<String>,
     keys: Vec<String>,
     properties: Vec<(String, String)>,
+    pub(crate) delay: Option<Delay>,
 }
 
 impl Message {
@@ -54,6 +58,25 @@ impl Message {
     pub fn order_key(mut self, key: impl Into<String>) -> Self {
         self.order_key = Some(key.into());
         self
+    }
+
+    /// Keeps the message from consumers for this long after the broker has stored it: up to 366
+    /// days, rounded up to whole milliseconds. Zero is no delay. It replaces any other delay.
+    ///
+    /// Messages that share an order key keep their order only if their delays are equal.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay: Delay::after(delay), ..self }
+    }
+
+    /// Like [`Self::delay`], until a time by the broker's clock. One that has passed means now.
+    pub fn deliver_at(self, time: SystemTime) -> Self {
+        Self { delay: Some(Delay::at(time)), ..self }
+    }
+
+    /// Like [`Self::delay`], by one of the broker's `delay_levels`. Unless it has others, levels 1
+    /// to 18 are 1, 5, 10 and 30 s, 1 to 10, 20 and 30 min, and 1 and 2 h. Zero is no delay.
+    pub fn delay_level(self, level: u32) -> Self {
+        Self { delay: Delay::level(level), ..self }
     }
 
     /// The body.

@@ -49,7 +49,8 @@ impl Admin {
     /// Creates a group. Repeating it is harmless.
     pub async fn create_group(&self, name: &str) -> Result<(), Error> {
         NameKind::Group.check(name)?;
-        let create = request::Kind::CreateGroup(wire::CreateGroup { name: name.into(), settings: None });
+        let create =
+            request::Kind::CreateGroup(wire::CreateGroup { name: name.into(), settings: None });
         self.nameservers().ask::<wire::Done>(create, self.deadline()).await.map(drop)
     }
 

@@ -51,7 +51,8 @@ impl Admin {
             // No stored key is longer, and a huge one would cost the connection that others share.
             route.limits.check(0, key.len())?;
         }
-        let find = wire::FindMessages { topic_id: route.topic_id, by: Some(by), limit, pending: false };
+        let find =
+            wire::FindMessages { topic_id: route.topic_id, by: Some(by), limit, pending: false };
         let find = request::Kind::FindMessages(find);
         let (answers, unreachable) =
             self.survey_route::<(wire::Messages, Bytes)>(&route, find, deadline).await?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apogeemq_protocol::limits::{DEFAULT_MAX_FRAME_BYTES, MAX_QUEUES_PER_SET, MessageLimits};
+use apogeemq_protocol::retries::DEFAULT_DELAY_LEVELS;
 use apogeemq_protocol::wire;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -23,6 +24,7 @@ pub(crate) struct Route {
     /// The strictest among the sets, so that what is accepted does not depend on where it goes.
     pub limits: MessageLimits,
     pub max_frame_bytes: usize,
+    pub delay_levels: usize,
 }
 
 /// The queues that a topic has on one set.
@@ -31,6 +33,8 @@ pub(crate) struct Share {
     pub set: Arc<str>,
     /// At least one in a route.
     pub queues: u32,
+    /// How many of them, from the first, take order keys. A route has at least one that does.
+    pub keyed_queues: u32,
     pub has_master: bool,
     pub epoch: u64,
     pub is_short_of_copies: bool,
@@ -53,11 +57,13 @@ impl Route {
             ));
         };
         let version = route.catalog_version;
-        let shares = topic
-            .shares
-            .iter()
-            .zip(&route.sets)
-            .map(|(share, set)| masters.learn(set, share.queues, version));
+        let keyed = |share: &wire::TopicShare| share.queues.saturating_sub(share.keyless_queues);
+        // Keys must go somewhere, even if every set that had them has been removed.
+        let has_keyed = topic.shares.iter().any(|share| keyed(share) > 0);
+        let shares = topic.shares.iter().zip(&route.sets).map(|(share, set)| Share {
+            keyed_queues: if has_keyed { keyed(share) } else { share.queues },
+            ..masters.learn(set, share.queues, version)
+        });
         let strictest = |limit: fn(&wire::SetSettings) -> u64, default: usize| {
             let limits = route.sets.iter().filter_map(|set| set.settings.as_ref()).map(limit);
             limits.min().map_or(default, |limit| limit.try_into().unwrap_or(usize::MAX))
@@ -76,6 +82,10 @@ impl Route {
                 ),
             },
             max_frame_bytes: strictest(|set| set.max_frame_bytes, DEFAULT_MAX_FRAME_BYTES),
+            delay_levels: strictest(
+                |set| set.delay_levels_ms.len() as u64,
+                DEFAULT_DELAY_LEVELS.len(),
+            ),
         })
     }
 }
@@ -138,6 +148,7 @@ impl Masters {
         Share {
             set: set.name.as_str().into(),
             queues,
+            keyed_queues: queues,
             has_master: set.master_address().is_some(),
             epoch: set.epoch,
             is_short_of_copies: is_short_of_copies(set),

@@ -7,9 +7,14 @@ use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::batch::RunBuilder;
 use tokio::time::Instant;
 
+use super::Delay;
 use super::receipt::Fate;
 use super::terms::Terms;
 use crate::outcome::Outcome;
+
+/// A broker reads a whole batch to fire one run of it, so a batch of several delayed runs is small.
+const MAX_DELAYED_RUNS: usize = 64;
+const MAX_DELAYED_BYTES: usize = 64 << 10;
 
 /// An amount of messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,15 +57,22 @@ pub(super) struct Promise {
     pub outcome: Arc<Outcome<Fate>>,
 }
 
-pub(super) struct OpenRun {
+/// What the messages of a run have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RunKey {
     /// `None` if any queue of any set will do. It is then chosen when the batch is written.
     pub queue: Option<u32>,
+    pub delay: Option<Delay>,
+}
+
+pub(super) struct OpenRun {
+    pub key: RunKey,
     pub builder: RunBuilder,
     pub promise: Promise,
 }
 
 pub(super) struct OpenBatch {
-    /// Sorted by queue, which puts the run that may go anywhere first.
+    /// Sorted by key, which puts the runs that may go anywhere first.
     pub runs: Vec<OpenRun>,
     pub load: Load,
     pub terms: Terms,
@@ -73,29 +85,39 @@ impl OpenBatch {
         Self { runs: Vec::new(), load: Load::default(), terms, born_at, deadline }
     }
 
-    /// The run for `queue`, made by `open` if there is none yet.
-    pub fn run(&mut self, queue: Option<u32>, open: impl FnOnce() -> OpenRun) -> &mut OpenRun {
-        let index = self.runs.binary_search_by_key(&queue, |run| run.queue);
-        let index = index.unwrap_or_else(|index| {
+    /// The run for `key`, made by `open` if there is none yet.
+    pub fn run(&mut self, key: RunKey, open: impl FnOnce() -> OpenRun) -> &mut OpenRun {
+        let index = self.find(key).unwrap_or_else(|index| {
             self.runs.insert(index, open());
             index
         });
         &mut self.runs[index]
     }
 
+    /// Whether it would still be cheap to fire from with `load` added to the run for `key`.
+    pub fn stays_small_with(&self, key: RunKey, load: Load) -> bool {
+        let runs = self.runs.len() + usize::from(self.find(key).is_err());
+        runs == 1 || runs <= MAX_DELAYED_RUNS && self.load.bytes + load.bytes <= MAX_DELAYED_BYTES
+    }
+
     pub fn has_free_run(&self) -> bool {
-        self.runs.first().is_some_and(|run| run.queue.is_none())
+        self.runs.first().is_some_and(|run| run.key.queue.is_none())
     }
 
     pub fn has_pinned_run(&self) -> bool {
-        self.runs.last().is_some_and(|run| run.queue.is_some())
+        self.runs.last().is_some_and(|run| run.key.queue.is_some())
     }
 
-    /// Takes out the run that may go anywhere, as a batch of its own.
-    pub fn split_off_free_run(&mut self) -> Option<Self> {
-        let run = self.has_free_run().then(|| self.runs.remove(0))?;
-        let load = run.promise.load;
+    /// Takes out the runs that may go anywhere, as a batch of their own.
+    pub fn split_off_free_runs(&mut self) -> Option<Self> {
+        let free = self.runs.partition_point(|run| run.key.queue.is_none());
+        let runs: Vec<_> = self.runs.drain(..free).collect();
+        let load = runs.iter().map(|run| run.promise.load).reduce(Load::add)?;
         self.load -= load;
-        Some(Self { runs: vec![run], load, ..*self })
+        Some(Self { runs, load, ..*self })
+    }
+
+    fn find(&self, key: RunKey) -> Result<usize, usize> {
+        self.runs.binary_search_by_key(&key, |run| run.key)
     }
 }

@@ -16,15 +16,16 @@ use apogeemq_protocol::batch::Run;
 use apogeemq_protocol::wire;
 use tokio::time::Instant;
 
+use super::Delay;
 use super::batch::{OpenBatch, OpenRun, Promise};
-use super::receipt::{Fate, SendStatus, Stored};
-use super::terms::{Guarantee, Terms};
+use super::receipt::{Fate, PendingIn, SendStatus, Stored};
+use super::terms::{Guarantee, Terms, Timing};
 use crate::{Error, RefusalCode};
 
 pub(super) struct Flight {
     pub runs: Vec<Run>,
-    /// Of each run, on the set that the flight is with.
-    pub queues: Vec<u32>,
+    /// Of each run, on the set that the flight is with. The topic's id is left to its ticket.
+    pub targets: Vec<wire::Target>,
     pub terms: Terms,
     pub deadline: Instant,
     pub attempts: u32,
@@ -52,17 +53,20 @@ pub(super) enum Next {
 pub(super) type Concluded = Vec<(Promise, Fate)>;
 
 impl Flight {
-    /// `free_queue` is for the run that may go anywhere.
+    /// `free_queue` is for the runs that may go anywhere.
     pub fn seal(batch: OpenBatch, free_queue: u32) -> Self {
-        let (mut runs, mut queues, mut promises) = (Vec::new(), Vec::new(), Vec::new());
-        for OpenRun { queue, builder, promise } in batch.runs {
+        let count = batch.runs.len();
+        let (mut runs, mut targets, mut promises) =
+            (Vec::with_capacity(count), Vec::with_capacity(count), Vec::with_capacity(count));
+        for OpenRun { key, builder, promise } in batch.runs {
             runs.push(builder.finish().expect("a run is opened by its first message"));
-            queues.push(queue.unwrap_or(free_queue));
+            let (queue, delay) = (key.queue.unwrap_or(free_queue), key.delay.map(Delay::to_wire));
+            targets.push(wire::Target { topic_id: 0, queue, delay });
             promises.push(promise);
         }
         let OpenBatch { terms, deadline, .. } = batch;
         let (stored, holders, error) = Default::default();
-        Self { runs, queues, terms, deadline, attempts: 0, promises, stored, holders, error }
+        Self { runs, targets, terms, deadline, attempts: 0, promises, stored, holders, error }
     }
 
     pub fn messages(&self) -> u64 {
@@ -89,11 +93,19 @@ impl Flight {
         })
     }
 
-    pub fn on_stored(&mut self, set: &Arc<str>, status: SendStatus, offsets: Vec<u64>) -> Next {
+    pub fn on_stored(
+        &mut self,
+        set: &Arc<str>,
+        status: SendStatus,
+        offsets: Vec<u64>,
+        pending_in: impl FnOnce() -> PendingIn,
+    ) -> Next {
         self.attempts += 1;
-        let stored = self.queues.iter().zip(offsets).map(|(&queue, offset)| Stored {
+        let pending_in = (self.terms.timing != Timing::Now).then(|| Arc::new(pending_in()));
+        let stored = self.targets.iter().zip(offsets).map(|(target, offset)| Stored {
             broker: set.clone(),
-            queue,
+            queue: target.queue,
+            pending_in: target.delay.and_then(|_| pending_in.clone()),
             offset,
             status,
             attempts: self.attempts,

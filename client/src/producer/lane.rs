@@ -11,7 +11,7 @@ use super::flight::{Concluded, Flight, Next};
 use super::health::{Health, Mark, SLOW, Trouble};
 use super::ledger::Ledger;
 use super::receipt::SendStatus;
-use super::terms::Terms;
+use super::terms::{Terms, Timing};
 use crate::backoff::pause_for_master;
 use crate::cluster::Share;
 use crate::context::Context;
@@ -100,12 +100,15 @@ impl Lane {
     }
 
     /// The newest batch on `terms`, unless joining it would put a message that has a queue of its
-    /// own ahead of another.
+    /// own ahead of another with the same delay.
     pub fn newest_on(&self, terms: Terms, has_queue: bool) -> Option<usize> {
         let mut newest = self.batches.iter().enumerate().rev().take(OPEN_BATCHES);
+        let must_go_first = |batch: &OpenBatch| {
+            batch.has_pinned_run() && [terms.timing, Timing::Apart].contains(&batch.terms.timing)
+        };
         let (index, batch) =
-            newest.find(|(_, b)| b.terms == terms || has_queue && b.has_pinned_run())?;
-        (batch.terms == terms).then_some(index)
+            newest.find(|(_, b)| b.terms == terms || has_queue && must_go_first(b))?;
+        (batch.terms == terms && terms.timing != Timing::Apart).then_some(index)
     }
 
     /// Whether a batch should be written now.
@@ -137,8 +140,10 @@ impl Lane {
         }
         if self.ledger.waiting().next().is_none() {
             let batch = self.batches.pop_front()?;
-            let run_bytes = (batch.load.bytes / batch.runs.len()).next_power_of_two();
-            self.run_bytes = run_bytes.max(self.run_bytes / 2).min(FULL_BATCH.bytes);
+            if batch.terms.timing == Timing::Now {
+                let run_bytes = (batch.load.bytes / batch.runs.len()).next_power_of_two();
+                self.run_bytes = run_bytes.max(self.run_bytes / 2).min(FULL_BATCH.bytes);
+            }
             let queue = if batch.has_free_run() { self.turn_queue() } else { 0 };
             self.ledger.enter(Flight::seal(batch, queue));
         }
@@ -152,9 +157,10 @@ impl Lane {
         Some((Attempt { flight, stamp }, numbering))
     }
 
-    /// Takes in a flight from another set. Such a flight is one run that may go anywhere.
+    /// Takes in a flight from another set. All the runs of such a flight may go anywhere.
     pub fn adopt(&mut self, mut flight: Flight) {
-        flight.queues.fill(self.turn_queue());
+        let queue = self.turn_queue();
+        flight.targets.iter_mut().for_each(|target| target.queue = queue);
         self.ledger.enter(flight);
     }
 

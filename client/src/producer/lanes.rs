@@ -1,47 +1,27 @@
 //! The choice among broker sets: where a message goes first, and where after a failure.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_protocol::batch::RunBuilder;
 use tokio::time::Instant;
 
-use super::batch::{Load, OpenBatch, OpenRun, Promise};
+use super::batch::{Load, OpenBatch, RunKey};
+use super::consignment::{Consignment, Unfinished};
 use super::flight::{Concluded, Flight, Next};
 use super::health::Trouble;
 use super::lane::{Attempt, FULL_BATCH, Lane};
-use super::parcel::{self, Parcel, Selector};
-use super::receipt::{PendingSend, SendStatus};
-use super::terms::Terms;
+use super::parcel::{self, Parcel};
+use super::receipt::{Results, SendStatus};
+use super::terms::{Terms, Timing};
 use crate::Error;
 use crate::cluster::Route;
 use crate::context::Context;
-use crate::outcome::Outcome;
 
 /// The most that a frame takes besides its messages.
 const FRAME_OVERHEAD_BYTES: usize = 64;
 
-/// The runs that have no result yet.
-#[derive(Default)]
-pub(super) struct Unfinished {
-    pub load: Load,
-    pub serials: BTreeSet<u64>,
-    pub next_serial: u64,
-}
-
-/// Messages that are stored together or not at all.
-pub(super) struct Consignment<'a> {
-    pub parcels: &'a [Parcel],
-    pub selector: Option<&'a Selector>,
-    pub terms: Terms,
-    pub load: Load,
-    pub first_id: u128,
-    pub deadline: Instant,
-}
-
 pub(super) struct Placed {
-    pub pending: PendingSend,
+    pub results: Results,
     pub lane: usize,
     /// Whether the messages opened a batch behind another that is still waiting.
     pub closed_a_batch: bool,
@@ -51,7 +31,8 @@ pub(super) struct Placed {
 pub(super) struct Lanes {
     pub route: Arc<Route>,
     pub lanes: Vec<Lane>,
-    queues: usize,
+    /// How many queues take order keys.
+    keyed_queues: usize,
     full_batch: Load,
     /// How far apart the deadlines of one batch's messages may be.
     slack: Duration,
@@ -76,7 +57,7 @@ impl Lanes {
         let frame_room = route.max_frame_bytes.saturating_sub(FRAME_OVERHEAD_BYTES);
         let lanes = Self {
             lanes: lanes.collect(),
-            queues: route.shares.iter().map(|share| share.queues as usize).sum(),
+            keyed_queues: route.shares.iter().map(|share| share.keyed_queues as usize).sum(),
             full_batch: Load { bytes: FULL_BATCH.bytes.min(frame_room), ..FULL_BATCH },
             slack: (context.timeout / 20).min(Duration::from_millis(100)),
             current: current % route.shares.len(),
@@ -86,8 +67,12 @@ impl Lanes {
     }
 
     /// Refuses what a broker of this route would.
-    pub fn check(&self, parcels: &[Parcel], load: Load) -> Result<(), Error> {
+    pub fn check(&self, parcels: &[Parcel], load: Load, context: &Context) -> Result<(), Error> {
         parcels.iter().try_for_each(|parcel| parcel.check(Some(&self.route.limits)))?;
+        parcels
+            .iter()
+            .filter_map(Parcel::delay)
+            .try_for_each(|delay| delay.check(self.route.delay_levels, context))?;
         let (size, limit) = (load.bytes + FRAME_OVERHEAD_BYTES, self.route.max_frame_bytes);
         // A broker's settings leave room for any one message that is within its limits.
         if parcels.len() > 1 && size > limit {
@@ -103,18 +88,21 @@ impl Lanes {
         unfinished: &mut Unfinished,
         context: &Context,
     ) -> Result<Placed, Error> {
-        let &Consignment { parcels, selector, terms, load, first_id, deadline } = consignment;
-        let required = parcel::required_queue(parcels, selector, self.queues)?;
-        let terms = terms.narrowed(required.is_none() && self.lanes.len() > 1);
+        let &Consignment { parcels, selector, terms, load, deadline, .. } = consignment;
+        let required = parcel::required_queue(parcels, selector, self.keyed_queues)?;
+        let timing = parcel::timing(parcels, context);
+        let terms = Terms { timing, ..terms }.narrowed(required.is_none() && self.lanes.len() > 1);
+        let (index, queue) = required.map_or((self.current, None), |index| self.locate(index));
+        let key = RunKey { queue, delay: parcels[0].delay() };
         let open_batch = |lanes: &Self, lane: usize| {
             let lane = &lanes.lanes[lane];
             lane.newest_on(terms, required.is_some()).filter(|&index| {
                 let batch = &lane.batches[index];
                 (batch.load + load).within(lanes.full_batch)
                     && deadline.saturating_duration_since(batch.deadline) <= lanes.slack
+                    && (timing == Timing::Now || batch.stays_small_with(key, load))
             })
         };
-        let (index, queue) = required.map_or((self.current, None), |index| self.locate(index));
         let (index, open) = match open_batch(self, index) {
             open if required.is_some() => (index, open),
             Some(open) if self.lanes[index].batches[open].has_free_run() => (index, Some(open)),
@@ -130,25 +118,11 @@ impl Lanes {
             lane.batches.len() - 1
         });
         let batch = &mut lane.batches[open];
-        batch.load += load;
         // A thousand small runs may follow one large one, and must not each get as much room.
         let has_spare = batch.runs.len() * lane.run_bytes < 2 * FULL_BATCH.bytes;
-        let room = if has_spare { lane.run_bytes } else { 0 };
-        let born_at = batch.born_at;
-        let run = batch.run(queue, || {
-            let serial = unfinished.next_serial;
-            unfinished.next_serial += 1;
-            unfinished.serials.insert(serial);
-            let promise = Promise { serial, load: Load::default(), outcome: Outcome::new() };
-            OpenRun { queue, builder: RunBuilder::with_capacity(room), promise }
-        });
-        let pending = PendingSend::new(first_id, run.promise.outcome.watch(), run.builder.count());
-        for (parcel, id) in parcels.iter().zip(first_id..) {
-            parcel.push_onto(&mut run.builder, id, born_at);
-        }
-        run.promise.load += load;
-        unfinished.load += load;
-        Ok(Placed { pending, lane: index, closed_a_batch })
+        let room = if has_spare && timing == Timing::Now { lane.run_bytes } else { 0 };
+        let results = consignment.copy_into(batch, queue, room, unfinished);
+        Ok(Placed { results, lane: index, closed_a_batch })
     }
 
     /// Sends a flight on its way after an attempt on the lane `from`, or concludes it. Returns
@@ -191,7 +165,7 @@ impl Lanes {
                 continue;
             }
             let batches = &mut self.lanes[from].batches;
-            stranded.extend(batches.iter_mut().filter_map(OpenBatch::split_off_free_run));
+            stranded.extend(batches.iter_mut().filter_map(OpenBatch::split_off_free_runs));
             batches.retain(|batch| !batch.runs.is_empty());
 
             better.sort_by_key(|&to| troubles[to]);
@@ -216,10 +190,10 @@ impl Lanes {
         best.map(|(lane, _)| lane)
     }
 
-    /// The lane and the queue number of an index among all the topic's queues.
+    /// The lane and the queue number of an index among the queues that take order keys.
     fn locate(&self, mut index: usize) -> (usize, Option<u32>) {
         let mut lane = 0;
-        while let Some(rest) = index.checked_sub(self.lanes[lane].share.queues as usize) {
+        while let Some(rest) = index.checked_sub(self.lanes[lane].share.keyed_queues as usize) {
             (lane, index) = (lane + 1, rest);
         }
         (lane, Some(index as u32))

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Producer ─▶ Pipeline (a topic) ─▶ Lane (a set): open batches ─▶ Ledger: flights ─▶ Link
-//!             window, waiting line                 a run per queue         numbered
+//!             window, waiting line                 a run per queue, delay  numbered
 //! ```
 //!
 //! A send takes the pipeline's lock, copies its body into a run of an open batch, and leaves with a
@@ -12,6 +12,8 @@
 //! may move to another set therefore never holds a message with an order key.
 
 mod batch;
+mod consignment;
+mod delay;
 mod flight;
 mod health;
 mod lane;
@@ -27,11 +29,13 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use batch::Load;
+pub(crate) use delay::Delay;
 pub(crate) use pipeline::Pipeline;
 pub use receipt::{PendingSend, Receipt, SendError, SendStatus};
 pub use terms::Guarantee;
 
 use self::parcel::{Parcel, Selector};
+use self::receipt::Results;
 use self::terms::Terms;
 use crate::{Client, Compression, Error, Message};
 
@@ -71,8 +75,8 @@ impl Producer {
     }
 
     /// Chooses each message's queue, in place of its order key. `selector` is given the number of
-    /// the topic's queues on all its sets, and returns an index below that. It runs under the
-    /// producer's lock, so it must be quick and must not send.
+    /// the queues that take order keys, on all the topic's sets, and returns an index below that.
+    /// It runs under the producer's lock, so it must be quick and must not send.
     #[must_use]
     pub fn queue_selector(
         mut self,
@@ -111,7 +115,7 @@ impl Producer {
     /// After a failed attempt it moves to the next broker set, unless it has an order key, the
     /// producer has a queue selector, or the guarantee is exactly once.
     pub async fn send(&self, message: Message) -> Result<Receipt, SendError> {
-        self.submit([self.wrap(message)], true).await.await
+        self.submit([self.wrap(message)], true).await.into_first().await
     }
 
     /// Waits only for room in the [send window](crate::ClientBuilder::send_window), and returns the
@@ -131,7 +135,7 @@ impl Producer {
     /// # Ok(()) }
     /// ```
     pub async fn enqueue(&self, message: Message) -> PendingSend {
-        self.submit([self.wrap(message)], false).await
+        self.submit([self.wrap(message)], false).await.into_first()
     }
 
     /// Like [`Self::enqueue`], but calls `callback` with the result. It runs on the connection's
@@ -151,6 +155,7 @@ impl Producer {
     }
 
     /// Stores `messages` in one record, at consecutive offsets of one queue: all of them or none.
+    /// Their delays may differ, and then only those with equal delays have consecutive offsets.
     ///
     /// It is refused if they do not fit in a frame, or if their order keys or the queue selector
     /// lead to different queues. An error stands for them all, and names the first.
@@ -159,12 +164,11 @@ impl Producer {
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Receipt>, SendError> {
         let parcels: Vec<_> = messages.into_iter().map(|message| self.wrap(message)).collect();
-        let count = parcels.len() as u64;
+        let count = parcels.len();
         if count == 0 {
             return Ok(Vec::new());
         }
-        let first = self.submit(parcels, true).await.await?;
-        Ok((0..count).map(|index| first.later(index)).collect())
+        self.submit(parcels, true).await.receipts(count).await
     }
 
     /// Waits until every message that this client has enqueued for the topic has its result, and
@@ -186,12 +190,12 @@ impl Producer {
         &self,
         parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>,
         moves: bool,
-    ) -> PendingSend {
+    ) -> Results {
         let terms = Terms { moves, ..self.terms };
         match &self.pipeline {
             Ok(pipeline) => pipeline.submit(parcels, self.selector.as_ref(), terms).await,
             Err(error) => {
-                PendingSend::refused(receipt::first_id(&self.client.core.context), error.clone())
+                Results::refused(receipt::first_id(&self.client.core.context), error.clone())
             }
         }
     }

@@ -8,8 +8,10 @@ use apogeemq_protocol::batch::{Attributes, Compressed, RunBuilder};
 use apogeemq_protocol::checksum::crc32c;
 use apogeemq_protocol::limits::MessageLimits;
 
-use super::Load;
 use super::receipt::message_id;
+use super::terms::Timing;
+use super::{Delay, Load};
+use crate::context::Context;
 use crate::{Compression, Error, Message};
 
 pub(super) type Selector = Arc<dyn Fn(&Message, usize) -> usize + Send + Sync>;
@@ -17,7 +19,7 @@ pub(super) type Selector = Arc<dyn Fn(&Message, usize) -> usize + Send + Sync>;
 /// The most that a message adds to a frame besides its own bytes, its keys and its properties: its
 /// entry, and the run and target that it may open.
 const MESSAGE_OVERHEAD_BYTES: usize = 96;
-/// The most that the encoding of a key or property adds.
+/// The most that the encoding of a key, a property or a delay adds.
 const FIELD_OVERHEAD_BYTES: usize = 11;
 
 pub(super) struct Parcel {
@@ -36,6 +38,10 @@ impl Parcel {
         Ok(limits.map_or(Ok(()), |limits| limits.check(body, text))?)
     }
 
+    pub fn delay(&self) -> Option<Delay> {
+        self.message.delay
+    }
+
     pub fn push_onto(&self, run: &mut RunBuilder, id: u128, born_at: Timestamp) {
         let compressed = self.packed.as_ref().map(|(declared, _)| *declared);
         let attributes = Attributes { born_at, compressed, ..self.message.attributes() };
@@ -48,8 +54,9 @@ impl Parcel {
 
     fn frame_bytes(&self) -> usize {
         let attributes = self.message.attributes();
+        let fields = attributes.keys.len() + attributes.properties.len();
         MESSAGE_OVERHEAD_BYTES
-            + FIELD_OVERHEAD_BYTES * (attributes.keys.len() + attributes.properties.len())
+            + FIELD_OVERHEAD_BYTES * (fields + usize::from(self.delay().is_some()))
             + attributes.text_bytes()
             + self.stored_body().len()
     }
@@ -74,7 +81,17 @@ pub(super) fn load(parcels: &[Parcel]) -> Load {
     Load { messages: parcels.len(), bytes: parcels.iter().map(Parcel::frame_bytes).sum() }
 }
 
-/// The index among a topic's `queues` that `parcels` must go to, or `None` if any will do.
+/// Which batches `parcels` may join.
+pub(super) fn timing(parcels: &[Parcel], context: &Context) -> Timing {
+    match parcels[0].delay() {
+        delay if parcels[1..].iter().any(|parcel| parcel.delay() != delay) => Timing::Apart,
+        Some(delay) if delay.is_near_the_limit(context) => Timing::Apart,
+        Some(_) => Timing::Later,
+        None => Timing::Now,
+    }
+}
+
+/// The index among a topic's keyed `queues` that `parcels` must go to, or `None` if any will do.
 pub(super) fn required_queue(
     parcels: &[Parcel],
     selector: Option<&Selector>,

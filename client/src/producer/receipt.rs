@@ -70,6 +70,13 @@ pub struct PendingSend {
     index: u32,
 }
 
+/// The results of messages that were sent together.
+pub(super) enum Results {
+    /// That of the first. The others follow it in its run.
+    Consecutive(PendingSend),
+    Each(Vec<PendingSend>),
+}
+
 /// What became of a run.
 #[derive(Clone, Debug)]
 pub(super) enum Fate {
@@ -87,6 +94,15 @@ pub(super) struct Stored {
     pub offset: u64,
     pub status: SendStatus,
     pub attempts: u32,
+    pub pending_in: Option<Arc<PendingIn>>,
+}
+
+/// What it takes, besides a set, a queue and an offset, to cancel no message but the right one.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct PendingIn {
+    pub topic: String,
+    pub topic_id: u64,
+    pub epoch: u64,
 }
 
 /// The first of a series of ids: 64 random bits, then a counter that starts from the time, so that
@@ -133,9 +149,16 @@ impl Receipt {
         self.stored.queue
     }
 
-    /// The message's place in the queue, from 0.
+    /// The message's place in the queue, from 0. If it [is pending](Self::is_pending), this is its
+    /// place among the queue's pending messages, and it gets another when it is due.
     pub fn offset(&self) -> u64 {
         self.stored.offset
+    }
+
+    /// Whether the message was stored with a delay. Until it is due, this receipt can
+    /// [cancel](crate::Admin::cancel_timer) it.
+    pub fn is_pending(&self) -> bool {
+        self.stored.pending_in.is_some()
     }
 
     /// `SEND_OK`, unless this receipt is in a [`SendError::Shortfall`].
@@ -148,8 +171,12 @@ impl Receipt {
         self.stored.attempts
     }
 
-    /// The receipt of the message `count` later in the same batch.
-    pub(super) fn later(&self, count: u64) -> Self {
+    pub(crate) fn pending_in(&self) -> Option<&PendingIn> {
+        self.stored.pending_in.as_deref()
+    }
+
+    /// The receipt of the message `count` later in the same run.
+    fn later(&self, count: u64) -> Self {
         Self { id: self.id + u128::from(count), stored: self.stored.later(count) }
     }
 }
@@ -222,12 +249,6 @@ impl PendingSend {
         Self { id, run, index }
     }
 
-    pub(super) fn refused(id: u128, cause: Error) -> Self {
-        let outcome = Outcome::new();
-        outcome.set(Fate::Refused(cause));
-        Self::new(id, outcome.watch(), 0)
-    }
-
     /// The id that the message was given.
     pub fn message_id(&self) -> MessageId {
         message_id(self.id)
@@ -246,6 +267,38 @@ impl PendingSend {
     pub(super) fn into_refusal(self) -> Option<SendError> {
         let fate = self.run.get().filter(|fate| matches!(fate, Fate::Refused(_)))?;
         fate.result(self.id, self.index).err()
+    }
+}
+
+impl Results {
+    pub fn refused(id: u128, cause: Error) -> Self {
+        let outcome = Outcome::new();
+        outcome.set(Fate::Refused(cause));
+        Self::Consecutive(PendingSend::new(id, outcome.watch(), 0))
+    }
+
+    pub fn into_first(self) -> PendingSend {
+        match self {
+            Self::Consecutive(first) => first,
+            Self::Each(mut each) => each.swap_remove(0),
+        }
+    }
+
+    /// The receipts of all `count` messages, or the first one's error, which stands for them all.
+    pub async fn receipts(self, count: usize) -> Result<Vec<Receipt>, SendError> {
+        let mut receipts = Vec::with_capacity(count);
+        match self {
+            Self::Consecutive(first) => {
+                let first = first.await?;
+                receipts.extend((0..count as u64).map(|index| first.later(index)));
+            }
+            Self::Each(each) => {
+                for pending in each {
+                    receipts.push(pending.await?);
+                }
+            }
+        }
+        Ok(receipts)
     }
 }
 
@@ -273,8 +326,14 @@ mod tests {
     #[test]
     fn a_shortfall_is_an_error_that_keeps_its_receipt() {
         let status = SendStatus::FlushDiskTimeout;
-        let run =
-            Fate::Stored(Stored { broker: "a".into(), queue: 2, offset: 40, status, attempts: 1 });
+        let run = Fate::Stored(Stored {
+            broker: "a".into(),
+            queue: 2,
+            offset: 40,
+            status,
+            attempts: 1,
+            pending_in: None,
+        });
         let error = run.result(0xAB, 3).unwrap_err();
         assert_eq!((error.receipt().unwrap().offset(), error.status_name()), (43, status.as_str()));
         assert_eq!(

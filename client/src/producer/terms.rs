@@ -21,11 +21,28 @@ pub(super) struct Terms {
     pub retry_shortfalls: bool,
     /// Whether the batch may go to another set once it has been written.
     pub moves: bool,
+    pub timing: Timing,
+}
+
+/// Delayed messages have batches of their own, since a broker keeps a whole batch for the sake of
+/// one pending message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Timing {
+    Now,
+    Later,
+    /// Messages with which no others may share a batch.
+    Apart,
 }
 
 impl Default for Terms {
     fn default() -> Self {
-        Self { guarantee: Guarantee::default(), retries: 2, retry_shortfalls: false, moves: false }
+        Self {
+            guarantee: Guarantee::default(),
+            retries: 2,
+            retry_shortfalls: false,
+            moves: false,
+            timing: Timing::Now,
+        }
     }
 }
 
@@ -38,6 +55,6 @@ impl Terms {
             guarantee => guarantee,
         };
         let retry_shortfalls = self.retry_shortfalls && guarantee == Guarantee::AtLeastOnce;
-        Self { guarantee, retries: self.retries, retry_shortfalls, moves }
+        Self { guarantee, retry_shortfalls, moves, ..self }
     }
 }

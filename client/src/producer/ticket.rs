@@ -7,6 +7,7 @@ use apogeemq_protocol::wire::{self, request};
 
 use super::Pipeline;
 use super::lane::{Attempt, Lane};
+use super::receipt::PendingIn;
 use crate::link::{FromReply, Job, Outgoing, Reply};
 use crate::{Error, RefusalCode};
 
@@ -43,7 +44,8 @@ impl Job for Ticket {
         let (attempt, numbering, catalog_version) = self.pipeline.take(&self.lane)?;
         let flight = &self.written.insert(attempt).flight;
         let topic_id = self.lane.topic_id;
-        let targets = flight.queues.iter().map(|&queue| wire::Target { topic_id, queue, delay: None }).collect();
+        let targets =
+            flight.targets.iter().map(|&target| wire::Target { topic_id, ..target }).collect();
         Some(Outgoing {
             kind: request::Kind::Send(wire::Send { targets, numbering: Some(numbering) }),
             catalog_version,
@@ -62,8 +64,12 @@ impl Job for Ticket {
         let Some(mut attempt) = written else { return pipeline.renew_ticket(&lane) };
         let flight = &mut attempt.flight;
         let sent = result.and_then(wire::Sent::from_reply);
-        let (end, next) = match sent.and_then(|sent| Ok((flight.status_of(&sent)?, sent.offsets))) {
-            Ok((status, offsets)) => (Ok(status), flight.on_stored(&lane.set, status, offsets)),
+        let (end, next) = match sent.and_then(|sent| Ok((flight.status_of(&sent)?, sent))) {
+            Ok((status, wire::Sent { offsets, epoch, .. })) => {
+                let pending_in =
+                    || PendingIn { topic: pipeline.topic.clone(), topic_id: lane.topic_id, epoch };
+                (Ok(status), flight.on_stored(&lane.set, status, offsets, pending_in))
+            }
             Err(mut error) => {
                 if error.refusal_code() == Some(RefusalCode::UnknownTopic) {
                     pipeline.routes.doubt(&pipeline.topic);

@@ -3,6 +3,7 @@
 
 mod connections;
 mod consuming;
+mod delaying;
 mod model;
 mod moving;
 mod network;
@@ -33,7 +34,11 @@ fn route(catalog_version: u64, masters: &[&str]) -> wire::Route {
         ..Default::default()
     });
     let sets: Vec<_> = sets.collect();
-    let shares = sets.iter().map(|set| wire::TopicShare { set: set.name.clone(), queues: 4, keyless_queues: 0 });
+    let shares = sets.iter().map(|set| wire::TopicShare {
+        set: set.name.clone(),
+        queues: 4,
+        keyless_queues: 0,
+    });
     let topic = wire::Topic { id: 7, name: "orders".into(), shares: shares.collect(), group_id: 0 };
     wire::Route { catalog_version, topic: Some(topic), sets }
 }

@@ -11,10 +11,11 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::batch::Load;
+use super::consignment::{Consignment, Unfinished};
 use super::flight::Concluded;
-use super::lanes::{Consignment, Lanes, Placed, Unfinished};
+use super::lanes::{Lanes, Placed};
 use super::parcel::{self, Parcel, Selector};
-use super::receipt::{self, Fate, PendingSend};
+use super::receipt::{self, Fate, Results};
 use super::terms::Terms;
 use super::ticket::Ticket;
 use crate::Error;
@@ -58,12 +59,12 @@ struct Waiting {
     terms: Terms,
     first_id: u128,
     deadline: Instant,
-    sender: oneshot::Sender<PendingSend>,
+    sender: oneshot::Sender<Results>,
 }
 
 enum Admission {
     Placed(Placed),
-    InLine(oneshot::Receiver<PendingSend>),
+    InLine(oneshot::Receiver<Results>),
 }
 
 impl Pipeline {
@@ -109,7 +110,7 @@ impl Pipeline {
         parcels: impl AsRef<[Parcel]> + Into<Vec<Parcel>>,
         selector: Option<&Selector>,
         terms: Terms,
-    ) -> PendingSend {
+    ) -> Results {
         let deadline = self.context.deadline();
         let (id, admission) = {
             let mut state = self.state.lock();
@@ -124,11 +125,11 @@ impl Pipeline {
                 if placed.closed_a_batch {
                     tokio::task::yield_now().await;
                 }
-                placed.pending
+                placed.results
             }
             // Boxed, to keep the future of the common case small.
             Ok(Admission::InLine(turn)) => Box::pin(self.wait_in_line(turn, id, deadline)).await,
-            Err(error) => PendingSend::refused(id, error),
+            Err(error) => Results::refused(id, error),
         }
     }
 
@@ -217,7 +218,7 @@ impl Pipeline {
             consignment.parcels.iter().try_for_each(|parcel| parcel.check(None))?;
             return Ok(None);
         };
-        lanes.check(consignment.parcels, consignment.load)?;
+        lanes.check(consignment.parcels, consignment.load, &self.context)?;
         let held = state.unfinished.load;
         if !is_first || held.messages > 0 && !(held + consignment.load).within(self.window) {
             return Ok(None);
@@ -233,25 +234,25 @@ impl Pipeline {
             let Waiting { ref parcels, ref selector, terms, first_id, deadline, .. } = waiting;
             let (selector, load) = (selector.as_ref(), parcel::load(parcels));
             let consignment = Consignment { parcels, selector, terms, load, first_id, deadline };
-            let pending = match self.try_place(state, &consignment, true) {
-                Ok(Some(placed)) => placed.pending,
-                Err(error) => PendingSend::refused(first_id, error),
+            let results = match self.try_place(state, &consignment, true) {
+                Ok(Some(placed)) => placed.results,
+                Err(error) => Results::refused(first_id, error),
                 Ok(None) => {
                     state.line.push_front(waiting);
                     break;
                 }
             };
-            _ = waiting.sender.send(pending);
+            _ = waiting.sender.send(results);
         }
         self.progress.notify_waiters();
     }
 
     async fn wait_in_line(
         self: &Arc<Self>,
-        mut turn: oneshot::Receiver<PendingSend>,
+        mut turn: oneshot::Receiver<Results>,
         id: u128,
         deadline: Instant,
-    ) -> PendingSend {
+    ) -> Results {
         let leave = OnDrop(|| {
             let mut state = self.state.lock();
             if let Ok(index) = state.line.binary_search_by_key(&id, |waiting| waiting.first_id) {
@@ -259,8 +260,8 @@ impl Pipeline {
                 self.advance_line(&mut state);
             }
         });
-        if let Ok(Ok(pending)) = timeout_at(deadline, &mut turn).await {
-            return pending;
+        if let Ok(Ok(results)) = timeout_at(deadline, &mut turn).await {
+            return results;
         }
         // Only once it has left the line is it certain whether the message went into a batch.
         drop(leave);
@@ -271,7 +272,7 @@ impl Pipeline {
             } else {
                 self.routes.nameservers.obstacle()
             };
-            PendingSend::refused(id, self.context.timed_out(cause))
+            Results::refused(id, self.context.timed_out(cause))
         })
     }
 
@@ -304,7 +305,7 @@ impl Pipeline {
     fn dismiss_line(&self, error: &Error) {
         let line = std::mem::take(&mut self.state.lock().line);
         for waiting in line {
-            _ = waiting.sender.send(PendingSend::refused(waiting.first_id, error.clone()));
+            _ = waiting.sender.send(Results::refused(waiting.first_id, error.clone()));
         }
         self.progress.notify_waiters();
     }
