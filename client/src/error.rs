@@ -77,6 +77,16 @@ pub enum Error {
         /// The cause, for people.
         reason: String,
     },
+    /// A change through [`Admin`](crate::Admin) that takes several requests failed after some had
+    /// succeeded. Making it again does the rest.
+    #[error("{done}, but the rest failed: {cause}")]
+    #[non_exhaustive]
+    Partial {
+        /// What is known to have been done, for people.
+        done: String,
+        /// The first failure.
+        cause: Box<Error>,
+    },
     /// A server's answer makes no sense.
     #[error("a server broke the protocol: {0}")]
     Protocol(String),
@@ -97,6 +107,12 @@ pub enum Error {
         /// Where it is now.
         to: u64,
     },
+    /// A delivery's lease ran out or ended with its connection, the group was reset, or in an
+    /// ordered group a message before it failed.
+    #[error(
+        "the message's lease has lapsed, so it may be delivered again, here or to another member"
+    )]
+    LeaseLapsed,
     /// The runtime of a [`blocking`](crate::blocking) client could not be started.
     #[error("cannot start the client's runtime: {0}")]
     Runtime(String),

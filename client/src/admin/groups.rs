@@ -6,7 +6,7 @@ use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{self, request};
 use tokio::time::Instant;
 
-use super::Admin;
+use super::{Admin, GroupOptions, GroupSettings, unknown_group};
 use crate::{Error, Filter, RefusalCode};
 
 /// A consumer group.
@@ -17,6 +17,8 @@ pub struct GroupInfo {
     pub name: String,
     /// Whether its consumers are delivered nothing.
     pub paused: bool,
+    /// How it shares, orders and retries messages.
+    pub settings: GroupSettings,
     /// The topics that it subscribes to.
     pub subscriptions: Vec<SubscriptionInfo>,
 }
@@ -46,15 +48,25 @@ pub enum Rollout {
 }
 
 impl Admin {
-    /// Creates a group. Repeating it is harmless.
+    /// Creates a group with the default settings, unless it exists.
     pub async fn create_group(&self, name: &str) -> Result<(), Error> {
+        self.create_group_with(name, &GroupOptions::new()).await
+    }
+
+    /// Creates a group. Repeating it is harmless; other settings are a [`RefusalCode::Conflict`].
+    pub async fn create_group_with(&self, name: &str, options: &GroupOptions) -> Result<(), Error> {
         NameKind::Group.check(name)?;
-        let create =
-            request::Kind::CreateGroup(wire::CreateGroup { name: name.into(), settings: None });
+        let create = wire::CreateGroup { name: name.into(), settings: options.to_settings() };
+        let create = request::Kind::CreateGroup(create);
         self.nameservers().ask::<wire::Done>(create, self.deadline()).await.map(drop)
     }
 
-    /// Deletes a group and its positions, and ends its consumers.
+    /// Changes the settings that `options` state. Retries that are already scheduled keep their times.
+    pub async fn update_group(&self, name: &str, options: &GroupOptions) -> Result<(), Error> {
+        self.change_group(name, request::Kind::UpdateGroup(options.to_update(name))).await
+    }
+
+    /// Deletes a group with its positions, retries and dead letters, and ends its consumers.
     pub async fn delete_group(&self, name: &str) -> Result<(), Error> {
         NameKind::Group.check(name)?;
         let delete = request::Kind::DeleteGroup(wire::DeleteGroup { name: name.into() });
@@ -96,11 +108,11 @@ impl Admin {
     /// One group.
     pub async fn group(&self, name: &str) -> Result<GroupInfo, Error> {
         NameKind::Group.check(name)?;
-        let unknown = || Error::Refused {
-            code: RefusalCode::UnknownGroup,
-            reason: format!("there is no group {name:?}"),
-        };
-        self.groups().await?.into_iter().find(|group| group.name == name).ok_or_else(unknown)
+        self.groups()
+            .await?
+            .into_iter()
+            .find(|group| group.name == name)
+            .ok_or_else(|| unknown_group(name))
     }
 
     /// Every group, by name.
@@ -122,6 +134,7 @@ impl Admin {
             GroupInfo {
                 name: group.name,
                 paused: group.paused,
+                settings: GroupSettings::from_wire(&group.settings.unwrap_or_default()),
                 subscriptions: subscriptions.collect(),
             }
         };
@@ -136,6 +149,12 @@ impl Admin {
         // does not answer gets the change from the nameservers all the same.
         let _ = self.lag(Some(name), None).await;
         Ok(())
+    }
+
+    pub(super) async fn named_group(&self, name: &str) -> Result<wire::Group, Error> {
+        NameKind::Group.check(name)?;
+        let groups = self.list_groups(self.deadline()).await?;
+        groups.into_iter().find(|group| group.name == name).ok_or_else(|| unknown_group(name))
     }
 
     pub(super) async fn list_groups(&self, deadline: Instant) -> Result<Vec<wire::Group>, Error> {

@@ -1,31 +1,43 @@
 //! Managing and inspecting a cluster: [`Admin`], and what its calls return.
 
 mod cluster;
+mod dead;
 mod groups;
 mod lag;
+mod listing;
 mod lookup;
 mod members;
+mod page;
+mod reset;
+mod settings;
+mod site;
+mod timers;
 mod topics;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_protocol::wire::request;
-use futures_util::future::join_all;
 use tokio::time::{Instant, sleep_until};
 
 pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
+pub use dead::Letters;
 pub use groups::{GroupInfo, Rollout, SubscriptionInfo};
-pub use lag::{Lag, QueueLag};
+pub use lag::{Lag, MemberInfo, QueueLag, StuckMessage, SubscriptionLag};
+pub use listing::Listing;
 pub use lookup::Found;
-pub use topics::{QueueInfo, TopicDetails, TopicInfo, TopicShare};
+pub use reset::QueueReset;
+pub use settings::{GroupOptions, GroupSettings};
+pub use timers::Timers;
+pub use topics::{OrderKeys, QueueInfo, TopicDetails, TopicInfo, TopicShare};
 
 use crate::backoff::Backoff;
-use crate::cluster::{Nameservers, Route, Share};
+use crate::cluster::{Nameservers, Share};
 use crate::link::FromReply;
 use crate::{Client, Error, RefusalCode, Server};
 
-/// Manages topics and groups, reports lag and the cluster's members, and looks messages up.
+/// Manages topics, groups, timers and dead letters, reports lag and the cluster's members, and looks
+/// messages up.
 ///
 /// A change whose call fails with a [transient](Error::is_transient) error, or whose future is
 /// dropped, may still take effect.
@@ -75,25 +87,6 @@ impl Admin {
         self.client.core.context.deadline()
     }
 
-    /// Asks each set that holds queues of `route`, side by side, something that any replica knows.
-    async fn survey_route<T: FromReply>(
-        &self,
-        route: &Route,
-        request: request::Kind,
-        deadline: Instant,
-    ) -> Result<Survey<T>, Error> {
-        let asked = route.shares.iter().map(|share| {
-            let request = &request;
-            let ask = move || ask_any_replica(share, route.version, request, deadline);
-            async move {
-                let is_worth_waiting =
-                    |result: &Result<T, _>| result.as_ref().is_err_and(is_not_master);
-                (share.set.clone(), self.await_master(deadline, ask, is_worth_waiting).await)
-            }
-        });
-        sort_out(join_all(asked).await)
-    }
-
     /// Repeats `attempt` for a short while, as long as its result shows a change of master.
     async fn await_master<T, F: Future<Output = T>>(
         &self,
@@ -116,6 +109,18 @@ impl Admin {
         }
         result
     }
+}
+
+fn unknown_group(name: &str) -> Error {
+    Error::Refused {
+        code: RefusalCode::UnknownGroup,
+        reason: format!("there is no group {name:?}"),
+    }
+}
+
+fn not_subscribed(group: &str, topic: &str) -> Error {
+    let reason = format!("the group {group:?} does not subscribe to {topic:?}");
+    Error::Refused { code: RefusalCode::UnknownGroup, reason }
 }
 
 fn is_not_master(error: &Error) -> bool {

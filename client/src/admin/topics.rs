@@ -5,7 +5,8 @@ use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{self, request};
 use tokio::time::Instant;
 
-use super::{Admin, Unreachable};
+use super::site::{Site, on_each};
+use super::{Admin, Unreachable, sort_out};
 use crate::{Error, RefusalCode};
 
 /// A topic as the nameservers know it.
@@ -16,6 +17,8 @@ pub struct TopicInfo {
     pub name: String,
     /// Its broker sets, in the order in which a queue selector counts their queues.
     pub sets: Vec<TopicShare>,
+    /// Whether it is the `%RETRY%` or `%DLQ%` topic of a group, which only brokers write to.
+    pub belongs_to_group: bool,
 }
 
 /// The part of a topic that one broker set holds.
@@ -26,6 +29,18 @@ pub struct TopicShare {
     pub broker: String,
     /// How many queues the topic has there.
     pub queues: u32,
+    /// How many of the last of them take no order keys, because they were added later.
+    pub keyless_queues: u32,
+}
+
+/// What becomes of order keys when a topic grows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OrderKeys {
+    /// Each keeps its queue, and so its order. New queues take only messages without one.
+    Stay,
+    /// They are spread over all queues. A key's new messages may then overtake its old ones.
+    Spread,
 }
 
 /// A topic with the state of its queues.
@@ -54,6 +69,10 @@ pub struct QueueInfo {
     pub start: u64,
     /// The offset after the newest message.
     pub end: u64,
+    /// How many messages it has. A group's own topics have gaps between their starts and ends.
+    pub messages: u64,
+    /// How many more are pending until their time comes.
+    pub pending: u64,
 }
 
 impl Admin {
@@ -65,18 +84,32 @@ impl Admin {
         queues: u32,
         sets: &[&str],
     ) -> Result<TopicInfo, Error> {
-        NameKind::Topic.check(name)?;
-        sets.iter().try_for_each(|set| NameKind::BrokerSet.check(set))?;
-        if queues > MAX_QUEUES_PER_SET {
-            return Err(Error::invalid(format!(
-                "{queues} queues per set were asked for but the limit is {MAX_QUEUES_PER_SET}"
-            )));
-        }
-        let sets = sets.iter().map(ToString::to_string).collect();
+        let sets = checked_sets(name, queues, sets)?;
         let create =
             request::Kind::CreateTopic(wire::CreateTopic { name: name.into(), queues, sets });
         let route: wire::Route = self.nameservers().ask(create, self.deadline()).await?;
         self.nameservers().saw_version(route.catalog_version);
+        Ok(describe(route.topic.unwrap_or_default()))
+    }
+
+    /// Gives a topic `queues` queues on each of its sets, and puts it on `add_sets` too. Zero leaves
+    /// the number as it is. Groups get the new queues from their first messages. Repeating it is
+    /// harmless; fewer queues than there are is a [`RefusalCode::Conflict`].
+    pub async fn grow_topic(
+        &self,
+        name: &str,
+        queues: u32,
+        add_sets: &[&str],
+        keys: OrderKeys,
+    ) -> Result<TopicInfo, Error> {
+        let (add_sets, move_keys) =
+            (checked_sets(name, queues, add_sets)?, keys == OrderKeys::Spread);
+        let grow = wire::GrowTopic { name: name.into(), queues, add_sets, move_keys };
+        let deadline = self.deadline();
+        let route: wire::Route =
+            self.nameservers().ask(request::Kind::GrowTopic(grow), deadline).await?;
+        self.nameservers().saw_version(route.catalog_version);
+        self.refresh_route(name, deadline).await;
         Ok(describe(route.topic.unwrap_or_default()))
     }
 
@@ -86,43 +119,50 @@ impl Admin {
         let deadline = self.deadline();
         let delete = request::Kind::DeleteTopic(wire::DeleteTopic { name: name.into() });
         self.nameservers().delete(delete, RefusalCode::UnknownTopic).await?;
-        // The push may be behind the answer, and this client's next send must not use the old route.
-        let routes = &self.client.core.routes;
-        if routes.knows(name) {
-            _ = routes.fetch(name, false, deadline).await;
-        }
+        self.refresh_route(name, deadline).await;
         Ok(())
     }
 
-    /// Every topic, by name.
+    /// Every topic, by name, groups' own included.
     pub async fn topics(&self) -> Result<Vec<TopicInfo>, Error> {
         Ok(self.list_topics(self.deadline()).await?.into_iter().map(describe).collect())
     }
 
     /// One topic, with where each of its queues starts and ends.
     pub async fn topic(&self, name: &str) -> Result<TopicDetails, Error> {
-        let deadline = self.deadline();
-        let route = self.client.core.routes.current(name, deadline).await?;
-        let get =
-            request::Kind::GetQueues(wire::GetQueues { topic_id: route.topic_id, group_id: 0 });
-        let (answers, unreachable) =
-            self.survey_route::<wire::Queues>(&route, get, deadline).await?;
+        let sites = self.sites(name).await?;
+        let route = sites[0].route.clone();
+        let ask = |site: Site| async move { site.or_its_slaves().queues(0).await };
+        let (answers, unreachable) = sort_out(on_each(sites, ask).await)?;
         let queues = answers.iter().flat_map(|(set, answer)| {
             answer.queues.iter().zip(0..).map(|(bounds, queue)| QueueInfo {
                 broker: set.to_string(),
                 queue,
                 start: bounds.start,
                 end: bounds.end,
+                messages: bounds.messages,
+                pending: bounds.pending,
             })
         });
-        let sets =
-            route.shares.iter().map(|s| TopicShare { broker: s.set.to_string(), queues: s.queues });
+        let sets = route.shares.iter().map(|share| TopicShare {
+            broker: share.set.to_string(),
+            queues: share.queues,
+            keyless_queues: share.queues - share.keyed_queues,
+        });
         Ok(TopicDetails {
             name: name.into(),
             sets: sets.collect(),
             queues: queues.collect(),
             unreachable,
         })
+    }
+
+    /// The push may be behind the answer, and this client's next send must not use the old route.
+    async fn refresh_route(&self, name: &str, deadline: Instant) {
+        let routes = &self.client.core.routes;
+        if routes.knows(name) {
+            _ = routes.fetch(name, false, deadline).await;
+        }
     }
 
     pub(super) async fn list_topics(&self, deadline: Instant) -> Result<Vec<wire::Topic>, Error> {
@@ -140,7 +180,23 @@ impl Admin {
     }
 }
 
+/// Checks a topic's name and shape, and returns the names of its sets.
+fn checked_sets(name: &str, queues: u32, sets: &[&str]) -> Result<Vec<String>, Error> {
+    NameKind::Topic.check(name)?;
+    sets.iter().try_for_each(|set| NameKind::BrokerSet.check(set))?;
+    if queues > MAX_QUEUES_PER_SET {
+        return Err(Error::invalid(format!(
+            "{queues} queues per set were asked for but the limit is {MAX_QUEUES_PER_SET}"
+        )));
+    }
+    Ok(sets.iter().map(ToString::to_string).collect())
+}
+
 fn describe(topic: wire::Topic) -> TopicInfo {
-    let sets = topic.shares.into_iter().map(|s| TopicShare { broker: s.set, queues: s.queues });
-    TopicInfo { name: topic.name, sets: sets.collect() }
+    let sets = topic.shares.into_iter().map(|s| TopicShare {
+        broker: s.set,
+        queues: s.queues,
+        keyless_queues: s.keyless_queues,
+    });
+    TopicInfo { name: topic.name, sets: sets.collect(), belongs_to_group: topic.group_id != 0 }
 }

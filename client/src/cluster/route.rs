@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::Roster;
 use crate::context::Context;
 use crate::link::Link;
-use crate::{Error, Server};
+use crate::{Error, RefusalCode, Server};
 
 /// Where a topic's queues are.
 pub(crate) struct Route {
@@ -45,6 +45,13 @@ pub(crate) struct Share {
 
 impl Route {
     pub fn new(route: wire::Route, masters: &Masters) -> Result<Self, Error> {
+        if let Some(topic) = &route.topic
+            && topic.group_id != 0
+            && topic.shares.is_empty()
+        {
+            let reason = format!("every set of the topic {:?} has been removed", topic.name);
+            return Err(Error::Refused { code: RefusalCode::UnknownTopic, reason });
+        }
         let well_formed = |topic: &wire::Topic| {
             let sets = route.sets.iter().map(|set| &set.name);
             !topic.shares.is_empty()

@@ -29,7 +29,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use batch::Load;
-pub(crate) use delay::Delay;
+pub(crate) use delay::{Delay, rounded_up_ms};
 pub(crate) use pipeline::Pipeline;
 pub use receipt::{PendingSend, Receipt, SendError, SendStatus};
 pub use terms::Guarantee;

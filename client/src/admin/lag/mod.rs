@@ -1,64 +1,21 @@
 //! How far groups are behind.
 
+mod report;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{self, request};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::{Admin, Survey, Unreachable, ask_master, is_not_master, sort_out};
-use crate::{Error, Filter, RefusalCode};
-
-/// What groups have not acked yet.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Lag {
-    /// The queues of the sets that answered, by group, topic, set and queue.
-    pub queues: Vec<QueueLag>,
-    /// The sets that did not. Their lag is unknown, not zero.
-    pub unreachable: Vec<Unreachable>,
-}
-
-/// One group's lag in one queue.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct QueueLag {
-    /// The name of the group.
-    pub group: String,
-    /// The name of the topic.
-    pub topic: String,
-    /// The name of the broker set.
-    pub broker: String,
-    /// The queue's number on that set.
-    pub queue: u32,
-    /// The lowest offset that is not acked.
-    pub floor: u64,
-    /// The offset after the newest message.
-    pub end: u64,
-    /// Messages that are not acked, and that no consumer holds.
-    pub waiting: u64,
-    /// Whether the group has a filter, which may reject some of the waiting messages.
-    pub is_upper_bound: bool,
-    /// Messages that a consumer holds.
-    pub in_flight: u64,
-    /// Messages that retention removed before the group had acked them.
-    pub expired: u64,
-}
-
-impl Lag {
-    /// The messages that are waiting or in flight, or `None` if a set is out of reach.
-    pub fn total(&self) -> Option<u64> {
-        self.unreachable.is_empty().then(|| self.queues.iter().map(QueueLag::total).sum())
-    }
-}
-
-impl QueueLag {
-    /// The messages that are waiting or in flight.
-    pub fn total(&self) -> u64 {
-        self.waiting + self.in_flight
-    }
-}
+pub use self::report::{Lag, MemberInfo, QueueLag, StuckMessage, SubscriptionLag};
+use super::{
+    Admin, Survey, Unreachable, ask_master, is_not_master, not_subscribed, sort_out, unknown_group,
+};
+use crate::{Error, Filter};
 
 impl Admin {
     /// The lag of one group or all, on one topic or all.
@@ -80,17 +37,11 @@ impl Admin {
         let shares = subscriptions.filter_map(|s| topics.get(&s.topic_id)).flat_map(|t| &t.shares);
         let sets: BTreeSet<_> = shares.map(|share| share.set.as_str()).collect();
 
-        let unknown_group =
-            |reason| Err(Error::Refused { code: RefusalCode::UnknownGroup, reason });
         match (group, topic) {
-            (Some(group), _) if groups.is_empty() => {
-                return unknown_group(format!("there is no group {group:?}"));
-            }
+            (Some(group), _) if groups.is_empty() => return Err(unknown_group(group)),
             (_, Some(topic)) if topics.is_empty() => return Err(Error::unknown_topic(topic)),
             (Some(group), Some(topic)) if sets.is_empty() => {
-                return unknown_group(format!(
-                    "the group {group:?} does not subscribe to {topic:?}"
-                ));
+                return Err(not_subscribed(group, topic));
             }
             _ => {}
         }
@@ -104,35 +55,13 @@ impl Admin {
         let ((answers, unreachable), _) =
             self.await_master(deadline, attempt, is_worth_waiting).await?;
 
-        let filtered = groups.values().flat_map(|group| {
-            let has_filter = |s: &&wire::Subscription| {
-                s.filter
-                    .clone()
-                    .is_some_and(|filter| !Filter::from_wire(filter).takes_all().unwrap_or(false))
-            };
-            group.subscriptions.iter().filter(has_filter).map(|s| (group.id, s.topic_id))
-        });
-        let filtered: BTreeSet<_> = filtered.collect();
-        let rows =
-            answers.iter().flat_map(|(set, lag)| lag.queues.iter().map(move |row| (set, row)));
-        // A row without a name is for something that was created after the lists were read.
-        let named = rows.filter_map(|(set, row)| {
-            Some(QueueLag {
-                group: groups.get(&row.group_id)?.name.clone(),
-                topic: topics.get(&row.topic_id)?.name.clone(),
-                broker: set.to_string(),
-                queue: row.queue,
-                floor: row.floor,
-                end: row.end,
-                waiting: row.waiting,
-                is_upper_bound: filtered.contains(&(row.group_id, row.topic_id)),
-                in_flight: row.in_flight,
-                expired: row.expired,
+        let subscriptions = groups.values().flat_map(|group| {
+            group.subscriptions.iter().filter_map(|subscription| {
+                let topic = topics.get(&subscription.topic_id)?;
+                Some(((group.id, topic.id), blank(group, subscription, topic, &unreachable)))
             })
         });
-        let mut queues: Vec<_> = named.collect();
-        queues.sort();
-        Ok(Lag { queues, unreachable })
+        Ok(add_up(subscriptions.collect(), answers, unreachable))
     }
 
     /// Asks the present masters of `sets`. Also returns whether one of them is being replaced.
@@ -161,6 +90,67 @@ impl Admin {
         });
         Ok(((answers, unreachable), is_changing))
     }
+}
+
+/// A subscription's lag before any set's answer is added to it.
+fn blank(
+    group: &wire::Group,
+    subscription: &wire::Subscription,
+    topic: &wire::Topic,
+    unreachable: &[Unreachable],
+) -> SubscriptionLag {
+    let filter = Filter::from_wire(subscription.filter.clone().unwrap_or_default());
+    let is_missing =
+        |share: &wire::TopicShare| unreachable.iter().any(|set| set.broker == share.set);
+    SubscriptionLag {
+        group: group.name.clone(),
+        topic: topic.name.clone(),
+        is_upper_bound: !filter.takes_all().unwrap_or(false),
+        is_partial: topic.shares.iter().any(is_missing),
+        ..SubscriptionLag::default()
+    }
+}
+
+/// `subscriptions` are keyed by the ids of their groups and topics. A row that matches none is for
+/// something that was created after they were listed.
+fn add_up(
+    mut subscriptions: BTreeMap<(u64, u64), SubscriptionLag>,
+    answers: Vec<(Arc<str>, wire::Lag)>,
+    unreachable: Vec<Unreachable>,
+) -> Lag {
+    let (mut queues, mut reported) = (Vec::new(), BTreeSet::new());
+    for (set, answer) in answers {
+        for row in answer.queues {
+            let Some(sum) = subscriptions.get_mut(&(row.group_id, row.topic_id)) else { continue };
+            let queue = QueueLag {
+                group: sum.group.clone(),
+                topic: sum.topic.clone(),
+                broker: set.to_string(),
+                queue: row.queue,
+                floor: row.floor,
+                end: row.end,
+                waiting: row.waiting,
+                is_upper_bound: sum.is_upper_bound,
+                in_flight: row.in_flight,
+                expired: row.expired,
+                oldest_age: row.oldest_age_ms.map(Duration::from_millis),
+            };
+            sum.add_queue(&queue);
+            queues.push(queue);
+            reported.insert((row.group_id, row.topic_id));
+        }
+        for row in answer.subscriptions {
+            if let Some(sum) = subscriptions.get_mut(&(row.group_id, row.topic_id)) {
+                sum.add_set(&set, row);
+            }
+        }
+    }
+    // Of the others nothing is known, and they would show as zero.
+    subscriptions.retain(|ids, _| reported.contains(ids));
+    let mut subscriptions: Vec<_> = subscriptions.into_values().collect();
+    subscriptions.sort_by(|a, b| (&a.group, &a.topic).cmp(&(&b.group, &b.topic)));
+    queues.sort();
+    Lag { subscriptions, queues, unreachable }
 }
 
 /// Whether the nameservers would replace the set's master by themselves.

@@ -1,0 +1,168 @@
+//! What a report of lag holds, and how the sets' answers add up to it.
+
+use std::time::Duration;
+
+use apogeemq_protocol::wire;
+
+use crate::admin::Unreachable;
+
+/// What groups have not acked yet.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Lag {
+    /// What the sets that answered add up to, by group and topic.
+    pub subscriptions: Vec<SubscriptionLag>,
+    /// Their queues, by group, topic, set and queue.
+    pub queues: Vec<QueueLag>,
+    /// The sets that did not answer. Their lag is unknown, not zero.
+    pub unreachable: Vec<Unreachable>,
+}
+
+/// One group's lag on one topic. A broadcasting group counts, in each queue, the member that is
+/// furthest behind.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SubscriptionLag {
+    /// The name of the group.
+    pub group: String,
+    /// The name of the topic.
+    pub topic: String,
+    /// Messages that are not acked, and that no consumer holds.
+    pub waiting: u64,
+    /// Messages that a consumer holds, retries included.
+    pub in_flight: u64,
+    /// Messages that have failed, and wait for their retry.
+    pub retrying: u64,
+    /// Dead letters.
+    pub dead: u64,
+    /// Messages that retention removed before the group had acked them.
+    pub expired: u64,
+    /// How long ago the oldest waiting message was stored, if there is one and that is known.
+    pub oldest_age: Option<Duration>,
+    /// Whether the group has a filter, which may reject some of the waiting messages.
+    pub is_upper_bound: bool,
+    /// Whether a set of the topic did not answer, so that all of this lacks its part.
+    pub is_partial: bool,
+    /// Those that are connected, and in a broadcasting group all that are remembered, by name.
+    pub members: Vec<MemberInfo>,
+    /// Some of the failing messages that hold up others in an ordered group.
+    pub stuck: Vec<StuckMessage>,
+}
+
+/// One group's lag in one queue. Retries and dead letters belong to no queue.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct QueueLag {
+    /// The name of the group.
+    pub group: String,
+    /// The name of the topic.
+    pub topic: String,
+    /// The name of the broker set.
+    pub broker: String,
+    /// The queue's number on that set.
+    pub queue: u32,
+    /// The lowest offset that is not acked.
+    pub floor: u64,
+    /// The offset after the newest message.
+    pub end: u64,
+    /// Messages that are not acked, and that no consumer holds.
+    pub waiting: u64,
+    /// Whether the group has a filter, which may reject some of the waiting messages.
+    pub is_upper_bound: bool,
+    /// Messages that a consumer holds.
+    pub in_flight: u64,
+    /// Messages that retention removed before the group had acked them.
+    pub expired: u64,
+    /// How long ago the first waiting message was stored, if there is one and that is known.
+    pub oldest_age: Option<Duration>,
+}
+
+/// A member of a group, on one topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemberInfo {
+    /// What it calls itself.
+    pub name: String,
+    /// Whether it is connected to any set.
+    pub connected: bool,
+    /// The messages that it holds.
+    pub in_flight: u64,
+    /// In an ordered clustering group: the set and the number of each queue that it owns.
+    pub queues: Vec<(String, u32)>,
+    /// In a broadcasting group: the messages that it has not acked.
+    pub behind: u64,
+}
+
+/// A message that keeps failing in an ordered group, so that those after it wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StuckMessage {
+    /// The name of the broker set.
+    pub broker: String,
+    /// The queue's number on that set.
+    pub queue: u32,
+    /// Its place in the queue.
+    pub offset: u64,
+    /// Its order key.
+    pub order_key: Option<String>,
+    /// How many attempts have failed.
+    pub attempts: u32,
+    /// Why the last one did. It is empty if the consumer gave no reason.
+    pub reason: String,
+}
+
+impl Lag {
+    /// The messages that are waiting, in flight or retrying, or `None` if a set is out of reach.
+    pub fn total(&self) -> Option<u64> {
+        let totals = self.subscriptions.iter().map(SubscriptionLag::total);
+        self.unreachable.is_empty().then(|| totals.sum())
+    }
+}
+
+impl QueueLag {
+    /// The messages that are waiting or in flight.
+    pub fn total(&self) -> u64 {
+        self.waiting + self.in_flight
+    }
+}
+
+impl SubscriptionLag {
+    /// The messages that are waiting, in flight or retrying.
+    pub fn total(&self) -> u64 {
+        self.waiting + self.in_flight + self.retrying
+    }
+
+    pub(super) fn add_queue(&mut self, queue: &QueueLag) {
+        if queue.waiting > 0 {
+            // One unknown age may be the greatest.
+            let so_far = if self.waiting == 0 { Some(Duration::ZERO) } else { self.oldest_age };
+            self.oldest_age = so_far.zip(queue.oldest_age).map(|(a, b)| a.max(b));
+        }
+        self.waiting += queue.waiting;
+        self.in_flight += queue.in_flight;
+        self.expired += queue.expired;
+    }
+
+    pub(super) fn add_set(&mut self, set: &str, row: wire::SubscriptionLag) {
+        self.retrying += row.retrying;
+        self.in_flight += row.in_flight;
+        self.dead += row.dead;
+        for member in row.members {
+            let place = self.members.binary_search_by(|known| known.name.cmp(&member.name));
+            let place = place.unwrap_or_else(|place| {
+                self.members.insert(place, MemberInfo { name: member.name, ..Default::default() });
+                place
+            });
+            let known = &mut self.members[place];
+            known.connected |= member.connected;
+            known.in_flight += member.in_flight;
+            known.behind += member.behind;
+            known.queues.extend(member.queues.into_iter().map(|queue| (set.into(), queue)));
+        }
+        self.stuck.extend(row.stuck.into_iter().map(|stuck| {
+            let wire::Stuck { queue, offset, order_key, attempts, reason } = stuck;
+            let order_key = Some(order_key).filter(|key| !key.is_empty());
+            StuckMessage { broker: set.into(), queue, offset, order_key, attempts, reason }
+        }));
+    }
+}
