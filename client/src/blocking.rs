@@ -20,6 +20,7 @@
 //! # Panics
 //! Its calls panic on a thread that is running async code, and so does dropping its last handle.
 
+use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +56,7 @@ pub struct Consumer {
     client: Client,
 }
 
-/// A blocking [`Delivery`](crate::Delivery). Dropping it reports it as failed.
+/// A blocking [`Delivery`](crate::Delivery). Dropping it has it delivered again at once.
 #[derive(Debug)]
 pub struct Delivery {
     delivery: crate::Delivery,
@@ -162,6 +163,21 @@ impl Consumer {
         Ok(Some(Delivery { delivery: next.ok_or(Error::Closed)??, client: self.client.clone() }))
     }
 
+    /// Up to `most` deliveries that have arrived, or none if none does within `timeout`.
+    pub fn receive_batch(
+        &mut self,
+        most: usize,
+        timeout: Duration,
+    ) -> Result<Vec<Delivery>, Error> {
+        let next = self.consumer.next_batch(most, Duration::ZERO);
+        let Ok(batch) = self.client.wait(async { tokio::time::timeout(timeout, next).await })
+        else {
+            return Ok(Vec::new());
+        };
+        let wrap = |delivery| Delivery { delivery, client: self.client.clone() };
+        Ok(batch?.ok_or(Error::Closed)?.into_iter().map(wrap).collect())
+    }
+
     /// Like [`Consumer::close`](crate::Consumer::close).
     pub fn close(self) -> Result<(), Error> {
         self.client.wait(self.consumer.close())
@@ -169,14 +185,41 @@ impl Consumer {
 }
 
 impl Delivery {
-    /// Finishes the message for this group, and waits until that is stored.
+    /// Finishes the message for this group, and waits until that is stored. In an ordered group,
+    /// settle a batch in its order, or this waits for ever.
     pub fn ack(self) -> Result<(), Error> {
         self.client.wait(self.delivery.ack())
     }
 
-    /// Reports the message as failed, so that it is delivered again.
+    /// Like [`Delivery::because`](crate::Delivery::because).
+    #[must_use = "dropping a delivery has it delivered again at once"]
+    pub fn because(self, reason: impl Display) -> Self {
+        Self { delivery: self.delivery.because(reason), ..self }
+    }
+
+    /// Like [`Delivery::retry`](crate::Delivery::retry).
     pub fn retry(self) -> Result<(), Error> {
         self.client.wait(self.delivery.retry())
+    }
+
+    /// Like [`Delivery::retry_after`](crate::Delivery::retry_after).
+    pub fn retry_after(self, delay: Duration) -> Result<(), Error> {
+        self.client.wait(self.delivery.retry_after(delay))
+    }
+
+    /// Like [`Delivery::reject`](crate::Delivery::reject).
+    pub fn reject(self, reason: impl Display) -> Result<(), Error> {
+        self.client.wait(self.delivery.reject(reason))
+    }
+
+    /// Like [`Delivery::extend`](crate::Delivery::extend).
+    pub fn extend(&self, length: Duration) -> Result<(), Error> {
+        self.client.wait(self.delivery.extend(length))
+    }
+
+    /// Like [`Delivery::backlog`](crate::Delivery::backlog).
+    pub fn backlog(&self) -> u64 {
+        self.delivery.backlog()
     }
 }
 

@@ -1,4 +1,4 @@
-//! What happens to a client's connections.
+//! What happens to a client's connections and consumers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub enum Server {
     Broker(Arc<str>),
 }
 
-/// A change in a client's connections. The client deals with each by itself.
+/// Something that a program may want to log. The client deals with each by itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
@@ -37,6 +37,18 @@ pub enum Event {
         address: String,
         /// What happened.
         cause: String,
+    },
+    /// Retention removed messages that a group had not acked. One of its consumers is told.
+    #[non_exhaustive]
+    Expired {
+        /// The group's name.
+        group: Arc<str>,
+        /// The topic that they were sent to.
+        topic: Arc<str>,
+        /// The name of the broker set that held them.
+        broker: Arc<str>,
+        /// How many there were.
+        messages: u64,
     },
     /// The subscriber fell behind and missed this many events.
     Missed(u64),

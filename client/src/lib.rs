@@ -59,8 +59,8 @@ pub use admin::Admin;
 pub use client::{Client, ClientBuilder};
 pub use compression::Compression;
 pub use consumer::{
-    Confirmation, Consumer, ConsumerBuilder, Delivery, HandlerError, Listener, Order, Sharing,
-    Start, Verdict,
+    Confirmation, Consumer, ConsumerBuilder, Delivery, HandlerError, Listener, Order, Received,
+    Sharing, Start, Verdict,
 };
 pub use error::{ConnectAttempt, Error, RefusalCode, Undecodable};
 pub use event::{Event, Events, Server};

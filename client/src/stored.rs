@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use apogeemq_protocol::batch::{self, Batch, Entry, Run};
+use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::{MessageId, Timestamp, wire};
 use bytes::Bytes;
 
@@ -63,19 +64,31 @@ impl StoredMessage {
         &self.place.broker
     }
 
-    /// The number of its queue on that set.
+    /// The number of its queue on that set. A retry has the one that it was sent to.
     pub fn queue(&self) -> u32 {
-        self.place.span.queue
+        self.retry().map_or(self.place.span.queue, |origin| origin.queue)
     }
 
     /// Its place in the queue, from 0.
     pub fn offset(&self) -> u64 {
-        self.offset
+        self.retry().map_or(self.offset, |origin| origin.offset)
     }
 
     /// Which delivery to the group this is, from 1. It is 0 for a reader or a look-up.
     pub fn attempt(&self) -> u32 {
-        self.place.span.attempt
+        self.place.span.attempt.saturating_add(self.retry().map_or(0, |origin| origin.attempts))
+    }
+
+    /// Why its last attempt failed, if it is a retry or a dead letter and a reason is known. Ordered
+    /// and broadcasting groups retry in place, so only their dead letters have one.
+    pub fn failure_reason(&self) -> Option<&str> {
+        self.origin().map(|origin| origin.reason).filter(|reason| !reason.is_empty())
+    }
+
+    /// In a delivery to an ordered clustering group: a number that rises each time the message's
+    /// queue gets an owner. A store that refuses lower ones shuts out a former owner.
+    pub fn fencing_token(&self) -> Option<u64> {
+        Some(self.place.span.fencing_token).filter(|&token| token != 0)
     }
 
     /// The body, decompressed.
@@ -135,6 +148,11 @@ impl StoredMessage {
         Some(Origin { topic, queue, offset, attempts, reason })
     }
 
+    /// Its origin, if it was delivered from the group's retry topic.
+    fn retry(&self) -> Option<Origin<'_>> {
+        (self.place.span.queue == RETRY_QUEUE).then(|| self.origin())?
+    }
+
     fn entry(&self) -> Entry<'_> {
         self.run.first().0
     }
@@ -150,7 +168,7 @@ impl StoredMessage {
                 message_id: self.id(),
                 broker: self.broker().into(),
                 queue: self.queue(),
-                offset: self.offset,
+                offset: self.offset(),
                 cause: cause.to_string(),
             }))
         })?;
@@ -166,7 +184,7 @@ impl fmt::Debug for StoredMessage {
             .field("id", &self.id())
             .field("broker", &self.broker())
             .field("queue", &self.queue())
-            .field("offset", &self.offset)
+            .field("offset", &self.offset())
             .field("body_bytes", &self.body().len())
             .finish_non_exhaustive()
     }
@@ -205,6 +223,14 @@ impl Arrivals {
 
     pub fn queue(&self) -> u32 {
         self.place.span.queue
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.offsets.end - self.offsets.start
+    }
+
+    pub fn are_suspects(&self) -> bool {
+        self.place.span.suspect
     }
 }
 

@@ -106,8 +106,8 @@ impl Routes {
         }
     }
 
-    /// Subscribes a group to a topic, with `filter` or else whichever it has. Returns the group's id,
-    /// the filter's version, and a route that is pushed from then on.
+    /// Subscribes a group to a topic, with `filter` or else whichever it has. Returns the answer,
+    /// and a route that is pushed from then on.
     pub async fn subscribe(
         &self,
         group: &str,
@@ -116,7 +116,7 @@ impl Routes {
         filter: Option<&Filter>,
         mode: Mode,
         deadline: Instant,
-    ) -> Result<(u64, u64, Arc<Route>), Error> {
+    ) -> Result<(wire::Subscribed, Arc<Route>), Error> {
         NameKind::Group.check(group)?;
         NameKind::Topic.check(topic)?;
         let _interest = self.interest(topic);
@@ -134,13 +134,10 @@ impl Routes {
             sharing: mode.sharing.map(|sharing| sharing.to_wire().into()),
             order: mode.order.map(|order| order.to_wire().into()),
         };
-        let answer: wire::Subscribed =
+        let mut answer: wire::Subscribed =
             self.nameservers.ask(request::Kind::Subscribe(request), deadline).await?;
-        Ok((
-            answer.group_id,
-            answer.filter_version,
-            self.install(answer.route.unwrap_or_default())?,
-        ))
+        let route = self.install(answer.route.take().unwrap_or_default())?;
+        Ok((answer, route))
     }
 
     /// Whether a route is cached under that name.

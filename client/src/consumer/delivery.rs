@@ -1,53 +1,112 @@
-//! A leased message, and the duty to settle it.
+//! A leased message, as a stream and as a listener hand it out.
 
 use std::fmt;
 use std::ops::Deref;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::time::Duration;
 
-use super::settler::{Holder, Settlement, Settler};
-use crate::outcome::Watcher;
+use apogeemq_protocol::limits::MAX_DELAY;
+
+use super::claim::{Claim, Confirmation, Grip};
+use super::settlement::Fate;
 use crate::{Error, StoredMessage};
 
 /// A message that is leased to this consumer. It derefs to [`StoredMessage`].
 ///
-/// Dropping it without [`Self::ack`] reports it as failed, like [`Self::retry`].
+/// Dropping it unsettled has it delivered again at once, as a further attempt. In an ordered group
+/// its successors wait until it is acked.
 pub struct Delivery {
     message: StoredMessage,
     claim: Claim,
+    backlog: u64,
+    reason: String,
 }
 
-/// Resolves once the broker has stored an ack or a retry. Dropping it does not take that back.
-///
-/// It is sent again, to a new master too, until the client's time-out has passed. After an error
-/// the message may be delivered again.
-pub struct Confirmation(Watcher<Result<(), Error>>);
+/// A message in the hands of a listener's handler, whose verdict settles it. It derefs to
+/// [`StoredMessage`].
+pub struct Received {
+    message: StoredMessage,
+    grip: Grip,
+    backlog: u64,
+}
 
 impl Delivery {
-    pub(super) fn new(message: StoredMessage, claim: Claim) -> Self {
-        Self { message, claim }
+    pub(super) fn new(message: StoredMessage, claim: Claim, backlog: u64) -> Self {
+        Self { message, claim, backlog, reason: String::new() }
     }
 
-    /// Which delivery of the message to this group this is, from 1.
-    pub fn attempt(&self) -> u32 {
-        self.message.attempt()
+    /// About how many messages wait behind this one: those that this consumer has prefetched, and
+    /// those that each broker set had for the group when it last delivered.
+    pub fn backlog(&self) -> u64 {
+        self.backlog
     }
 
     /// Finishes the message for this group. The ack is queued at once, and leaves in a batch with
     /// its neighbours. Await the result to know that it is stored, or drop it for speed.
+    ///
+    /// In a batch of an ordered group, it leaves only once the messages that this one follows are
+    /// acked, so settle those before awaiting it. If one of them fails, the result is
+    /// [`Error::LeaseLapsed`].
     pub fn ack(self) -> Confirmation {
         self.claim.ack()
     }
 
-    /// Reports the message as failed. The broker delivers it again at once, as a further attempt.
-    pub fn retry(mut self) -> Confirmation {
-        self.claim.settle(Settlement::Failed)
+    /// Gives the reason for the retry that follows. Its first 1,024 bytes stay with the message.
+    ///
+    /// ```no_run
+    /// # async fn run(delivery: apogeemq_client::Delivery) -> Result<(), apogeemq_client::Error> {
+    /// delivery.because("the database is away").retry().await
+    /// # }
+    /// ```
+    #[must_use = "dropping a delivery has it delivered again at once"]
+    pub fn because(self, reason: impl fmt::Display) -> Self {
+        Self { reason: reason.to_string(), ..self }
     }
 
-    pub(super) fn into_parts(self) -> (StoredMessage, Claim) {
-        (self.message, self.claim)
+    /// Reports the message as failed. It is delivered again when the group's schedule says, or
+    /// becomes a dead letter if the group's retries are used up.
+    pub fn retry(self) -> Confirmation {
+        self.claim.fail(Fate::Scheduled, self.reason)
+    }
+
+    /// Like [`Self::retry`], after `delay` rather than on the schedule. Zero means at once. More
+    /// than 366 days is an error, and leaves the message to the schedule.
+    pub fn retry_after(self, delay: Duration) -> Confirmation {
+        if delay > MAX_DELAY {
+            drop(self.retry());
+            let fault = format!("a retry can wait 366 days at most, not {delay:?}");
+            return Confirmation::refused(Error::invalid(fault));
+        }
+        self.claim.fail(Fate::After(delay), self.reason)
+    }
+
+    /// Makes the message a dead letter at once. After [`Error::LeaseLapsed`] it may not be one.
+    pub fn reject(self, reason: impl fmt::Display) -> Confirmation {
+        self.claim.fail(Fate::Dead, reason.to_string())
+    }
+
+    /// Has the lease end `length` from now: up to a day, or zero for the group's consume time-out.
+    /// In an ordered group, the prefetched messages that follow this one are extended with it.
+    ///
+    /// [`Error::LeaseLapsed`] means that it is too late, and that another member may have the message.
+    pub async fn extend(&self, length: Duration) -> Result<(), Error> {
+        self.claim.grip.extend(length).await.map(drop)
+    }
+
+    pub(super) fn into_parts(self) -> (Received, Claim) {
+        let Self { message, claim, backlog, .. } = self;
+        (Received { message, grip: claim.grip.clone(), backlog }, claim)
+    }
+}
+
+impl Received {
+    /// Like [`Delivery::backlog`].
+    pub fn backlog(&self) -> u64 {
+        self.backlog
+    }
+
+    /// Like [`Delivery::extend`]. It also puts off the cancelling of the handler.
+    pub async fn extend(&self, length: Duration) -> Result<(), Error> {
+        self.grip.extend(length).await.map(drop)
     }
 }
 
@@ -59,75 +118,26 @@ impl Deref for Delivery {
     }
 }
 
+impl Deref for Received {
+    type Target = StoredMessage;
+
+    fn deref(&self) -> &StoredMessage {
+        &self.message
+    }
+}
+
 impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery")
-            .field("attempt", &self.attempt())
-            .field("message", &self.message)
-            .finish()
+        describe("Delivery", &self.message, f)
     }
 }
 
-impl Future for Confirmation {
-    type Output = Result<(), Error>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll(cx).map(Clone::clone)
-    }
-}
-
-impl fmt::Debug for Confirmation {
+impl fmt::Debug for Received {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Confirmation").field(&self.0.get()).finish()
+        describe("Received", &self.message, f)
     }
 }
 
-/// What the messages of one pushed frame are held under.
-pub(super) struct Lease {
-    pub settler: Arc<Settler>,
-    pub holder: Holder,
-    /// Cleared when the attachment ends, and the broker has taken the messages back.
-    pub is_live: Arc<AtomicBool>,
-}
-
-impl Lease {
-    pub fn is_live(&self) -> bool {
-        self.is_live.load(Relaxed)
-    }
-}
-
-/// The duty to settle one message. Dropped unsettled, it reports a failure.
-pub(super) struct Claim {
-    lease: Arc<Lease>,
-    queue: u32,
-    offset: u64,
-    is_settled: bool,
-}
-
-impl Claim {
-    pub fn new(lease: Arc<Lease>, queue: u32, offset: u64) -> Self {
-        Self { lease, queue, offset, is_settled: false }
-    }
-
-    pub fn is_for(&self, set: &str, queue: u32, offset: u64) -> bool {
-        (&*self.lease.settler.share.set, self.queue, self.offset) == (set, queue, offset)
-    }
-
-    pub fn ack(mut self) -> Confirmation {
-        self.settle(Settlement::Acked)
-    }
-
-    fn settle(&mut self, settlement: Settlement) -> Confirmation {
-        self.is_settled = true;
-        let Lease { settler, holder, .. } = &*self.lease;
-        Confirmation(settler.settle(*holder, settlement, self.queue, self.offset))
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        if !self.is_settled && self.lease.is_live() {
-            self.settle(Settlement::Failed);
-        }
-    }
+fn describe(name: &str, message: &StoredMessage, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.debug_struct(name).field("attempt", &message.attempt()).field("message", message).finish()
 }

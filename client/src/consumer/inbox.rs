@@ -1,21 +1,16 @@
 //! The messages that have been leased to a consumer and are not in its user's hands.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
-use super::delivery::{Claim, Lease};
+use super::hands::Hands;
+use super::lease::Lease;
 use crate::Error;
 use crate::stored::Arrivals;
-
-/// How long a message that cannot be handled is kept before it is reported as failed. The broker
-/// delivers it again at once, so without this it would go round in a hot loop.
-const HOLD: Duration = Duration::from_secs(1);
 
 /// A prefetched run. Dropping it reports nothing, so that it does not count as an attempt.
 pub(super) struct Leased {
@@ -23,17 +18,22 @@ pub(super) struct Leased {
     pub messages: Arrivals,
 }
 
+/// Its runs refer back to it, so it has to be ended.
 #[derive(Default)]
 pub(super) struct Inbox {
+    pub hands: Hands,
     state: Mutex<State>,
-    has_held: Notify,
 }
 
 #[derive(Default)]
 struct State {
     runs: VecDeque<Leased>,
-    /// Each with the time at which to report it.
-    held: VecDeque<(Instant, Claim)>,
+    /// How many messages those have.
+    prefetched: u64,
+    /// No run is too old to be begun before this.
+    next_expiry: Option<Instant>,
+    /// What each set said with its latest delivery.
+    backlogs: BTreeMap<Arc<str>, u64>,
     waker: Option<Waker>,
     has_ended: bool,
     /// The stream's last item, until it has been taken.
@@ -41,62 +41,69 @@ struct State {
 }
 
 impl Inbox {
-    pub fn push(&self, runs: impl Iterator<Item = Leased>) {
-        self.change(|state| state.runs.extend(runs));
+    pub fn push(&self, set: &Arc<str>, backlog: u64, runs: impl Iterator<Item = Leased>) {
+        self.change(|state| {
+            // A lease that runs out frees its credit, so only this bounds an inbox that nobody reads.
+            if state.next_expiry.is_some_and(|expiry| expiry <= Instant::now()) {
+                state.purge();
+            }
+            state.backlogs.insert(set.clone(), backlog);
+            for run in runs {
+                state.count(&run);
+                state.runs.push_back(run);
+            }
+        });
     }
 
-    /// Drops the runs that their brokers have taken back. They will be delivered again.
-    pub fn purge(&self) {
-        self.state.lock().runs.retain(|run| run.lease.is_live());
+    /// Takes back the rest of a run. It goes first, since its lease is the oldest.
+    pub fn resume(&self, run: Leased) {
+        self.change(|state| {
+            state.count(&run);
+            state.runs.push_front(run);
+        });
     }
 
-    /// Ends the stream, with `error` as its last item, and reports the held messages now.
+    /// Drops what `set` has taken back, which will be delivered again.
+    pub fn forget(&self, set: &str) {
+        let mut state = self.state.lock();
+        state.backlogs.remove(set);
+        state.purge();
+    }
+
+    /// Ends the stream, with `error` as its last item.
     pub fn end(&self, error: Option<Error>) {
         self.change(|state| {
             (state.has_ended, state.error) = (true, error);
             state.runs.clear();
-            state.held.clear();
         });
     }
 
-    /// The next run, or `None` after the end.
-    pub fn poll_take(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Leased>, Error>> {
+    /// The next run and how many messages wait behind it. Without one, `waker` is woken at a change.
+    pub fn take(&self, waker: Option<&Waker>) -> Option<(Leased, u64)> {
         let mut state = self.state.lock();
-        if state.has_ended {
-            return Poll::Ready(state.error.take().map_or(Ok(None), Err));
-        }
         let Some(run) = state.runs.pop_front() else {
-            state.waker = Some(cx.waker().clone());
-            return Poll::Pending;
+            state.waker = waker.cloned();
+            return None;
         };
-        Poll::Ready(Ok(Some(run)))
+        state.prefetched -= run.messages.remaining();
+        let behind = state.backlogs.values().fold(state.prefetched, |sum, n| n.saturating_add(sum));
+        Some((run, behind))
     }
 
-    /// Reports a message as failed after a pause.
-    pub fn hold(&self, claim: Claim) {
-        self.change(|state| state.held.push_back((Instant::now() + HOLD, claim)));
-        self.has_held.notify_one();
+    /// Once the stream has ended, its last item if that has not been taken.
+    pub fn take_end(&self) -> Option<Option<Error>> {
+        let mut state = self.state.lock();
+        state.has_ended.then(|| state.error.take())
     }
 
-    pub fn take_held(&self, is_it: impl Fn(&Claim) -> bool) -> Option<Claim> {
-        let held = &mut self.state.lock().held;
-        let index = held.iter().rposition(|(_, claim)| is_it(claim))?;
-        held.remove(index).map(|(_, claim)| claim)
-    }
-
-    /// Reports held messages as their pauses end, for as long as it is polled.
-    pub async fn release_held(&self) {
-        loop {
-            let next = {
-                let (held, now) = (&mut self.state.lock().held, Instant::now());
-                held.drain(..held.partition_point(|(until, _)| *until <= now));
-                held.front().map(|(until, _)| *until)
-            };
-            match next {
-                Some(until) => sleep_until(until).await,
-                None => self.has_held.notified().await,
-            }
+    /// Ready once it has that many messages, or will get no more.
+    pub fn poll_filled(&self, cx: &mut Context<'_>, messages: u64) -> Poll<()> {
+        let mut state = self.state.lock();
+        if state.has_ended || state.prefetched >= messages {
+            return Poll::Ready(());
         }
+        state.waker = Some(cx.waker().clone());
+        Poll::Pending
     }
 
     /// Applies `change` and wakes the consumer, unless the stream has ended.
@@ -109,5 +116,21 @@ impl Inbox {
         let waker = state.waker.take();
         drop(state);
         waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl State {
+    fn count(&mut self, run: &Leased) {
+        let begin_by = run.lease.begin_by();
+        self.prefetched += run.messages.remaining();
+        self.next_expiry = Some(self.next_expiry.map_or(begin_by, |other| other.min(begin_by)));
+    }
+
+    fn purge(&mut self) {
+        let (mut runs, now) = (std::mem::take(&mut self.runs), Instant::now());
+        runs.retain(|run| run.lease.tenure.is_live() && now < run.lease.begin_by());
+        (self.prefetched, self.next_expiry) = (0, None);
+        runs.iter().for_each(|run| self.count(run));
+        self.runs = runs;
     }
 }

@@ -1,20 +1,24 @@
 //! A consumer that calls a handler.
 
+use std::any::Any;
 use std::fmt;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::member::Member;
-use super::{Delivery, Feed};
+use super::claim::{Claim, Grip};
+use super::feed::Feed;
+use super::running::{Running, Several};
+use super::settlement::Fate;
+use super::{Delivery, Received};
 use crate::context::OnDrop;
 use crate::outcome::{Outcome, Watcher};
-use crate::{Client, Error, StoredMessage};
+use crate::{Client, Error};
 
 /// What a listener's handler makes of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +26,8 @@ use crate::{Client, Error, StoredMessage};
 pub enum Verdict {
     /// It is finished, and is acked.
     Success,
-    /// It is to be delivered again, a second later. An error or a panic means the same.
+    /// It is to be delivered again when the group's schedule says, or to become a dead letter. An
+    /// error or a panic means the same, and its text is kept as the reason.
     ReconsumeLater,
 }
 
@@ -30,6 +35,9 @@ pub enum Verdict {
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A running handler, from [`ConsumerBuilder::listen`](crate::ConsumerBuilder::listen).
+///
+/// A call that outlasts the group's consume time-out is cancelled, unless it has
+/// [extended](Received::extend) its lease, and its message is delivered again.
 #[must_use = "dropping a listener shuts it down"]
 pub struct Listener {
     result: Watcher<Result<(), Error>>,
@@ -38,9 +46,15 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub(super) fn spawn<H, F>(client: Client, feed: Feed, concurrency: usize, handler: H) -> Self
+    pub(super) fn spawn<P: Portion, H, F>(
+        client: Client,
+        feed: Feed,
+        concurrency: usize,
+        portion: P,
+        handler: H,
+    ) -> Self
     where
-        H: Fn(StoredMessage) -> F + Send + Sync + 'static,
+        H: Fn(P::Input) -> F + Send + Sync + 'static,
         F: Future<Output = Result<Verdict, HandlerError>> + Send + 'static,
     {
         let (core, stop, outcome) =
@@ -50,7 +64,7 @@ impl Listener {
         let cut_short = OnDrop(move || for_stop.set(Err(Error::Closed)));
         let task = async move {
             let _cut_short = cut_short;
-            let result = run(feed, concurrency, Arc::new(handler), stop).await;
+            let result = run(feed, concurrency, portion, Arc::new(handler), stop).await;
             if let Err(error) = &result {
                 tracing::error!("a listener has stopped: {error}");
                 core.report_to_shutdown(error);
@@ -83,30 +97,71 @@ impl fmt::Debug for Listener {
     }
 }
 
-async fn run<H, F>(
+/// What one call of a handler is given.
+pub(super) trait Portion: Send + Sync + 'static {
+    type Input: Send;
+
+    fn take(&self, feed: &mut Feed) -> impl Future<Output = Taken<Self::Input>> + Send;
+}
+
+type Taken<T> = Result<Option<(T, Several<Claim>)>, Error>;
+
+pub(super) struct Singles;
+
+pub(super) struct Batches {
+    pub most: usize,
+    pub wait: Duration,
+}
+
+impl Portion for Singles {
+    type Input = Received;
+
+    async fn take(&self, feed: &mut Feed) -> Taken<Received> {
+        let parts = poll_fn(|cx| feed.poll_next(cx)).await?.map(Delivery::into_parts);
+        Ok(parts.map(|(message, first)| (message, Several { first, rest: Vec::new() })))
+    }
+}
+
+impl Portion for Batches {
+    type Input = Vec<Received>;
+
+    async fn take(&self, feed: &mut Feed) -> Taken<Vec<Received>> {
+        Ok(feed.next_batch(self.most, self.wait).await?.map(|batch| {
+            let (messages, mut rest): (_, Vec<_>) =
+                batch.into_iter().map(Delivery::into_parts).unzip();
+            (messages, Several { first: rest.remove(0), rest })
+        }))
+    }
+}
+
+async fn run<P: Portion, H, F>(
     mut feed: Feed,
     concurrency: usize,
+    portion: P,
     handler: Arc<H>,
     stop: CancellationToken,
 ) -> Result<(), Error>
 where
-    H: Fn(StoredMessage) -> F + Send + Sync + 'static,
+    H: Fn(P::Input) -> F + Send + Sync + 'static,
     F: Future<Output = Result<Verdict, HandlerError>> + Send + 'static,
 {
-    let mut running = JoinSet::new();
+    let mut running = Running::new();
     let dispatch = async {
         loop {
-            while running.try_join_next().is_some() {}
-            if running.len() >= concurrency {
-                running.join_next().await;
-            }
-            match poll_fn(|cx| feed.poll_next(cx)).await {
-                Some(Ok(delivery)) => {
-                    running.spawn(handle(feed.member.clone(), handler.clone(), delivery));
+            let is_full = running.count() >= concurrency;
+            let taken = tokio::select! {
+                biased;
+                () = running.watch(is_full) => continue,
+                taken = portion.take(&mut feed), if !is_full => taken,
+            };
+            match taken {
+                Ok(Some((input, claims))) => {
+                    let grips = claims.map(|claim| claim.grip.clone());
+                    running.spawn(grips, handle(handler.clone(), input, claims));
                 }
-                Some(Err(error @ Error::Undecodable(_))) => tracing::error!("{error}"),
-                Some(Err(error)) => return Err(error),
-                None => return Ok(()),
+                Ok(None) => return Ok(()),
+                Err(error @ Error::Undecodable(_)) => tracing::error!("{error}"),
+                Err(error) => return Err(error),
             }
         }
     };
@@ -117,26 +172,39 @@ where
     };
 
     let context = feed.member.core.context.clone();
-    let finished = timeout(context.timeout, async { while running.join_next().await.is_some() {} });
-    let finished = finished.await.map_err(|_| context.timed_out("a handler was still running"));
-    running.shutdown().await;
+    let finished = timeout(context.timeout, running.finish()).await;
+    let finished = finished.map_err(|_| context.timed_out("a handler was still running"));
+    running.cancel().await;
     dispatched.and(finished).and(feed.close().await)
 }
 
-async fn handle<H, F>(member: Arc<Member>, handler: Arc<H>, delivery: Delivery)
+async fn handle<T, H, F>(handler: Arc<H>, input: T, claims: Several<Claim>)
 where
-    H: Fn(StoredMessage) -> F,
+    H: Fn(T) -> F,
     F: Future<Output = Result<Verdict, HandlerError>>,
 {
-    let (message, claim) = delivery.into_parts();
-    let (queue, offset, topic) = (message.queue(), message.offset(), &*member.route.topic);
-    match AssertUnwindSafe(async move { handler(message).await }).catch_unwind().await {
-        Ok(Ok(Verdict::Success)) => return drop(claim.ack()),
-        Ok(Ok(Verdict::ReconsumeLater)) => {}
+    let Grip { lease, queue, offset } = &claims.first.grip;
+    let topic = lease.tenure.settler.topic();
+    let reason = match AssertUnwindSafe(async move { handler(input).await }).catch_unwind().await {
+        Ok(Ok(Verdict::Success)) => return claims.for_each(|claim| drop(claim.ack())),
+        Ok(Ok(Verdict::ReconsumeLater)) => "the handler asked to consume it later".into(),
         Ok(Err(error)) => {
-            tracing::warn!(topic, queue, offset, error = ?error.to_string(), "a handler failed");
+            let reason = error.to_string();
+            tracing::warn!(topic, queue, offset, error = ?reason, "a handler failed");
+            reason
         }
-        Err(_) => tracing::error!(topic, queue, offset, "a handler panicked"),
+        Err(panic) => {
+            tracing::error!(topic, queue, offset, "a handler panicked");
+            describe_panic(&*panic)
+        }
+    };
+    claims.for_each(|claim| drop(claim.fail(Fate::Scheduled, reason.clone())));
+}
+
+fn describe_panic(panic: &(dyn Any + Send)) -> String {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    match owned.or_else(|| panic.downcast_ref::<&str>().copied()) {
+        Some(text) => format!("the handler panicked: {text}"),
+        None => "the handler panicked".into(),
     }
-    member.inbox.hold(claim);
 }

@@ -6,33 +6,42 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::attachment;
 use super::inbox::Inbox;
+use super::settler::Settler;
 use crate::client::Core;
 use crate::cluster::Route;
 use crate::context::OnDrop;
 use crate::outcome::Outcome;
-use crate::{Error, RefusalCode};
+use crate::{Error, RefusalCode, Start};
 
-/// What it asks of each set: its credit, and the version of the filter that it states.
-#[derive(Clone, Copy)]
+/// Who it is, and what it asks of each set.
 pub(super) struct Terms {
+    pub group: Arc<str>,
+    pub group_id: u64,
     pub filter_version: u64,
+    pub is_broadcast: bool,
+    pub name: String,
+    /// Whether the user chose the name, so that another consumer may have it too.
+    pub is_named: bool,
+    pub start: Start,
     pub messages: u32,
     pub bytes: u64,
 }
 
 pub(super) struct Member {
     pub core: Arc<Core>,
-    pub group_id: u64,
     /// The route that the subscription came with.
     pub route: Arc<Route>,
     pub terms: Terms,
-    pub inbox: Inbox,
+    pub inbox: Arc<Inbox>,
+    /// One for each set.
+    pub settlers: Mutex<Vec<Arc<Settler>>>,
     /// Tells the attachments to close.
     pub close: CancellationToken,
     pub progress: watch::Sender<Progress>,
@@ -50,15 +59,14 @@ pub(super) struct Progress {
 impl Member {
     pub fn spawn(
         core: &Arc<Core>,
-        group_id: u64,
         route: Arc<Route>,
         terms: Terms,
         close: CancellationToken,
     ) -> Arc<Self> {
-        let (inbox, progress, closed) = (Inbox::default(), Default::default(), Outcome::new());
-        let core = core.clone();
+        let (inbox, settlers, progress) = Default::default();
+        let (core, closed) = (core.clone(), Outcome::new());
         let member =
-            Arc::new(Self { core, group_id, route, terms, inbox, close, progress, closed });
+            Arc::new(Self { core, route, terms, inbox, settlers, close, progress, closed });
         let (for_task, for_stop) = (member.clone(), member.clone());
         let stop = OnDrop(move || {
             for_stop.inbox.end(None);
@@ -135,7 +143,6 @@ impl Member {
                 () = self.close.cancelled() => {}
                 _ = route.changed() => {}
                 Some(closed) = attachments.next() => result = result.and(closed),
-                () = self.inbox.release_held() => {}
             }
         }
         self.inbox.end(None);

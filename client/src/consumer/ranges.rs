@@ -1,5 +1,7 @@
 //! Offsets collected into ranges.
 
+use std::ops::Range;
+
 use apogeemq_protocol::wire::OffsetRange;
 
 #[derive(Default)]
@@ -10,11 +12,13 @@ impl Ranges {
         self.0.len()
     }
 
-    /// Adds an offset. In the usual case, where it follows the last one, nothing grows.
-    pub fn add(&mut self, queue: u32, offset: u64) {
+    /// In the usual case, where they go on from the last ones, nothing grows.
+    pub fn add(&mut self, queue: u32, Range { start, end }: Range<u64>) {
         match self.0.last_mut() {
-            Some(last) if (last.queue, last.end) == (queue, offset) => last.end += 1,
-            _ => self.0.push(OffsetRange { queue, start: offset, end: offset + 1 }),
+            Some(last) if last.queue == queue && (last.start..=last.end).contains(&start) => {
+                last.end = last.end.max(end);
+            }
+            _ => self.0.push(OffsetRange { queue, start, end }),
         }
     }
 
@@ -46,7 +50,7 @@ mod tests {
             let added: Vec<_> =
                 (0..rng.usize(..80)).map(|_| (rng.u32(..3), rng.u64(..25))).collect();
             let mut ranges = Ranges::default();
-            added.iter().for_each(|&(queue, offset)| ranges.add(queue, offset));
+            added.iter().for_each(|&(queue, offset)| ranges.add(queue, offset..offset + 1));
             let merged = ranges.merged();
             let covered = merged.iter().flat_map(|r| (r.start..r.end).map(|n| (r.queue, n)));
             assert!(covered.eq(BTreeSet::from_iter(added)));
@@ -57,7 +61,7 @@ mod tests {
     #[test]
     fn consecutive_offsets_take_one_range() {
         let mut ranges = Ranges::default();
-        (5..5000).for_each(|offset| ranges.add(1, offset));
+        (5..5000).for_each(|offset| ranges.add(1, offset..offset + 1));
         assert_eq!(ranges.len(), 1);
     }
 }

@@ -1,10 +1,10 @@
-//! The acks and failures that one consumer owes one broker set, sent in batches.
+//! The acks, failures and extensions that one consumer owes one broker set, sent in batches.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 
-use apogeemq_protocol::limits::MAX_RANGES_PER_SETTLE;
 use apogeemq_protocol::wire::{self, request};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
@@ -12,28 +12,24 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::ranges::Ranges;
-use crate::Error;
+use super::member::Member;
+use super::settlement::{Answer, Settlement, Settlements};
 use crate::backoff::Backoff;
 use crate::cluster::{Route, Share};
 use crate::context::OnDrop;
 use crate::link::{FromReply, Job, Outgoing, Reply};
 use crate::outcome::{Outcome, Watcher};
+use crate::{Error, RefusalCode};
 
 /// With this many batches unanswered, the next stays open and grows. Each is a record in the log.
 const MAX_UNANSWERED: usize = 2;
 
-#[derive(Clone, Copy)]
-pub(super) enum Settlement {
-    Acked,
-    Failed,
-}
-
-/// Under which attachment and master a message was delivered.
+/// Under which attachment, master and reset a message was delivered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Holder {
     pub consumer_id: u64,
     pub epoch: u64,
+    pub generation: u64,
 }
 
 /// Outlasts attachments: an ack is good on any connection and any master, and harmless to repeat.
@@ -41,8 +37,11 @@ pub(super) struct Settler {
     pub share: Share,
     /// The last batch that failed, and the attachment that it was for.
     pub failure: watch::Sender<Option<(u64, Error)>>,
+    /// The latest attachment for which a batch was refused because the group has been reset.
+    pub overtaken: watch::Sender<u64>,
     route: Arc<Route>,
     group_id: u64,
+    member: String,
     /// What the client's shutdown waits for.
     consuming: TaskTracker,
     state: Mutex<State>,
@@ -65,17 +64,16 @@ struct State {
 struct SettleBatch {
     serial: u64,
     holder: Holder,
-    acked: Ranges,
-    failed: Ranges,
+    settlements: Settlements,
     deadline: Instant,
     /// Why it has to be written again.
     setback: Option<Error>,
-    outcome: Arc<Outcome<Result<(), Error>>>,
+    outcome: Arc<Outcome<Answer>>,
     _delays_shutdown: TaskTrackerToken,
 }
 
 impl Settler {
-    pub fn new(share: Share, route: Arc<Route>, group_id: u64, consuming: TaskTracker) -> Self {
+    pub fn new(share: Share, route: Arc<Route>, member: &Member) -> Self {
         let state = Mutex::new(State {
             batches: VecDeque::new(),
             unconcluded: BTreeSet::new(),
@@ -85,8 +83,14 @@ impl Settler {
             unanswered: 0,
             has_ticket: false,
         });
-        let (failure, progress) = Default::default();
-        Self { share, failure, route, group_id, consuming, state, progress }
+        let (failure, overtaken, progress) = Default::default();
+        let (group_id, consuming) = (member.terms.group_id, member.core.consuming.clone());
+        let member = member.terms.name.clone();
+        Self { share, failure, overtaken, route, group_id, member, consuming, state, progress }
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.route.topic
     }
 
     pub fn settle(
@@ -94,14 +98,14 @@ impl Settler {
         holder: Holder,
         settlement: Settlement,
         queue: u32,
-        offset: u64,
-    ) -> Watcher<Result<(), Error>> {
+        offsets: Range<u64>,
+    ) -> Watcher<Answer> {
         let context = &self.share.link.context;
         let deadline = context.deadline();
         let mut state = self.state.lock();
         let has_room = |batch: &SettleBatch| {
             batch.holder == holder
-                && batch.acked.len() + batch.failed.len() < MAX_RANGES_PER_SETTLE
+                && batch.settlements.has_room()
                 && deadline <= batch.deadline + context.timeout / 10
         };
         if !state.batches.back().is_some_and(has_room) {
@@ -111,8 +115,7 @@ impl Settler {
             state.batches.push_back(SettleBatch {
                 serial,
                 holder,
-                acked: Ranges::default(),
-                failed: Ranges::default(),
+                settlements: Settlements::default(),
                 deadline,
                 setback: None,
                 outcome: Outcome::new(),
@@ -120,10 +123,7 @@ impl Settler {
             });
         }
         let batch = state.batches.back_mut().expect("there was a batch, or one was just opened");
-        match settlement {
-            Settlement::Acked => batch.acked.add(queue, offset),
-            Settlement::Failed => batch.failed.add(queue, offset),
-        }
+        batch.settlements.add(settlement, queue, offsets);
         let confirmation = batch.outcome.watch();
         self.offer(state);
         confirmation
@@ -165,9 +165,8 @@ impl Settler {
         mut batch: SettleBatch,
         error: Error,
     ) {
-        // A failure that has been counted must not hit the message's next delivery.
         if error.leaves_doubt() {
-            batch.failed = Ranges::default();
+            batch.settlements.withdraw_failures();
         }
         let left = batch.deadline.saturating_duration_since(Instant::now());
         let was_paused = std::mem::replace(&mut state.is_paused, true);
@@ -192,7 +191,7 @@ impl Settler {
         });
     }
 
-    fn conclude(&self, state: &mut State, batch: &SettleBatch, result: Result<(), Error>) {
+    fn conclude(&self, state: &mut State, batch: &SettleBatch, result: Answer) {
         if let Err(error) = &result {
             tracing::warn!(topic = &*self.route.topic, "acks were not confirmed: {error}");
             self.failure.send_replace(Some((batch.holder.consumer_id, error.clone())));
@@ -220,15 +219,16 @@ impl Job for Ticket {
         let batch = self.written.insert(state.batches.pop_front()?);
         state.unanswered += 1;
         settler.offer(state);
+        let Holder { consumer_id, epoch, generation } = batch.holder;
         Some(Outgoing {
             kind: request::Kind::Settle(wire::Settle {
                 group_id: settler.group_id,
                 topic_id: settler.route.topic_id,
-                epoch: batch.holder.epoch,
-                acked: batch.acked.merged(),
-                failed: vec![wire::Failure { ranges: batch.failed.merged(), ..Default::default() }],
-                consumer_id: batch.holder.consumer_id,
-                ..Default::default()
+                member: settler.member.clone(),
+                consumer_id,
+                epoch,
+                generation,
+                ..batch.settlements.request()
             }),
             catalog_version: settler.route.version,
             attachment: Vec::new(),
@@ -238,7 +238,7 @@ impl Job for Ticket {
 
     fn finish(self: Box<Self>, result: Result<Reply, Error>) {
         let mut state = self.settler.state.lock();
-        let result = result.and_then(wire::Settled::from_reply).map(drop);
+        let result = result.and_then(wire::Settled::from_reply);
         let batch = if self.written.is_some() {
             state.unanswered -= 1;
             self.written
@@ -249,9 +249,14 @@ impl Job for Ticket {
         };
         let Some(mut batch) = batch else { return self.settler.offer(state) };
         let result = match (result, batch.setback.take()) {
-            (Ok(()), _) => {
+            (Ok(settled), _) => {
                 state.backoff.start_over();
-                Ok(())
+                Ok(batch.settlements.lapsed_with(settled.lapsed))
+            }
+            // The reset has decided what becomes of these messages, so nothing is owed any more.
+            (Err(error), _) if error.refusal_code() == Some(RefusalCode::Reset) => {
+                self.settler.overtaken.send_modify(|id| *id = batch.holder.consumer_id.max(*id));
+                Ok(batch.settlements.all_lapsed())
             }
             // An earlier refusal says more than a last attempt that was cut short.
             (Err(Error::Timeout { .. }), Some(setback)) => {
@@ -260,7 +265,7 @@ impl Job for Ticket {
             (Err(error), _) if error.is_transient() && !matches!(error, Error::Timeout { .. }) => {
                 return self.settler.repeat(state, batch, error);
             }
-            (failure, _) => failure,
+            (Err(error), _) => Err(error),
         };
         self.settler.conclude(&mut state, &batch, result);
         self.settler.offer(state);

@@ -131,6 +131,7 @@ impl Connection<'_> {
             }
             bytes.read(&mut reader).await?;
             self.heard.store(true, Relaxed);
+            *self.link.last_heard.lock() = Instant::now();
         }
     }
 
@@ -158,6 +159,7 @@ impl Connection<'_> {
             }
             response::Kind::Delivery(delivery) => delivery.consumer_id,
             response::Kind::ConsumerEnded(ended) => ended.consumer_id,
+            response::Kind::Expired(expired) => expired.consumer_id,
             _ => ROUTE_SINK,
         };
         let sink = self.link.state.lock().sinks.get(&key).cloned();

@@ -76,6 +76,7 @@ pub(crate) struct Link {
     addresses: watch::Sender<Vec<String>>,
     status: watch::Sender<Status>,
     state: Mutex<State>,
+    last_heard: Mutex<Instant>,
     has_work: Notify,
     has_earlier_deadline: Notify,
     move_on: Notify,
@@ -146,6 +147,7 @@ impl Link {
             addresses: watch::Sender::new(addresses),
             status: watch::Sender::new(Status::Starting),
             state: Mutex::default(),
+            last_heard: Mutex::new(Instant::now()),
             has_work: Notify::new(),
             has_earlier_deadline: Notify::new(),
             move_on: Notify::new(),
@@ -176,6 +178,11 @@ impl Link {
     /// The other end of the latest connection.
     pub fn last_address(&self) -> Option<String> {
         self.state.lock().last_address.clone()
+    }
+
+    /// When bytes last arrived. Pings see to it that a live server's do twice a second.
+    pub fn last_heard(&self) -> Instant {
+        *self.last_heard.lock()
     }
 
     /// Ends a wait between attempts to connect, because the server is said to be back.

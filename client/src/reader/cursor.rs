@@ -1,45 +1,22 @@
-//! A reader's positions on one broker set, and the read that is in flight there.
+//! A reader's positions in some queues of one broker set, and the read that is in flight there.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
-use apogeemq_protocol::Timestamp;
+use apogeemq_protocol::names::{DEAD_PREFIX, RETRY_PREFIX};
 use apogeemq_protocol::wire::{self, request};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use tokio::time::Instant;
 
-use crate::backoff::pause_for_master;
-use crate::cluster::{Replicas, Roster, Route, Share};
-use crate::link::FromReply;
+use super::source::{Answer, Origin, Place, Source, WAIT};
 use crate::stored::Arrivals;
 use crate::{Error, StoredMessage};
 
-/// A read that a seek abandons stays on the broker for this long.
-const WAIT: Duration = Duration::from_secs(10);
 const MAX_MESSAGES: u32 = 4096;
 const MAX_BYTES: u64 = 1 << 20;
-
-/// Where all of a set's queues start.
-#[derive(Clone, Copy)]
-pub(super) enum Origin {
-    First,
-    Last,
-    Floors,
-    Time(Timestamp),
-    /// What `Last` was at that time, for a set that had no master then.
-    EndAt(Timestamp),
-}
-
-impl Origin {
-    /// A slave's end may lie before messages that are already acknowledged.
-    fn needs_master(self) -> bool {
-        matches!(self, Self::Last | Self::EndAt(_))
-    }
-}
 
 /// An offset, with the epoch in which it was learnt, by which a broker tells whether it still holds.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -62,7 +39,7 @@ pub(super) enum Fetched {
         messages: Arrivals,
         epoch: u64,
     },
-    /// The error is taken when the user is told.
+    /// The error, if there is one, is taken when the user is told.
     Moved {
         queue: u32,
         to: u64,
@@ -71,130 +48,32 @@ pub(super) enum Fetched {
     },
 }
 
-/// A topic on one set.
-pub(super) struct Source {
-    pub set: Arc<str>,
-    replicas: Replicas,
-    route: Arc<Route>,
-    queues: u32,
-    group_id: u64,
-}
-
-enum Answer {
-    Place(wire::Offsets),
-    Messages(wire::Messages, Bytes),
-}
-
 pub(super) struct Cursor {
     pub source: Arc<Source>,
     queues: BTreeMap<u32, Queue>,
     /// Where to go once the set answers. The positions mean nothing until then.
     unplaced: Option<Origin>,
+    /// The group's when the cursor was first placed. A seek keeps it, or a commit could undo a reset
+    /// that the user has not been told of.
+    generation: Option<u64>,
     request: MaybeDone<BoxFuture<'static, Result<Answer, Error>>>,
     /// The broker serves the first queues of a read first, so they take turns.
     reads: usize,
 }
 
-impl Source {
-    pub fn new(share: &Share, route: &Arc<Route>, group_id: u64) -> Arc<Self> {
-        let (set, queues, replicas) =
-            (share.set.clone(), share.queues, Replicas::new(share.clone()));
-        Arc::new(Self { set, replicas, route: route.clone(), queues, group_id })
-    }
-
-    /// The offset of `origin` in each of the set's queues.
-    pub async fn locate(&self, origin: Origin, deadline: Instant) -> Result<wire::Offsets, Error> {
-        let (Share { link, roster, .. }, since) = (&self.replicas.share, Instant::now());
-        loop {
-            let Roster { epoch, has_master, .. } = *roster.borrow();
-            let place = self.ask_for_place(origin, deadline).await?;
-            // A former master answers as a slave does, and so does a new one before it serves.
-            if !origin.needs_master() || place.epoch > epoch || place.epoch == epoch && has_master {
-                return Ok(place);
-            }
-            let pause = pause_for_master(since.elapsed());
-            if Instant::now() + pause >= deadline {
-                let cause = format!("{} has no master that serves yet", link.server);
-                return Err(link.context.timed_out(cause));
-            }
-            link.pause(pause).await;
-        }
-    }
-
-    async fn ask<T: FromReply>(
-        &self,
-        origin: Origin,
-        kind: request::Kind,
-        deadline: Instant,
-    ) -> Result<T, Error> {
-        if !origin.needs_master() {
-            return self.replicas.ask(self.route.version, kind, deadline).await;
-        }
-        self.replicas.share.link.ask(self.route.version, kind, deadline).await
-    }
-
-    async fn ask_for_place(
-        &self,
-        origin: Origin,
-        deadline: Instant,
-    ) -> Result<wire::Offsets, Error> {
-        let topic_id = self.route.topic_id;
-        let place =
-            if let Origin::Time(Timestamp(time_ms)) | Origin::EndAt(Timestamp(time_ms)) = origin {
-                let find = request::Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms });
-                self.ask(origin, find, deadline).await?
-            } else {
-                let get =
-                    request::Kind::GetQueues(wire::GetQueues { topic_id, group_id: self.group_id });
-                let wire::Queues { epoch, queues, .. } = self.ask(origin, get, deadline).await?;
-                let offsets = queues.iter().map(|queue| match origin {
-                    Origin::Last => queue.end,
-                    Origin::Floors => queue.floor,
-                    _ => queue.start,
-                });
-                wire::Offsets { epoch, offsets: offsets.collect() }
-            };
-        if place.offsets.len() < self.queues as usize {
-            return Err(Error::Protocol("a broker knows fewer queues than the route".into()));
-        }
-        Ok(place)
-    }
-
-    /// Finds `origin` or else makes `read`, and goes on trying for as long as the set is away.
-    async fn fetch(
-        self: Arc<Self>,
-        origin: Option<Origin>,
-        read: wire::Read,
-    ) -> Result<Answer, Error> {
-        loop {
-            let deadline = self.replicas.share.link.context.deadline() + WAIT;
-            let answer = match origin {
-                Some(origin) => self.locate(origin, deadline).await.map(Answer::Place),
-                None => {
-                    let read = request::Kind::Read(read.clone());
-                    let answer = self.replicas.ask(self.route.version, read, deadline).await;
-                    answer.map(|(messages, attachment)| Answer::Messages(messages, attachment))
-                }
-            };
-            if !answer.as_ref().is_err_and(Error::is_transient) {
-                return answer;
-            }
-        }
-    }
-}
-
 impl Cursor {
     pub fn new(source: Arc<Source>, queues: &[u32], origin: Origin) -> Self {
         let queues = queues.iter().map(|&queue| (queue, Queue::default())).collect();
-        Self { source, queues, unplaced: Some(origin), request: MaybeDone::Gone, reads: 0 }
+        let (unplaced, request) = (Some(origin), MaybeDone::Gone);
+        Self { source, queues, unplaced, generation: None, request, reads: 0 }
     }
 
     pub fn reads(&self, set: &str, queue: u32) -> bool {
         *self.source.set == *set && self.queues.contains_key(&queue)
     }
 
-    /// `place` is an answer of [`Source::locate`].
-    pub fn move_to(&mut self, place: &wire::Offsets) {
+    pub fn move_to(&mut self, place: &Place) {
+        self.generation.get_or_insert(place.generation);
         for (&number, queue) in &mut self.queues {
             let position = Position { offset: place.offsets[number as usize], epoch: place.epoch };
             (queue.fetched, queue.taken) = (position, position);
@@ -204,6 +83,13 @@ impl Cursor {
 
     pub fn move_later(&mut self, origin: Origin) {
         (self.unplaced, self.request) = (Some(origin), MaybeDone::Gone);
+    }
+
+    /// Goes on from the group's floors. The caller drops what this cursor had fetched.
+    pub fn follow_reset(&mut self) {
+        self.generation = None;
+        self.queues.values_mut().for_each(|queue| queue.committed = None);
+        self.move_later(Origin::Floors);
     }
 
     /// Moves one queue. The caller drops what this cursor had fetched, which is then read again.
@@ -225,9 +111,7 @@ impl Cursor {
     }
 
     pub async fn commit(&mut self, deadline: Instant) -> Result<(), Error> {
-        if self.unplaced.is_some() {
-            return Ok(());
-        }
+        let (None, Some(generation)) = (self.unplaced, self.generation) else { return Ok(()) };
         let mut by_epoch = BTreeMap::<u64, Vec<_>>::new();
         for (&number, Queue { taken, committed, .. }) in &self.queues {
             if taken.offset > 0 && *committed != Some(*taken) {
@@ -239,7 +123,8 @@ impl Cursor {
         let link = &replicas.share.link;
         for (epoch, acked) in by_epoch {
             let (group_id, topic_id) = (*group_id, route.topic_id);
-            let settle = wire::Settle { group_id, topic_id, epoch, acked, ..Default::default() };
+            let settle =
+                wire::Settle { group_id, topic_id, epoch, acked, generation, ..Default::default() };
             link.ask::<wire::Settled>(route.version, request::Kind::Settle(settle), deadline)
                 .await?;
         }
@@ -252,14 +137,14 @@ impl Cursor {
         let (queue, position, item) = match fetched {
             Fetched::Run { messages, epoch } => {
                 let (offset, item) = messages.next()?;
-                (messages.queue(), Position { offset: offset + 1, epoch: *epoch }, item)
+                (messages.queue(), Position { offset: offset + 1, epoch: *epoch }, Some(item))
             }
             Fetched::Moved { queue, to, epoch, error } => {
-                (*queue, Position { offset: *to, epoch: *epoch }, Err(error.take()?))
+                (*queue, Position { offset: *to, epoch: *epoch }, error.take().map(Err))
             }
         };
         self.queues.entry(queue).and_modify(|queue| queue.taken = position);
-        Some(item)
+        item
     }
 
     /// Ready with at least one item, and with the next read already on its way.
@@ -307,7 +192,11 @@ impl Cursor {
             let position = &mut self.queue(queue)?.fetched;
             let (broker, from) = (source.set.to_string(), position.offset);
             *position = Position { offset: to, epoch };
-            let error = Some(Error::PositionMoved { broker, queue, from, to });
+            // A gap in a group's own topic is what has been acked, replayed or purged, and no loss.
+            let has_gaps =
+                [DEAD_PREFIX, RETRY_PREFIX].iter().any(|p| source.route.topic.starts_with(p));
+            let is_gap = has_gaps && to > from;
+            let error = (!is_gap).then_some(Error::PositionMoved { broker, queue, from, to });
             fetched.push(Fetched::Moved { queue, to, epoch, error });
         }
         for messages in

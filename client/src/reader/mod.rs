@@ -1,6 +1,7 @@
 //! Reading queues with a cursor.
 
 mod cursor;
+mod source;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -10,12 +11,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
+use apogeemq_protocol::wire;
 use futures_util::future::{BoxFuture, join_all, try_join_all};
 use futures_util::{FutureExt, Stream};
 use tokio::time::Instant;
 
-use self::cursor::{Cursor, Fetched, Origin, Source};
+use self::cursor::{Cursor, Fetched};
+use self::source::{Origin, Source};
 use crate::cluster::Route;
+use crate::consumer::Mode;
 use crate::{Client, Error, RefusalCode, Start, StoredMessage};
 
 /// Where [`Reader::seek`] goes.
@@ -82,11 +86,16 @@ impl ReaderBuilder {
         let deadline = core.context.deadline();
         let (group_id, route) = match &self.group {
             Some(group) => {
-                let (id, _, route) = core
-                    .routes
-                    .subscribe(group, &self.topic, self.start, None, Default::default(), deadline)
-                    .await?;
-                (id, route)
+                let (topic, mode) = (&self.topic, Mode::default());
+                let (subscribed, route) =
+                    core.routes.subscribe(group, topic, self.start, None, mode, deadline).await?;
+                if subscribed.settings.unwrap_or_default().sharing() == wire::Sharing::Broadcasting
+                {
+                    let fault =
+                        format!("the group {group:?} broadcasts, so it has no floors to read from");
+                    return Err(Error::invalid(fault));
+                }
+                (subscribed.group_id, route)
             }
             None => (0, core.routes.current(&self.topic, deadline).await?),
         };
@@ -112,7 +121,7 @@ impl ReaderBuilder {
             fetched: VecDeque::new(),
             has_ended: false,
         };
-        reader.add_cursors();
+        reader.catch_up();
         reader.place(origin, deadline).await?;
         Ok(reader)
     }
@@ -161,6 +170,7 @@ impl Reader {
     /// Moves the reader. If this fails or is dropped, the reader stays where it was.
     pub async fn seek(&mut self, to: Seek) -> Result<(), Error> {
         let deadline = self.client.core.context.deadline();
+        self.catch_up();
         let (broker, queue, offset) = match to {
             Seek::First => return self.place(Origin::First, deadline).await,
             Seek::Last => return self.place(Origin::Last, deadline).await,
@@ -178,20 +188,30 @@ impl Reader {
 
     /// Acks, for the reader's group, everything before the reader's position in each of its queues.
     /// A floor never moves back. If this fails or is dropped, some queues may have been committed.
+    ///
+    /// A commit never undoes a reset of the group. It fails with [`RefusalCode::Reset`] instead, and
+    /// the reader goes on from the group's new floors.
     pub async fn commit(&mut self) -> Result<(), Error> {
         if self.group_id == 0 {
             return Err(Error::invalid("a reader without a group cannot commit"));
         }
         let deadline = self.client.core.context.deadline();
         let commits = self.cursors.iter_mut().map(|cursor| cursor.commit(deadline));
-        join_all(commits).await.into_iter().collect()
+        let results = join_all(commits).await;
+        let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+        if let Some(reset) = errors.find(|error| error.refusal_code() == Some(RefusalCode::Reset)) {
+            // Every set, since one with nothing to commit has not been asked.
+            self.cursors.iter_mut().for_each(Cursor::follow_reset);
+            self.fetched.clear();
+            return Err(reset.clone());
+        }
+        results.into_iter().collect()
     }
 
     /// Moves every cursor, or none. One whose set is down finds its place later.
     async fn place(&mut self, origin: Origin, deadline: Instant) -> Result<(), Error> {
-        let core = self.client.core.clone();
-        let latest = core.routes.watch(&self.route.topic).borrow().route.clone();
-        let shares = &latest.as_ref().unwrap_or(&self.route).shares;
+        let (core, route) = (self.client.core.clone(), self.route.clone());
+        let shares = &route.shares;
         let sources: Vec<_> = self.cursors.iter().map(|cursor| cursor.source.clone()).collect();
         let now = core.context.wall_time();
         let places = sources.iter().map(|source| async move {
@@ -214,15 +234,26 @@ impl Reader {
         Ok(())
     }
 
-    /// Adds a cursor for each set of the route that is wanted and has none.
+    /// Takes in the latest route, whether or not the stream has been polled since it came.
+    fn catch_up(&mut self) {
+        let latest = self.client.core.routes.watch(&self.route.topic).borrow().route.clone();
+        if let Some(latest) = latest.filter(|latest| latest.topic_id == self.route.topic_id) {
+            self.route = latest;
+        }
+        self.add_cursors();
+    }
+
+    /// Adds a cursor for the wanted queues of each set that have none. Those that are added to a
+    /// live topic are read from their start, wherever the reader began.
     fn add_cursors(&mut self) {
         for share in &self.route.shares {
             let is_chosen = |queue: &u32| {
                 self.chosen.is_empty()
                     || self.chosen.iter().any(|(set, n)| **set == *share.set && n == queue)
             };
-            let queues: Vec<_> = (0..share.queues).filter(is_chosen).collect();
-            if !queues.is_empty() && !self.cursors.iter().any(|c| c.source.set == share.set) {
+            let is_new = |&queue: &u32| !self.cursors.iter().any(|c| c.reads(&share.set, queue));
+            let queues: Vec<_> = (0..share.queues).filter(is_chosen).filter(is_new).collect();
+            if !queues.is_empty() {
                 let source = Source::new(share, &self.route, self.group_id);
                 let origin = if self.group_id == 0 { Origin::First } else { Origin::Floors };
                 self.cursors.push(Cursor::new(source, &queues, origin));

@@ -1,0 +1,134 @@
+//! The terms on which a consumer holds messages.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use apogeemq_protocol::wire::OffsetRange;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::chain::Chain;
+use super::inbox::Inbox;
+use super::settlement::{Answer, Settlement};
+use super::settler::{Holder, Settler};
+use crate::outcome::{Outcome, Watcher};
+
+/// A link hears from a live broker twice a second. A new master waits 5 s for a queue's owner, so
+/// one that has heard nothing for this long begins no ordered message.
+const MAX_SILENCE: Duration = Duration::from_secs(2);
+
+/// What the leases of one attachment share.
+pub(super) struct Tenure {
+    pub settler: Arc<Settler>,
+    pub inbox: Arc<Inbox>,
+    /// Cancelled when the attachment ends, and the broker has taken its messages back.
+    pub ended: CancellationToken,
+    /// The opposite of `ended`, and read without a lock.
+    is_live: AtomicBool,
+}
+
+impl Tenure {
+    pub fn new(settler: Arc<Settler>, inbox: Arc<Inbox>) -> Arc<Self> {
+        Arc::new(Self { settler, inbox, ended: CancellationToken::new(), is_live: true.into() })
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.is_live.load(Relaxed)
+    }
+
+    pub fn end(&self) {
+        self.is_live.store(false, Relaxed);
+        self.ended.cancel();
+    }
+}
+
+/// A stretch of time for which messages are leased.
+#[derive(Clone, Copy)]
+pub(super) struct Term {
+    pub since: Instant,
+    pub length: Duration,
+}
+
+impl Term {
+    pub fn end(self) -> Instant {
+        self.since + self.length
+    }
+
+    /// A little before the end, since the broker's clock started before the messages arrived.
+    pub fn begin_by(self) -> Instant {
+        self.end() - (self.length / 10).min(Duration::from_secs(1))
+    }
+}
+
+/// What the messages of one pushed frame are held under, or in an ordered group those of one span.
+pub(super) struct Lease {
+    pub tenure: Arc<Tenure>,
+    pub holder: Holder,
+    /// As delivered, so its length is the group's consume time-out.
+    pub term: Term,
+    pub chain: Option<Chain>,
+    /// When the extended leases end, by queue and offset. A chain has one entry for all.
+    extended: Mutex<BTreeMap<(u32, u64), Instant>>,
+}
+
+impl Lease {
+    pub fn new(tenure: Arc<Tenure>, holder: Holder, term: Term, chain: Option<Chain>) -> Arc<Self> {
+        Arc::new(Self { tenure, holder, term, chain, extended: Mutex::default() })
+    }
+
+    /// When messages that have not been handed out are to be dropped.
+    pub fn begin_by(&self) -> Instant {
+        self.chain.as_ref().map_or_else(|| self.term.begin_by(), Chain::begin_by)
+    }
+
+    /// Whether its next message might overtake another if it were begun now.
+    pub fn must_wait(&self, now: Instant) -> bool {
+        self.chain.as_ref().is_some_and(|chain| {
+            let link = &self.tenure.settler.share.link;
+            link.is_down() || now > link.last_heard() + MAX_SILENCE
+                || chain.follows_running_work(now)
+        })
+    }
+
+    /// When a message's lease ends, if the extensions that were asked for are granted.
+    pub fn end(&self, queue: u32, offset: u64) -> Instant {
+        self.extended.lock().get(&self.key(queue, offset)).copied().unwrap_or(self.term.end())
+    }
+
+    pub fn set_end(&self, queue: u32, offset: u64, end: Instant) {
+        self.extended.lock().insert(self.key(queue, offset), end);
+    }
+
+    pub fn holds(&self, queue: u32, offset: u64) -> bool {
+        self.tenure.is_live() && Instant::now() < self.end(queue, offset)
+    }
+
+    /// Sends something that needs the lease. Once that is over, the broker may have leased the
+    /// message to this consumer again, and would take a late word for one about the new delivery.
+    pub fn send_if_held(
+        &self,
+        settlement: Settlement,
+        queue: u32,
+        offsets: Range<u64>,
+    ) -> Watcher<Answer> {
+        if !self.holds(queue, offsets.start) {
+            return lapsed(queue, offsets);
+        }
+        self.tenure.settler.settle(self.holder, settlement, queue, offsets)
+    }
+
+    fn key(&self, queue: u32, offset: u64) -> (u32, u64) {
+        (queue, self.chain.as_ref().map_or(offset, |chain| chain.offsets.start))
+    }
+}
+
+/// The answer to something that is not worth sending.
+pub(super) fn lapsed(queue: u32, Range { start, end }: Range<u64>) -> Watcher<Answer> {
+    let outcome = Outcome::new();
+    outcome.set(Ok(vec![OffsetRange { queue, start, end }]));
+    outcome.watch()
+}
