@@ -23,6 +23,14 @@ impl Store {
         allocated.during("allocate", &path).map(|()| true)
     }
 
+    /// How much can be written if the ballast is given up.
+    pub(crate) fn room_with_ballast(&self) -> Result<u64> {
+        let (folder, space) = (&self.table.folder, self.space()?);
+        let ballast = folder.fs.open(&folder.ballast()).and_then(|file| file.size()).unwrap_or(0);
+        // Some file systems report no size at all.
+        Ok(if space.total_bytes == 0 { u64::MAX } else { space.free_bytes.saturating_add(ballast) })
+    }
+
     /// Runs `write`, and again without the ballast if it finds the disk full.
     pub(crate) fn making_room<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
         let folder = &self.table.folder;

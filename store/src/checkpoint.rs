@@ -8,8 +8,9 @@ use std::path::Path;
 use apogeemq_protocol::Sequence;
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::error::{During, Result};
+use crate::error::{During, Result, StoreError};
 use crate::fs;
+use crate::kept::Manifest;
 use crate::layout::Folder;
 use crate::record::Tip;
 use crate::stamp::Stamp;
@@ -26,6 +27,8 @@ pub(crate) struct Checkpoint {
     pub log_start: Sequence,
     /// The log was synced up to here. That is the tip, unless the state came from another replica.
     pub synced: Sequence,
+    /// The files that hold the pinned messages from before `log_start`.
+    pub manifest: Manifest,
     pub state: Bytes,
 }
 
@@ -38,7 +41,9 @@ impl Checkpoint {
         let (store_id, tip, log_start) =
             (body.get_u64_le(), Tip::take(&mut body), Sequence(body.get_u64_le()));
         let synced = Sequence(body.get_u64_le());
-        Ok(Some(Self { store_id, tip, log_start, synced, state: body }))
+        let manifest = Manifest::take(&mut body)
+            .ok_or_else(|| StoreError::damaged(path, 0, "its list of kept files is cut short"))?;
+        Ok(Some(Self { store_id, tip, log_start, synced, manifest, state: body }))
     }
 
     pub fn write(&self, folder: &Folder, path: &Path) -> Result<()> {
@@ -47,6 +52,7 @@ impl Checkpoint {
         self.tip.put(&mut body);
         body.put_u64_le(self.log_start.0);
         body.put_u64_le(self.synced.0);
+        self.manifest.put(&mut body);
         body.put_slice(&self.state);
         fs::replace(&*folder.fs, path, &[&STAMP.wrap(&body)]).during("write", path)
     }

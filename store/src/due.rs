@@ -13,11 +13,11 @@ use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::{QueueOffset, Timestamp, TopicId};
 
 use crate::error::{During, Result, StoreError};
+use crate::found::Found;
 use crate::fs::Readable;
 use crate::index::{DueKey, DueRun};
-use crate::lookup::Found;
 use crate::pins::Pins;
-use crate::segment_table::Segment;
+use crate::segment_state::Segment;
 use crate::store::Store;
 
 /// How many rows are taken from one segment's index at a time.
@@ -67,6 +67,8 @@ pub struct DuePage {
 /// How far the merge has got in one segment.
 struct Cursor<'a> {
     segment: &'a Segment,
+    /// Its place among the readable files.
+    number: usize,
     file: Option<Arc<dyn Readable>>,
     /// Wanted runs that have been taken from the index.
     runs: VecDeque<DueRun>,
@@ -85,19 +87,37 @@ impl Store {
     /// The pinned messages that have a due time, in due order. Every one from `query.from` up to the
     /// page's `next` is in it, but for an unreadable run.
     pub fn read_due(&self, query: &DueQuery) -> Result<DuePage> {
-        let segments = self.table.all();
-        let mut cursors = Vec::new();
-        for (number, segment) in segments.iter().enumerate() {
-            let span = self.table.due_span(segment)?;
-            self.check_pinned_are_indexed(&segments, number, &query.pins, query.topic)?;
-            if let Some((earliest, latest)) = span
-                && earliest <= query.until
-                && latest >= query.from.time
-            {
-                let rest = Some(query.from.max(DueKey { time: earliest, ..DueKey::default() }));
-                cursors.push(Cursor { segment, file: None, runs: VecDeque::new(), rest });
+        self.table.reading(|segments| {
+            let mut cursors = Vec::new();
+            for (number, segment) in segments.iter().enumerate() {
+                if let Some((earliest, latest)) = self.table.due_span(segment)?
+                    && earliest <= query.until
+                    && latest >= query.from.time
+                {
+                    let rest = Some(query.from.max(DueKey { time: earliest, ..DueKey::default() }));
+                    cursors.push(Cursor {
+                        segment,
+                        number,
+                        file: None,
+                        runs: VecDeque::new(),
+                        rest,
+                    });
+                }
             }
-        }
+            let page = self.merge(&mut cursors, query)?;
+            // Only now, since it may be the merge that finds an index in need of rebuilding.
+            for cursor in cursors {
+                self.check_pinned_are_indexed(segments, cursor.number, &query.pins, query.topic)?;
+            }
+            match page.unreadable {
+                // The run has only moved, and the read is made again.
+                Some((_, error)) if self.table.has_replaced(segments) => Err(error),
+                _ => Ok(page),
+            }
+        })
+    }
+
+    fn merge(&self, cursors: &mut [Cursor<'_>], query: &DueQuery) -> Result<DuePage> {
         let keys = cursors.iter().enumerate().map(|(number, cursor)| (cursor.key(), number));
         let mut order: BinaryHeap<_> = keys.map(Reverse).collect();
 
@@ -107,7 +127,7 @@ impl Store {
         while let Some(Reverse((_, number))) = order.pop() {
             let cursor = &mut cursors[number];
             match cursor.runs.pop_front() {
-                None => self.refill(cursor, query)?,
+                None => self.take_rows(cursor, query)?,
                 Some(run) => {
                     if let Some(next) = self.add_run(cursor, &run, query, &mut room, &mut page) {
                         return Ok(DuePage { next, ..page });
@@ -119,7 +139,7 @@ impl Store {
         Ok(page)
     }
 
-    fn refill(&self, cursor: &mut Cursor<'_>, query: &DueQuery) -> Result<()> {
+    fn take_rows(&self, cursor: &mut Cursor<'_>, query: &DueQuery) -> Result<()> {
         let Some(from) = cursor.rest else { return Ok(()) };
         let (segment, until) = (cursor.segment, query.until);
         let live = (segment.state.read().live.as_ref())

@@ -11,6 +11,17 @@ use crate::fs::{FileSystem, UNFINISHED_SUFFIX};
 
 const SEGMENT_SUFFIX: &str = ".log";
 const INDEX_SUFFIX: &str = ".index";
+const KEPT_SUFFIX: &str = ".kept";
+const KEPT_INDEX_SUFFIX: &str = ".kept-index";
+
+/// A file of records, or its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FileName {
+    /// A segment, by its first sequence number. It keeps the name if it is kept.
+    Log(Sequence),
+    /// A file of copied messages, by a number above zero.
+    Kept(u64),
+}
 
 /// A data folder on a file system.
 #[derive(Clone, Debug)]
@@ -36,8 +47,18 @@ impl Folder {
         self.log_dir().join(format!("{:020}{SEGMENT_SUFFIX}", first.0))
     }
 
-    pub fn index(&self, first: Sequence) -> PathBuf {
-        self.index_dir().join(format!("{:020}{INDEX_SUFFIX}", first.0))
+    pub fn file(&self, name: FileName) -> PathBuf {
+        match name {
+            FileName::Log(first) => self.segment(first),
+            FileName::Kept(number) => self.log_dir().join(format!("{number:020}{KEPT_SUFFIX}")),
+        }
+    }
+
+    pub fn index(&self, name: FileName) -> PathBuf {
+        self.index_dir().join(match name {
+            FileName::Log(first) => format!("{:020}{INDEX_SUFFIX}", first.0),
+            FileName::Kept(number) => format!("{number:020}{KEPT_INDEX_SUFFIX}"),
+        })
     }
 
     /// It stands in for the removed segments, so it lives with the log.
@@ -76,12 +97,17 @@ impl Folder {
 
     /// The first sequence number of each segment file, in order.
     pub fn segments(&self) -> Result<Vec<Sequence>> {
-        self.numbered(&self.log_dir(), SEGMENT_SUFFIX)
+        Ok(self.numbered(&self.log_dir(), SEGMENT_SUFFIX)?.into_iter().map(Sequence).collect())
     }
 
-    /// The first sequence number of each segment that has an index file, in order.
-    pub fn indexes(&self) -> Result<Vec<Sequence>> {
-        self.numbered(&self.index_dir(), INDEX_SUFFIX)
+    /// The files of records, in the order of their names.
+    pub fn files(&self) -> Result<Vec<FileName>> {
+        self.names(&self.log_dir(), SEGMENT_SUFFIX, KEPT_SUFFIX)
+    }
+
+    /// The index files, in the order of their names.
+    pub fn indexes(&self) -> Result<Vec<FileName>> {
+        self.names(&self.index_dir(), INDEX_SUFFIX, KEPT_INDEX_SUFFIX)
     }
 
     /// Removes a file if it exists.
@@ -92,20 +118,25 @@ impl Folder {
         }
     }
 
-    pub fn remove_segment(&self, first: Sequence) -> Result<()> {
-        self.remove(&self.index(first))?;
-        self.remove(&self.segment(first))
+    pub fn remove_with_index(&self, name: FileName) -> Result<()> {
+        self.remove(&self.index(name))?;
+        self.remove(&self.file(name))
     }
 
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {
         self.fs.sync_dir(dir).during("sync", dir)
     }
 
-    fn numbered(&self, dir: &Path, suffix: &str) -> Result<Vec<Sequence>> {
+    fn names(&self, dir: &Path, log_suffix: &str, kept_suffix: &str) -> Result<Vec<FileName>> {
+        let log = self.numbered(dir, log_suffix)?.into_iter().map(Sequence).map(FileName::Log);
+        Ok(log.chain(self.numbered(dir, kept_suffix)?.into_iter().map(FileName::Kept)).collect())
+    }
+
+    fn numbered(&self, dir: &Path, suffix: &str) -> Result<Vec<u64>> {
         let names = self.fs.list(dir).during("list", dir)?;
         let digits = names.iter().filter_map(|name| name.strip_suffix(suffix));
         let digits = digits
             .filter(|digits| digits.len() == 20 && digits.bytes().all(|b| b.is_ascii_digit()));
-        Ok(digits.filter_map(|digits| digits.parse().ok().map(Sequence)).collect())
+        Ok(digits.filter_map(|digits| digits.parse().ok()).collect())
     }
 }

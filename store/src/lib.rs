@@ -11,6 +11,7 @@
 //! - An index file covers one sealed, synced and committed segment, and never changes.
 //! - A checkpoint never passes the synced position.
 //! - A segment is removed only after a snapshot that covers it is durable.
+//! - A message is dropped only if the state in that snapshot does not [pin](Pins) it.
 //! - No record leaves the store unless it has just passed its checksums.
 //! - After a failed sync, nothing is appended or synced again.
 
@@ -21,7 +22,9 @@ mod checkpoint;
 mod custody;
 mod due;
 mod error;
+mod found;
 mod index;
+mod kept;
 mod layout;
 mod lookup;
 mod pins;
@@ -30,7 +33,9 @@ mod recovery;
 mod replica;
 mod retention;
 mod salvage;
+mod search;
 mod segment;
+mod segment_state;
 mod segment_table;
 mod stamp;
 mod store;
@@ -40,11 +45,13 @@ mod writer;
 pub use custody::Standing;
 pub use due::{DuePage, DueQuery};
 pub use error::StoreError;
+pub use found::Found;
 pub use index::DueKey;
-pub use lookup::{Found, Needle};
+pub use kept::{PinnedPage, Refill};
 pub use pins::Pins;
 pub use record::{Draft, Placement, Record, Tip};
 pub use recovery::Replay;
 pub use replica::Hole;
 pub use retention::{Expiry, Retention};
+pub use search::Needle;
 pub use store::{OnDamage, Options, Store};

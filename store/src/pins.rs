@@ -47,6 +47,13 @@ impl Pins {
         self.0.get(&queue).map_or(0, |pinned| pinned.len())
     }
 
+    /// How many are `within` a queue.
+    pub(crate) fn count_within(&self, queue: QueueId, within: Range<u64>) -> u64 {
+        let Some(pinned) = self.0.get(&queue) else { return 0 };
+        let below = |offset: u64| offset.checked_sub(1).map_or(0, |last| pinned.rank(last));
+        below(within.end).saturating_sub(below(within.start))
+    }
+
     /// Whether a message is pinned.
     pub fn contains(&self, queue: QueueId, offset: u64) -> bool {
         self.0.get(&queue).is_some_and(|pinned| pinned.contains(offset))

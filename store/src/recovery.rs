@@ -13,6 +13,7 @@
 //!
 //! Damage stops the start and leaves the log as it is.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,10 +23,11 @@ use bytes::Bytes;
 use crate::checkpoint::Checkpoint;
 use crate::error::{During, Result, StoreError};
 use crate::fs::{self, File};
+use crate::kept::Manifest;
 use crate::layout::Folder;
 use crate::record::Record;
 use crate::segment::{Scanner, SegmentHeader};
-use crate::segment_table::{Extent, Segment};
+use crate::segment_state::{Extent, Segment};
 use crate::sync_mark::SyncMark;
 
 /// The state that a log's records build up.
@@ -42,6 +44,9 @@ pub trait Replay: Default {
 pub(crate) struct Recovered {
     pub store_id: u64,
     pub segments: Vec<Segment>,
+    pub kept: Vec<Segment>,
+    /// That of the manifest which lists them.
+    pub revision: u64,
     pub last_file: Arc<dyn File>,
     pub checkpointed: Sequence,
     pub mark: SyncMark,
@@ -76,6 +81,7 @@ struct Anchors {
     base: Option<Checkpoint>,
     /// The name of the oldest segment.
     log_start: Sequence,
+    manifest: Manifest,
     /// Whether the snapshot has to be written again from `base`.
     snapshot_lost: bool,
     mark: Option<Sequence>,
@@ -100,18 +106,19 @@ impl Anchors {
             }
             result => result?,
         };
-        let snapshot_start = snapshot.as_ref().map_or(Sequence(0), |snapshot| snapshot.log_start);
+        // Either may have the later state, and either the later word on which files there are.
+        let age_of_files = |saved: &Checkpoint| (saved.log_start, saved.manifest.revision);
+        let in_snapshot = snapshot.as_ref().map(age_of_files).unwrap_or_default();
+        let latest = checkpoint.iter().chain(&snapshot).max_by_key(|saved| age_of_files(saved));
+        let (log_start, manifest) =
+            latest.map(|saved| (saved.log_start, saved.manifest.clone())).unwrap_or_default();
         let base = checkpoint
             .into_iter()
             .chain(snapshot)
-            .max_by_key(|base| (base.tip.next, base.log_start, base.synced));
-        let log_start = base.as_ref().map_or(Sequence(0), |base| base.log_start);
-        Ok(Self {
-            base,
-            log_start,
-            snapshot_lost: snapshot_start < log_start,
-            mark: SyncMark::read(folder)?,
-        })
+            .max_by_key(|base| (base.tip.next, base.synced))
+            .map(|base| Checkpoint { log_start, manifest: manifest.clone(), ..base });
+        let snapshot_lost = in_snapshot < (log_start, manifest.revision);
+        Ok(Self { base, log_start, manifest, snapshot_lost, mark: SyncMark::read(folder)? })
     }
 
     fn checkpointed(&self) -> Sequence {
@@ -149,13 +156,13 @@ pub(crate) fn recover<R: Replay>(
         fs::replace(&*folder.fs, &path, &[&header.encode()]).during("create", &path)?;
         names.push(Sequence(0));
     }
-    let kept = &names[names.partition_point(|&name| name < anchors.log_start)..];
-    if kept.first() != Some(&anchors.log_start) {
+    let in_log = &names[names.partition_point(|&name| name < anchors.log_start)..];
+    if in_log.first() != Some(&anchors.log_start) {
         let fault = format!("the file is missing, and {:?} does not cover it", folder.snapshot());
         return Err(StoreError::damaged(&folder.segment(anchors.log_start), 0, fault).into());
     }
 
-    let listed = read_headers(folder, kept, &anchors)?;
+    let listed = read_headers(folder, in_log, &anchors)?;
     let store_id = listed[0].header.store_id;
     let mut scan = Scan::begin(folder, &anchors, store_id)?;
     let indexes = folder.indexes()?;
@@ -166,9 +173,9 @@ pub(crate) fn recover<R: Replay>(
         if let Some(next) = next.filter(|next| next.start.next <= covered) {
             let extent =
                 Extent { end: next.start, bytes: segment.bytes, newest: next.previous_newest };
-            scan.segments.push(Segment::settled(start, extent, false));
+            scan.segments.push(Segment::settled(start, extent));
         } else if let Some(file) =
-            scan.read_segment(segment.header, next, number + 1 < kept.len())?
+            scan.read_segment(segment.header, next, number + 1 < in_log.len())?
         {
             last_file = Some(file);
             break;
@@ -177,8 +184,8 @@ pub(crate) fn recover<R: Replay>(
     let (Scan { mut segments, state, .. }, last_file) =
         (scan, last_file.expect("the last segment ends the scan"));
     for segment in &mut segments {
-        let (first, state) = (segment.first(), segment.state.get_mut());
-        state.indexed = state.live.is_none() && indexes.binary_search(&first).is_ok();
+        let (name, state) = (segment.name, segment.state.get_mut());
+        state.indexed = state.live.is_none() && indexes.binary_search(&name).is_ok();
     }
 
     // From here on files change. Each step is durable before the first new record can be.
@@ -186,16 +193,25 @@ pub(crate) fn recover<R: Replay>(
         base.write(folder, &folder.snapshot())?;
     }
     let last = segments.last().expect("the scan read a segment");
-    let wanted = anchors.log_start..=last.first();
-    for &name in names.iter().chain(&indexes).filter(|name| !wanted.contains(name)) {
-        folder.remove_segment(name)?;
+    let kept = anchors.manifest.open(folder, &indexes)?;
+    let wanted: BTreeSet<_> = kept.iter().chain(&segments).map(|file| file.name).collect();
+    for name in folder.files()?.into_iter().chain(indexes).filter(|name| !wanted.contains(name)) {
+        folder.remove_with_index(name)?;
     }
     folder.sync_dir(&folder.log_dir())?;
     let path = folder.segment(last.first());
     last_file.truncate(last.extent().bytes).and_then(|()| last_file.sync()).during("cut", &path)?;
     let mark = SyncMark::reset(folder, last.extent().end.next)?;
     Ok((
-        Recovered { store_id, segments, last_file, checkpointed: anchors.checkpointed(), mark },
+        Recovered {
+            store_id,
+            segments,
+            kept,
+            revision: anchors.manifest.revision,
+            last_file,
+            checkpointed: anchors.checkpointed(),
+            mark,
+        },
         state,
     ))
 }

@@ -10,11 +10,13 @@ use crate::checkpoint::Checkpoint;
 use crate::custody::Standing;
 use crate::error::{During, Result, StoreError};
 use crate::fs;
+use crate::kept::Manifest;
+use crate::pins::Pins;
 use crate::record::{Record, Tip};
 use crate::recovery::Cut;
 use crate::salvage::{self, Leftovers};
 use crate::segment::{Scanner, SegmentHeader};
-use crate::segment_table::Segment;
+use crate::segment_state::Segment;
 use crate::store::Store;
 
 /// The first damaged record of a segment.
@@ -66,16 +68,19 @@ impl Store {
     }
 
     /// Closes the store and replaces its log with an empty one whose first record will follow
-    /// `start`, and whose state up to `tip` is another replica's.
-    pub fn replace(self, start: Tip, tip: Tip, state: Bytes) -> Result<()> {
+    /// `start`, and whose state up to `tip` is another replica's. If that has `pins`, the messages
+    /// from before `start` are one of the [`Store::missing_files`].
+    pub fn replace(self, start: Tip, tip: Tip, state: Bytes, pins: &Pins) -> Result<()> {
         self.custody.doubt(Standing::Cut)?;
         let folder = &self.table.folder;
         salvage::drop_log(folder, Leftovers::Remove)?;
+        let owes = start.next > Sequence(0) && pins.queues().next().is_some();
         let snapshot = Checkpoint {
             store_id: self.id(),
             tip,
             log_start: start.next,
             synced: start.next,
+            manifest: if owes { Manifest::owing(start.next) } else { Manifest::default() },
             state,
         };
         snapshot.write(folder, &folder.snapshot())?;

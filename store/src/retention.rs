@@ -10,7 +10,6 @@ use std::time::Duration;
 use apogeemq_protocol::{QueueId, QueueOffset, Sequence, Timestamp};
 
 use crate::error::Result;
-use crate::index::IndexFile;
 use crate::store::Store;
 
 /// A quiet segment is sealed after this part of the retention time, so that it can expire at all.
@@ -23,7 +22,7 @@ const MAX_QUEUES_PER_EXPIRY: usize = 100_000;
 pub struct Retention {
     /// A segment goes once its newest record is this old.
     pub max_age: Duration,
-    /// The oldest segments go while the log is larger than this.
+    /// The oldest segments go while the log is larger than this. Kept files do not count.
     pub max_bytes: Option<u64>,
 }
 
@@ -57,10 +56,7 @@ impl Store {
             if !due || extent.end.next > committed || expiry.starts.len() >= MAX_QUEUES_PER_EXPIRY {
                 break;
             }
-            // On a full disk a segment expires without ever having had an index file.
-            let live = segment.state.read().live.as_ref().map(|live| live.index.all_runs());
-            let runs =
-                live.map_or_else(|| self.table.ask_index(segment, IndexFile::all_runs), Ok)?;
+            let runs = self.table.all_runs(segment)?;
             expiry.starts.extend(runs.iter().map(|run| (run.queue, run.end())));
             expiry.before = extent.end.next;
             bytes = bytes.saturating_sub(extent.bytes);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::checkpoint::Checkpoint;
 use crate::error::{During, Result};
-use crate::layout::Folder;
+use crate::layout::{FileName, Folder};
 use crate::recovery::Cut;
 
 const COPY_CHUNK_BYTES: usize = 1 << 20;
@@ -53,7 +53,7 @@ pub(crate) fn cut_log(folder: &Folder, cut: Cut) -> Result<()> {
     for name in folder.segments()?.into_iter().rev().take_while(|&name| name >= cut.segment) {
         let path = folder.segment(name);
         let copy_path = aside.join(path.file_name().unwrap_or_default());
-        folder.remove(&folder.index(name))?;
+        folder.remove(&folder.index(FileName::Log(name)))?;
         if name > cut.segment || cut.position == 0 {
             folder.fs.rename(&path, &copy_path).during("move", &path)?;
             continue;

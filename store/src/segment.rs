@@ -61,6 +61,7 @@ pub(crate) struct Scanner<'a> {
     read_ahead_bytes: usize,
     /// What the next record must follow, once that is known.
     tip: Option<Tip>,
+    has_gaps: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -81,7 +82,20 @@ impl<'a> Scanner<'a> {
         position: u64,
         read_ahead_bytes: usize,
     ) -> Self {
-        Self { file, path, position, window: Bytes::new(), read_ahead_bytes, tip: None }
+        Self {
+            file,
+            path,
+            position,
+            window: Bytes::new(),
+            read_ahead_bytes,
+            tip: None,
+            has_gaps: false,
+        }
+    }
+
+    /// Says whether a record may skip sequence numbers, as in a compacted file.
+    pub fn with_gaps(self, has_gaps: bool) -> Self {
+        Self { has_gaps, ..self }
     }
 
     /// Where the next record begins.
@@ -104,7 +118,7 @@ impl<'a> Scanner<'a> {
             }
         }
         let record = Record::take(&mut self.window).map_err(damaged)?;
-        if self.tip.is_some_and(|tip| !record.follows(tip)) {
+        if self.tip.is_some_and(|tip| !self.continues(tip, &record)) {
             return Err(damaged("a record does not follow the one before it"));
         }
         self.tip = Some(record.tip());
@@ -116,7 +130,8 @@ impl<'a> Scanner<'a> {
     /// record's size.
     pub fn skip_messages(&mut self) -> Option<(Record, usize)> {
         let (header, size) = Record::peek_header(&self.window).ok()?;
-        self.tip = Some(self.tip.filter(|&tip| header.follows(tip)).map(|_| header.tip())?);
+        self.tip =
+            Some(self.tip.filter(|&tip| self.continues(tip, &header)).map(|_| header.tip())?);
         self.window.advance(size);
         self.position += size as u64;
         Some((header, size))
@@ -128,6 +143,11 @@ impl<'a> Scanner<'a> {
             return Ok(None);
         }
         Ok(Some((self.position, self.next_record()?)))
+    }
+
+    fn continues(&self, tip: Tip, record: &Record) -> bool {
+        let next = if self.has_gaps { tip.next.max(record.sequence()) } else { tip.next };
+        record.follows(Tip { next, ..tip })
     }
 
     /// Whether only zeros follow the records read so far.

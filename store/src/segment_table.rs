@@ -1,178 +1,128 @@
-//! The segments of an open store, and access to their files and indexes.
+//! The segments and kept files of an open store, and access to their files and indexes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use apogeemq_protocol::{Sequence, Timestamp};
+use apogeemq_protocol::Sequence;
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use crate::error::{During, Result, StoreError};
-use crate::fs::{self, File, Readable};
-use crate::index::{Coverage, DueSpan, Flaw, IndexFile, LiveIndex};
-use crate::layout::Folder;
-use crate::record::{Record, Tip};
-use crate::segment::{Scanner, SegmentHeader};
+use crate::fs::{self, Readable};
+use crate::index::{ANY_DUE_TIME, Coverage, DueSpan, Flaw, IndexFile, RunEntry};
+use crate::layout::{FileName, Folder};
+use crate::segment::Scanner;
+use crate::segment_state::Segment;
 
 /// How many maps of each kind stay open between two calls of [`SegmentTable::release_maps`].
 const MAX_OPEN_MAPS: usize = 64;
 
 #[derive(Debug)]
-pub(crate) struct Segment {
-    pub start: Tip,
-    pub state: RwLock<SegmentState>,
-}
-
-#[derive(Debug)]
-pub(crate) struct SegmentState {
-    pub extent: Extent,
-    /// Kept until the segment can no longer change: it is sealed, synced and committed.
-    pub live: Option<Live>,
-    /// Whether an index file is believed to exist, or could not be built for damage.
-    pub indexed: bool,
-    /// Where the segment is damaged, and an index of what can be read. It is never saved, so that
-    /// restoring the segment and restarting is all it takes.
-    pub damage: Option<(Flaw, Arc<IndexFile>)>,
-    /// What its index file says, once that has been opened.
-    pub due_span: Option<DueSpan>,
-}
-
-/// How far a segment's records reach.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
-    pub end: Tip,
-    pub bytes: u64,
-    pub newest: Timestamp,
-}
-
-#[derive(Debug)]
-pub(crate) struct Live {
-    pub file: Arc<dyn File>,
-    pub index: LiveIndex,
-    /// The time of the first record.
-    pub oldest: Option<Timestamp>,
-    pub runs: usize,
-}
-
-impl Segment {
-    /// A segment with no records yet.
-    pub fn empty(start: Tip, file: Arc<dyn File>) -> Self {
-        let extent = Extent { end: start, bytes: SegmentHeader::BYTES, newest: Timestamp(0) };
-        let live = Live { file, index: LiveIndex::default(), oldest: None, runs: 0 };
-        Self {
-            start,
-            state: RwLock::new(SegmentState {
-                extent,
-                live: Some(live),
-                indexed: false,
-                damage: None,
-                due_span: None,
-            }),
-        }
-    }
-
-    /// A segment that can no longer change.
-    pub fn settled(start: Tip, extent: Extent, indexed: bool) -> Self {
-        Self {
-            start,
-            state: RwLock::new(SegmentState {
-                extent,
-                live: None,
-                indexed,
-                damage: None,
-                due_span: None,
-            }),
-        }
-    }
-
-    /// The sequence number that it is named by.
-    pub fn first(&self) -> Sequence {
-        self.start.next
-    }
-
-    pub fn extent(&self) -> Extent {
-        self.state.read().extent
-    }
-}
-
-impl SegmentState {
-    /// Forgets the records from `position` on, and returns the file that they are in.
-    pub fn cut(&mut self, position: u64, end: Tip) -> Arc<dyn File> {
-        let live = self
-            .live
-            .as_mut()
-            .expect("only uncommitted records are cut, and their segments are live");
-        live.index.cut(position);
-        live.oldest = live.oldest.filter(|_| position > SegmentHeader::BYTES);
-        self.extent = Extent { end, bytes: position, ..self.extent };
-        live.file.clone()
-    }
-    /// Takes note of a record that has been written at the end.
-    pub fn add(&mut self, record: &Record) {
-        let live = self.live.as_mut().expect("only live segments grow");
-        live.index.add(self.extent.bytes, record, record.size());
-        live.oldest.get_or_insert(record.time());
-        live.runs += record.placements().len();
-        let Extent { bytes, newest, .. } = self.extent;
-        self.extent = Extent {
-            end: record.tip(),
-            bytes: bytes + record.size() as u64,
-            newest: newest.max(record.time()),
-        };
-    }
-}
-
-#[derive(Debug)]
 pub(crate) struct SegmentTable {
     pub folder: Folder,
     pub store_id: u64,
-    /// Oldest first and never empty. Replaced whole, so that a reader can keep a view with no lock.
-    segments: RwLock<Arc<[Arc<Segment>]>>,
-    log_maps: Mutex<BTreeMap<Sequence, Arc<dyn Readable>>>,
-    index_maps: Mutex<BTreeMap<Sequence, Arc<IndexFile>>>,
+    lists: RwLock<Lists>,
+    log_maps: Mutex<BTreeMap<FileName, Arc<dyn Readable>>>,
+    index_maps: Mutex<BTreeMap<FileName, Arc<IndexFile>>>,
     /// Held while an index is built, so that many readers of one bad index do not each build it.
     building: Mutex<()>,
 }
 
+/// Each is oldest first, and replaced whole, so that a reader can keep a view with no lock.
+#[derive(Debug)]
+struct Lists {
+    kept: Arc<[Arc<Segment>]>,
+    /// Never empty.
+    log: Arc<[Arc<Segment>]>,
+    /// The other two, end to end.
+    readable: Arc<[Arc<Segment>]>,
+}
+
+impl Lists {
+    fn new(kept: Arc<[Arc<Segment>]>, log: Arc<[Arc<Segment>]>) -> Self {
+        assert!(!log.is_empty());
+        Self { readable: kept.iter().chain(&*log).cloned().collect(), kept, log }
+    }
+}
+
 impl SegmentTable {
-    pub fn new(folder: Folder, store_id: u64, segments: Vec<Segment>) -> Self {
-        assert!(!segments.is_empty());
-        let segments = RwLock::new(segments.into_iter().map(Arc::new).collect());
+    pub fn new(folder: Folder, store_id: u64, kept: Vec<Segment>, log: Vec<Segment>) -> Self {
+        let [kept, log] = [kept, log].map(|files| files.into_iter().map(Arc::new).collect());
         let (log_maps, index_maps, building) = Default::default();
-        Self { folder, store_id, segments, log_maps, index_maps, building }
+        Self {
+            folder,
+            store_id,
+            lists: RwLock::new(Lists::new(kept, log)),
+            log_maps,
+            index_maps,
+            building,
+        }
     }
 
+    /// The segments of the log.
     pub fn all(&self) -> Arc<[Arc<Segment>]> {
-        self.segments.read().clone()
+        self.lists.read().log.clone()
+    }
+
+    pub fn kept(&self) -> Arc<[Arc<Segment>]> {
+        self.lists.read().kept.clone()
+    }
+
+    /// The kept files and then the log.
+    pub fn readable(&self) -> Arc<[Arc<Segment>]> {
+        self.lists.read().readable.clone()
+    }
+
+    /// Runs `read` on the readable files, and again if it failed while some were being replaced.
+    pub fn reading<T>(&self, read: impl Fn(&[Arc<Segment>]) -> Result<T>) -> Result<T> {
+        loop {
+            let files = self.readable();
+            match read(&files) {
+                Err(_) if self.has_replaced(&files) => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Whether one of `files`, which were the readable ones, no longer is.
+    pub fn has_replaced(&self, files: &[Arc<Segment>]) -> bool {
+        let now = self.readable();
+        files.len() > now.len()
+            || files.iter().zip(&*now).any(|(then, now)| !Arc::ptr_eq(then, now))
     }
 
     /// The segment that is written to.
     pub fn active(&self) -> Arc<Segment> {
-        self.segments.read().last().expect("the table is never empty").clone()
+        self.lists.read().log.last().expect("the log is never empty").clone()
     }
 
     pub fn push(&self, segment: Segment) {
-        let mut segments = self.segments.write();
-        *segments = segments.iter().cloned().chain([Arc::new(segment)]).collect();
+        let mut lists = self.lists.write();
+        let log = lists.log.iter().cloned().chain([Arc::new(segment)]).collect();
+        *lists = Lists::new(lists.kept.clone(), log);
     }
 
-    /// Forgets the segments before the one named `first`, and returns them.
-    pub fn drop_before(&self, first: Sequence) -> Vec<Arc<Segment>> {
-        let mut segments = self.segments.write();
-        let (dropped, kept): (Vec<_>, Vec<_>) =
-            segments.iter().cloned().partition(|segment| segment.first() < first);
-        assert!(!kept.is_empty());
-        *segments = kept.into();
+    /// Makes `kept` all that there is before `log_start`, and returns the names of the other files.
+    pub fn keep_only(&self, kept: Vec<Arc<Segment>>, log_start: Sequence) -> Vec<FileName> {
+        let names: BTreeSet<_> = kept.iter().map(|file| file.name).collect();
+        let mut lists = self.lists.write();
+        let earlier = lists.readable.iter().filter(|file| file.first() < log_start);
+        let dropped = earlier.map(|file| file.name).filter(|name| !names.contains(name)).collect();
+        let log =
+            lists.log.iter().filter(|segment| segment.first() >= log_start).cloned().collect();
+        *lists = Lists::new(kept.into(), log);
         dropped
     }
 
     /// Forgets the segments after the one named `last`, and returns them.
     pub fn drop_after(&self, last: Sequence) -> Vec<Arc<Segment>> {
-        let mut segments = self.segments.write();
-        let (kept, dropped) =
-            segments.split_at(segments.partition_point(|segment| segment.first() <= last));
-        let (kept, dropped) = (kept.into(), dropped.to_vec());
-        *segments = kept;
+        let mut lists = self.lists.write();
+        let (log, dropped) =
+            lists.log.split_at(lists.log.partition_point(|segment| segment.first() <= last));
+        let (log, dropped) = (log.into(), dropped.to_vec());
+        *lists = Lists::new(lists.kept.clone(), log);
         dropped
     }
 
@@ -184,22 +134,28 @@ impl SegmentTable {
     }
 
     pub fn path_of(&self, segment: &Segment) -> PathBuf {
-        self.folder.segment(segment.first())
+        self.folder.file(segment.name)
     }
 
     /// Opens the segment's index only the first time.
     pub fn due_span(&self, segment: &Segment) -> Result<DueSpan> {
-        let state = segment.state.read();
-        if let Some(span) = state.live.as_ref().map(|live| live.index.due_span()).or(state.due_span)
-        {
+        if let Some(span) = segment.state.read().known_due_span() {
             return Ok(span);
         }
-        drop(state);
         let span = self.ask_index(segment, |index| Ok(index.due_span))?;
         let mut state = segment.state.write();
-        // The index of a damaged segment grows when that is mended.
-        state.due_span = state.damage.is_none().then_some(span);
-        Ok(span)
+        Ok(if state.hides_runs() { ANY_DUE_TIME } else { *state.due_span.insert(span) })
+    }
+
+    /// Every run, in the order of queues and offsets.
+    pub fn all_runs(&self, segment: &Segment) -> Result<Vec<RunEntry>> {
+        // On a full disk a segment expires without ever having had an index file.
+        let live = segment.state.read().live.as_ref().map(|live| live.index.all_runs());
+        live.map_or_else(|| self.ask_index(segment, IndexFile::all_runs), Ok)
+    }
+
+    pub fn open(&self, segment: &Segment) -> Result<Arc<dyn Readable>> {
+        Ok(self.found(segment, "open", self.folder.fs.open(&self.path_of(segment)))?)
     }
 
     /// The segment's bytes: through its file while it may change, and mapped afterwards.
@@ -207,9 +163,8 @@ impl SegmentTable {
         if let Some(live) = &segment.state.read().live {
             return Ok(live.file.clone());
         }
-        cached(&self.log_maps, segment.first(), || {
-            let path = self.folder.segment(segment.first());
-            self.folder.fs.map(&path).during("map", &path)
+        cached(&self.log_maps, segment.name, || {
+            self.found(segment, "map", self.folder.fs.map(&self.path_of(segment)))
         })
     }
 
@@ -229,10 +184,16 @@ impl SegmentTable {
                 tracing::warn!(%error, "rebuilding an index");
             }
             let (index, saved) = self.build(segment)?;
-            if let Err(error) = saved {
+            if let Err(error) = saved
+                && segment.extent().bytes > 0
+            {
                 tracing::warn!(%error, "keeping a rebuilt index in memory");
             }
-            ask(&*cached(&self.index_maps, segment.first(), || Ok(index))?)
+            // That of a damaged file is at hand already, and must not outlast it in the cache.
+            if segment.state.read().damage.is_none() {
+                cached(&self.index_maps, segment.name, || Ok(index.clone()))?;
+            }
+            ask(&index)
         })
     }
 
@@ -244,22 +205,40 @@ impl SegmentTable {
 
     /// The error that says where a segment is damaged, if indexing has found that it is.
     pub fn check(&self, segment: &Segment) -> Result<()> {
-        let damaged = |(flaw, _): &(Flaw, _)| {
-            StoreError::damaged(
-                &self.path_of(segment),
-                flaw.position,
-                "a record fails its checksum",
-            )
+        let state = segment.state.read();
+        let Some((Flaw { position, .. }, _)) = state.damage else { return Ok(()) };
+        let fault = match (state.extent.bytes, state.missing) {
+            (0, _) => "its messages have not been fetched from another replica yet",
+            (_, true) => "the file is missing or cut short",
+            (_, false) => "a record fails its checksum",
         };
-        segment.state.read().damage.as_ref().map(damaged).map_or(Ok(()), Err)
+        Err(StoreError::damaged(&self.path_of(segment), position, fault))
+    }
+
+    /// Makes damage of a kept file that is not there, so that it is fetched again.
+    fn found<T>(
+        &self,
+        segment: &Segment,
+        action: &'static str,
+        opened: io::Result<T>,
+    ) -> Result<T> {
+        match opened {
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound
+                    && segment.first() < self.all()[0].first() =>
+            {
+                Err(StoreError::damaged(&self.path_of(segment), 0, "the file is missing"))
+            }
+            opened => opened.during(action, &self.path_of(segment)),
+        }
     }
 
     fn index_of(&self, segment: &Segment) -> Result<Arc<IndexFile>> {
         if let Some((_, index)) = &segment.state.read().damage {
             return Ok(index.clone());
         }
-        cached(&self.index_maps, segment.first(), || {
-            let path = self.folder.index(segment.first());
+        cached(&self.index_maps, segment.name, || {
+            let path = self.folder.index(segment.name);
             let file = self.folder.fs.map(&path).during("map", &path)?;
             IndexFile::open(file, path, self.coverage(segment)).map(Arc::new)
         })
@@ -267,14 +246,15 @@ impl SegmentTable {
 
     /// Builds an index, which is usable even if it could not be saved, as on a full disk.
     fn build(&self, segment: &Segment) -> Result<(Arc<IndexFile>, Result<()>)> {
-        let (log_path, path) =
-            (self.folder.segment(segment.first()), self.folder.index(segment.first()));
+        let path = self.folder.index(segment.name);
         // Not through a map, which would make the whole segment resident.
-        let log = self.folder.fs.open(&log_path).during("open", &log_path)?;
-        let (bytes, flaw) = IndexFile::build(
-            Scanner::from_start(&*log, log_path, segment.start),
-            self.coverage(segment),
-        )?;
+        let log = match self.open(segment) {
+            Err(StoreError::Damaged { .. }) => Arc::new(Bytes::new()),
+            log => log?,
+        };
+        let scanner = Scanner::from_start(&*log, self.path_of(segment), segment.start)
+            .with_gaps(matches!(segment.name, FileName::Kept(_)));
+        let (bytes, flaw) = IndexFile::build(scanner, self.coverage(segment))?;
         let index = Arc::new(IndexFile::open(
             Arc::new(bytes.clone()),
             path.clone(),
@@ -292,7 +272,7 @@ impl SegmentTable {
             .fs
             .create_dir(&dir)
             .and_then(|()| fs::replace(&*self.folder.fs, &path, &[&bytes]));
-        self.index_maps.lock().remove(&segment.first());
+        self.index_maps.lock().remove(&segment.name);
         if saved.is_ok() {
             let mut state = segment.state.write();
             (state.live, state.indexed) = (None, true);
@@ -306,8 +286,8 @@ impl SegmentTable {
 }
 
 fn cached<T: Clone>(
-    cache: &Mutex<BTreeMap<Sequence, T>>,
-    key: Sequence,
+    cache: &Mutex<BTreeMap<FileName, T>>,
+    key: FileName,
     open: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     if let Some(value) = cache.lock().get(&key) {

@@ -11,8 +11,10 @@ use crate::checkpoint::Checkpoint;
 use crate::custody::{Custody, Standing};
 use crate::error::{During, Result, StoreError};
 use crate::fs::{FileSystem, FolderLock, Space};
+use crate::kept::{Keeper, Manifest};
 use crate::layout::Folder;
 use crate::lookup::Hints;
+use crate::pins::Pins;
 use crate::record::{Record, Tip};
 use crate::recovery::{self, Replay, Stopped};
 use crate::salvage::{self, Leftovers};
@@ -55,6 +57,7 @@ pub struct Store {
     pub(crate) writer: Writer,
     pub(crate) hints: Hints,
     pub(crate) custody: Custody,
+    pub(crate) keeper: Keeper,
     /// Where the latest checkpoint is. Locked while one is written.
     checkpointed: Mutex<Sequence>,
     _lock: FolderLock,
@@ -90,13 +93,21 @@ impl Store {
             }
             tracing::warn!(%error, "dropped the log from its damage on");
         };
-        let table = SegmentTable::new(folder, log.store_id, log.segments);
+        let table = SegmentTable::new(folder, log.store_id, log.kept, log.segments);
         let (end, segment_bytes) =
             (table.active().extent().end, options.segment_bytes.min(Options::MAX_SEGMENT_BYTES));
         let writer = Writer::new(log.last_file, end.next, log.mark, segment_bytes);
         let checkpointed = Mutex::new(log.checkpointed);
         Ok((
-            Self { table, writer, hints: Hints::default(), custody, checkpointed, _lock: lock },
+            Self {
+                table,
+                writer,
+                hints: Hints::default(),
+                custody,
+                keeper: Keeper::new(log.revision),
+                checkpointed,
+                _lock: lock,
+            },
             state,
         ))
     }
@@ -121,7 +132,7 @@ impl Store {
         self.table.active().extent().end
     }
 
-    /// The sequence number of the oldest record kept.
+    /// The sequence number of the oldest record of the log.
     pub fn start(&self) -> Sequence {
         self.table.all()[0].first()
     }
@@ -152,46 +163,57 @@ impl Store {
         self.custody.release()
     }
 
-    /// Whether a checkpoint at `committed` would spare recovery a segment, or remove one.
-    pub fn checkpoint_is_due(&self, committed: Sequence, keep_from: Sequence) -> bool {
+    /// Whether a checkpoint at `committed`, where the state has `pins`, would spare recovery a segment,
+    /// remove one, or remove or compact a kept file.
+    pub fn checkpoint_is_due(
+        &self,
+        committed: Sequence,
+        keep_from: Sequence,
+        pins: &Pins,
+    ) -> Result<bool> {
         // A state from another replica is ahead of the log until the log has caught up.
-        committed <= self.tip().next
+        Ok(committed <= self.tip().next
             && (self.segment_holding(committed) > *self.checkpointed.lock()
-                || self.segment_holding(keep_from.min(committed)) > self.start())
+                || self.segment_holding(keep_from.min(committed)) > self.start()
+                || self.kept_files_need_work(pins)?))
     }
 
-    /// Saves `state`, which is the result of the committed records up to `tip`, and removes the
-    /// segments that end before `keep_from`.
+    /// Saves `state`, which is the result of the committed records up to `tip` and has `pins`. Takes
+    /// the segments that end before `keep_from` out of the log, and keeps what is pinned in them.
+    /// It copies about half a segment at most, and leaves the rest to the next call.
+    ///
+    /// Damage to pinned messages is an error, but one that holds up nothing else.
     ///
     /// # Panics
     /// If the log has not been written up to `tip`.
-    pub fn checkpoint(&self, tip: Tip, state: Bytes, keep_from: Sequence) -> Result<()> {
+    pub fn checkpoint(
+        &self,
+        tip: Tip,
+        state: Bytes,
+        keep_from: Sequence,
+        pins: &Pins,
+    ) -> Result<()> {
         let mut checkpointed = self.checkpointed.lock();
         // Chosen before the sync, so that the segment which becomes the oldest is durable.
         let log_start = self.segment_holding(keep_from.min(tip.next));
         assert!(tip.next <= self.sync_with_mark()?, "a checkpoint past the log");
 
-        let folder = &self.table.folder;
-        let checkpoint =
-            Checkpoint { store_id: self.id(), tip, log_start, synced: tip.next, state };
-        if log_start > self.start() {
-            self.making_room(|| checkpoint.write(folder, &folder.snapshot()))?;
-            let removed = self.table.drop_before(log_start);
-            self.table.release_maps();
-            removed.iter().try_for_each(|segment| folder.remove_segment(segment.first()))?;
-        }
+        let (folder, manifest) = (&self.table.folder, Manifest::default());
+        let mut checkpoint =
+            Checkpoint { store_id: self.id(), tip, log_start, synced: tip.next, manifest, state };
+        let tidied = self.remove_unpinned(&mut checkpoint, pins)?;
         checkpoint.write(folder, &folder.checkpoint())?;
         *checkpointed = tip.next;
-        Ok(())
+        tidied
     }
 
     /// Writes the index file of the newest sealed segment that lacks one and whose records are all
     /// synced and before `committed`. Returns whether there was such a segment.
     pub fn index_one_segment(&self, committed: Sequence) -> Result<bool> {
-        let (segments, settled) = (self.table.all(), committed.min(self.writer.synced()));
+        let (segments, settled) = (self.table.readable(), committed.min(self.writer.synced()));
         let due = segments.iter().rev().skip(1).find(|segment| {
             let state = segment.state.read();
-            !state.indexed && state.extent.end.next <= settled
+            !state.indexed && !state.missing && state.extent.end.next <= settled
         });
         due.map_or(Ok(false), |segment| self.table.write_index(segment).map(|()| true))
     }

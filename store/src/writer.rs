@@ -9,18 +9,19 @@ use crate::error::{During, Result, StoreError};
 use crate::fs::File;
 use crate::record::{Record, Tip};
 use crate::segment::SegmentHeader;
-use crate::segment_table::{Segment, SegmentTable};
+use crate::segment_state::Segment;
+use crate::segment_table::SegmentTable;
 use crate::sync_mark::SyncMark;
 
 /// Space is allocated this far ahead, so that most syncs have no file size to record.
 const ALLOCATION_STEP_BYTES: u64 = 16 << 20;
 /// Tiny messages end a segment early, which bounds the memory that its index takes.
-const MAX_RUNS_PER_SEGMENT: usize = 256 << 10;
-const MAX_MESSAGES_PER_SEGMENT: u64 = 1 << 20;
+pub(crate) const MAX_RUNS_PER_SEGMENT: usize = 256 << 10;
+pub(crate) const MAX_MESSAGES_PER_SEGMENT: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Writer {
-    segment_bytes: u64,
+    pub segment_bytes: u64,
     appending: Mutex<Active>,
     unsynced: Mutex<Unsynced>,
     syncing: Mutex<SyncMark>,
@@ -158,7 +159,7 @@ impl Writer {
             self.unsynced.lock().end = end.next;
         }
         for later in table.drop_after(segment.first()).iter().rev() {
-            table.folder.remove_segment(later.first())?;
+            table.folder.remove_with_index(later.name)?;
             self.unsynced.lock().new_names = true;
         }
         let file = segment.state.write().cut(position, end);

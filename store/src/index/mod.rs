@@ -21,6 +21,9 @@ pub(crate) use live::LiveIndex;
 /// The earliest and the latest due time of a segment, if it has delayed messages.
 pub(crate) type DueSpan = Option<(Timestamp, Timestamp)>;
 
+/// For a segment whose due times are not known.
+pub(crate) const ANY_DUE_TIME: DueSpan = Some((Timestamp(0), Timestamp(u64::MAX)));
+
 /// One run of messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RunEntry {

@@ -157,5 +157,5 @@ fn a_damaged_timer_ends_its_page_and_a_hidden_one_is_an_error() {
     pins.remove(LANES[0], 0..records[20].placements()[0].offset.0);
     let read = singles(store.read_due(&everything(&pins)).unwrap().runs);
     assert_eq!(read, expected(&model, &everything(&pins)));
-    assert_eq!(store.time_at(LANES[0], QueueOffset(0)).unwrap(), None);
+    assert!(store.time_at(LANES[0], QueueOffset(0)).is_err());
 }

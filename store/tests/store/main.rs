@@ -2,6 +2,8 @@
 
 mod damage;
 mod due;
+mod kept;
+mod kept_faults;
 mod lookup;
 mod power_loss;
 mod replica;

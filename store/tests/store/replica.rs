@@ -88,10 +88,8 @@ fn committed_records_are_rewound_into_the_discarded_folder() {
 fn a_log_grows_up_to_a_borrowed_snapshot_across_power_cuts() {
     let (_, master, mut model) = store_with(60);
     let (start, tip) = (master.segment_start(model.records[20].sequence()), model.tip());
-    let state =
-        model.records.iter().flat_map(|record| record.tip().checksum.to_le_bytes()).collect();
     let (mut fs, store, _) = store_with(3);
-    store.replace(start, tip, state).unwrap();
+    store.replace(start, tip, model.state(), &model.pins).unwrap();
 
     model.make_mixed(10);
     for seed in 0.. {
@@ -104,7 +102,10 @@ fn a_log_grows_up_to_a_borrowed_snapshot_across_power_cuts() {
         if store.tip() == model.tip() {
             return model.compare(&store).unwrap();
         }
-        assert!(store.tip().next >= tip.next || !store.checkpoint_is_due(tip.next, tip.next));
+        assert!(
+            store.tip().next >= tip.next
+                || !store.checkpoint_is_due(tip.next, tip.next, &model.pins).unwrap()
+        );
         let missing: Vec<_> = model
             .records
             .iter()

@@ -91,11 +91,11 @@ fn recovery_replays_only_what_follows_the_checkpoint() {
     let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(4));
     let (store, _) = open_simulated(&fs).unwrap();
     store.append(&model.make_mixed(2)).unwrap();
-    assert!(!store.checkpoint_is_due(model.tip().next, Sequence(0)));
+    assert!(!store.checkpoint_is_due(model.tip().next, Sequence(0), &model.pins).unwrap());
     store.append(&model.make_mixed(200)).unwrap();
-    assert!(store.checkpoint_is_due(model.tip().next, Sequence(0)));
+    assert!(store.checkpoint_is_due(model.tip().next, Sequence(0), &model.pins).unwrap());
     model.maintain(&store, Sequence(0)).unwrap();
-    assert!(!store.checkpoint_is_due(model.tip().next, Sequence(0)));
+    assert!(!store.checkpoint_is_due(model.tip().next, Sequence(0), &model.pins).unwrap());
     store.append(&model.make_mixed(3)).unwrap();
 
     let (_, applied) = open_simulated(&fs.after_kill()).unwrap();

@@ -8,7 +8,8 @@ use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
 use apogeemq_protocol::{Epoch, MessageId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::{FileSystem, OsFileSystem, SimulatedFileSystem};
 use apogeemq_store::{
-    Draft, Found, Needle, OnDamage, Options, Placement, Record, Replay, Store, StoreError, Tip,
+    Draft, Found, Needle, OnDamage, Options, Pins, Placement, Record, Replay, Store, StoreError,
+    Tip,
 };
 use bytes::Bytes;
 
@@ -78,12 +79,13 @@ pub fn id_at(sequence: u64) -> MessageId {
 #[derive(Clone, Debug)]
 pub struct Model {
     pub records: Vec<Arc<Record>>,
+    pub pins: Pins,
     rng: fastrand::Rng,
 }
 
 impl Model {
     pub fn new(seed: u64) -> Self {
-        Self { records: Vec::new(), rng: fastrand::Rng::with_seed(seed) }
+        Self { records: Vec::new(), pins: Pins::default(), rng: fastrand::Rng::with_seed(seed) }
     }
 
     pub fn tip(&self) -> Tip {
@@ -133,11 +135,14 @@ impl Model {
         (0..count).map(make).collect()
     }
 
+    /// What [`Applied`] restores.
+    pub fn state(&self) -> Bytes {
+        self.records.iter().flat_map(|record| record.tip().checksum.to_le_bytes()).collect()
+    }
+
     /// Does what a broker does in the background, with everything committed.
     pub fn maintain(&self, store: &Store, keep_from: Sequence) -> Result<(), StoreError> {
-        let state =
-            self.records.iter().flat_map(|record| record.tip().checksum.to_le_bytes()).collect();
-        store.checkpoint(self.tip(), state, keep_from)?;
+        store.checkpoint(self.tip(), self.state(), keep_from, &self.pins)?;
         while store.index_one_segment(self.tip().next)? {}
         Ok(())
     }
