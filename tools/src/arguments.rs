@@ -9,7 +9,8 @@ use clap::Parser;
 use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
 use crate::{
-    bench, broker, cluster, consume, dev, group, lag, message, nameserver, send, set, topic, values,
+    bench, broker, cluster, consume, dev, dlq, group, lag, message, nameserver, send, set, timer,
+    topic, values,
 };
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
@@ -41,12 +42,18 @@ pub enum Command {
     Consume(consume::Consume),
     /// Show what groups have not acked yet
     Lag(lag::Lag),
-    /// Create, list, show and delete topics
+    /// Create, list, show, grow and delete topics
     #[command(subcommand)]
     Topic(topic::Topic),
-    /// Create, show, filter, pause and delete consumer groups
+    /// Create, show, update, reset, pause and delete consumer groups
     #[command(subcommand)]
     Group(group::Group),
+    /// List, show, replay and purge a group's dead letters
+    #[command(subcommand)]
+    Dlq(dlq::Dlq),
+    /// List and cancel messages that were sent with a delay
+    #[command(subcommand)]
+    Timer(timer::Timer),
     /// Look up stored messages by id or key
     #[command(subcommand)]
     Message(message::Message),

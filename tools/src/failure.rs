@@ -45,6 +45,9 @@ impl Failure {
             }
             (_, Some(RefusalCode::UnknownTopic)) => "`apogee topic list` shows the topics",
             (_, Some(RefusalCode::UnknownGroup)) => "`apogee group list` shows the groups",
+            (Error::Partial { .. }, _) => {
+                "the same command does the rest, once `apogee cluster status` shows every set up"
+            }
             _ if error.is_transient() => CHECK_CLUSTER,
             _ => return self,
         };

@@ -1,13 +1,14 @@
 //! `apogee lag`.
 
 use std::fmt;
+use std::time::Duration;
 
-use apogeemq_client::admin::QueueLag;
+use apogeemq_client::admin::{QueueLag, StuckMessage, SubscriptionLag};
 use serde::Serialize;
 
 use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets};
-use crate::output::{Table, grouped};
+use crate::output::{Table, abridged, age, millis, or_unknown};
 use crate::values;
 
 #[derive(Debug, clap::Args)]
@@ -29,10 +30,11 @@ pub struct Lag {
 impl Lag {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         let lag = global.admin().await?.lag(self.group.as_deref(), self.topic.as_deref()).await?;
-        let subscriptions = lag.queues.chunk_by(|a, b| a.group == b.group && a.topic == b.topic);
+        let queues = lag.queues.chunk_by(|a, b| a.group == b.group && a.topic == b.topic);
+        let subscriptions = lag.subscriptions.iter().zip(queues);
         let report = Report {
             total: lag.total(),
-            groups: subscriptions.map(Subscription::new).collect(),
+            groups: subscriptions.map(|(sum, queues)| Subscription::new(sum, queues)).collect(),
             unreachable: MissingSets::new(&lag.unreachable),
         };
         global.print(&report)?;
@@ -61,8 +63,13 @@ struct Subscription {
     topic: String,
     /// The group's filter may reject some of the waiting messages.
     upper_bound: bool,
+    /// A set of the topic is out of reach, and is not counted.
+    partial: bool,
     #[serde(flatten)]
     counts: Counts,
+    retrying: u64,
+    dead: u64,
+    stuck: Vec<Stuck>,
     queues: Vec<Queue>,
 }
 
@@ -82,61 +89,127 @@ struct Counts {
     waiting: u64,
     in_flight: u64,
     expired: u64,
+    oldest_age_ms: Option<u64>,
+}
+
+/// A failing message that holds up others in an ordered group.
+#[derive(Serialize)]
+pub struct Stuck {
+    group: String,
+    topic: String,
+    broker: String,
+    queue: u32,
+    offset: u64,
+    order_key: Option<String>,
+    attempts: u32,
+    reason: String,
 }
 
 impl Subscription {
-    fn new(queues: &[QueueLag]) -> Self {
-        let describe = |lag: &QueueLag| Queue {
-            broker: lag.broker.clone(),
-            queue: lag.queue,
-            floor: lag.floor,
-            end: lag.end,
-            counts: Counts::sum(std::slice::from_ref(lag)),
+    fn new(lag: &SubscriptionLag, queues: &[QueueLag]) -> Self {
+        let describe = |lag: &QueueLag| {
+            let &QueueLag { queue, floor, end, waiting, in_flight, expired, .. } = lag;
+            let (total, oldest_age_ms) = (lag.total(), lag.oldest_age.map(millis));
+            let counts = Counts { total, waiting, in_flight, expired, oldest_age_ms };
+            Queue { broker: lag.broker.clone(), queue, floor, end, counts }
         };
+        let &SubscriptionLag { waiting, in_flight, retrying, dead, expired, .. } = lag;
+        let (total, oldest_age_ms) = (lag.total(), lag.oldest_age.map(millis));
         Self {
-            group: queues[0].group.clone(),
-            topic: queues[0].topic.clone(),
-            upper_bound: queues.iter().any(|lag| lag.is_upper_bound && lag.waiting > 0),
-            counts: Counts::sum(queues),
+            group: lag.group.clone(),
+            topic: lag.topic.clone(),
+            upper_bound: lag.is_upper_bound && waiting > 0,
+            partial: lag.is_partial,
+            counts: Counts { total, waiting, in_flight, expired, oldest_age_ms },
+            retrying,
+            dead,
+            stuck: Stuck::of(lag).collect(),
             queues: queues.iter().map(describe).collect(),
         }
     }
 }
 
-impl Counts {
-    fn sum(queues: &[QueueLag]) -> Self {
-        let sum = |count: fn(&QueueLag) -> u64| queues.iter().map(count).sum();
-        Self {
-            total: sum(QueueLag::total),
-            waiting: sum(|lag| lag.waiting),
-            in_flight: sum(|lag| lag.in_flight),
-            expired: sum(|lag| lag.expired),
+impl Stuck {
+    pub fn of(lag: &SubscriptionLag) -> impl Iterator<Item = Self> {
+        lag.stuck.iter().cloned().map(|stuck| {
+            let StuckMessage { broker, queue, offset, order_key, attempts, reason, .. } = stuck;
+            let (group, topic) = (lag.group.clone(), lag.topic.clone());
+            Self { group, topic, broker, queue, offset, order_key, attempts, reason }
+        })
+    }
+
+    /// Writes a table after an empty line, if there are any.
+    pub fn show<'a>(
+        all: impl IntoIterator<Item = &'a Self>,
+        f: &mut fmt::Formatter<'_>,
+    ) -> fmt::Result {
+        let rows = all.into_iter().map(|stuck| {
+            [
+                abridged(stuck.order_key.as_deref().unwrap_or_default()).into(),
+                (&stuck.group).into(),
+                (&stuck.topic).into(),
+                (&stuck.broker).into(),
+                stuck.queue.into(),
+                stuck.offset.into(),
+                stuck.attempts.into(),
+                abridged(&stuck.reason).into(),
+            ]
+        });
+        let mut rows = rows.peekable();
+        if rows.peek().is_none() {
+            return Ok(());
         }
+        let header =
+            ["STUCK_KEY", "GROUP", "TOPIC", "SET", "QUEUE", "OFFSET", "ATTEMPTS", "REASON"];
+        write!(f, "\n{}", Table::new(header, rows))
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.groups.iter().map(|Subscription { group, topic, counts, .. }| {
-            let Counts { total, waiting, in_flight, expired } = *counts;
+        let rows = self.groups.iter().map(|lag| {
+            let Counts { total, waiting, in_flight, expired, oldest_age_ms } = lag.counts;
+            let oldest = match oldest_age_ms {
+                Some(ms) => age(Duration::from_millis(ms)),
+                None if waiting > 0 => "unknown".into(),
+                None => String::new(),
+            };
             [
-                group.into(),
-                topic.into(),
+                (&lag.group).into(),
+                (&lag.topic).into(),
                 total.into(),
                 waiting.into(),
                 in_flight.into(),
+                lag.retrying.into(),
+                lag.dead.into(),
                 expired.into(),
+                oldest.into(),
             ]
         });
-        let table = Table::new(["GROUP", "TOPIC", "LAG", "WAITING", "IN_FLIGHT", "EXPIRED"], rows);
-        write!(f, "{table}\nTotal lag: {}", self.total.map_or("unknown".into(), grouped))?;
-        self.groups.iter().filter(|lag| lag.upper_bound).try_for_each(
-            |Subscription { group, topic, .. }| {
-                write!(
+        let header = [
+            "GROUP",
+            "TOPIC",
+            "LAG",
+            "WAITING",
+            "IN_FLIGHT",
+            "RETRYING",
+            "DEAD",
+            "EXPIRED",
+            "OLDEST",
+        ];
+        Table::new(header, rows).fmt(f)?;
+        Stuck::show(self.groups.iter().flat_map(|lag| &lag.stuck), f)?;
+        writeln!(f)?;
+        for Subscription { group, topic, upper_bound, partial, .. } in &self.groups {
+            if *partial {
+                writeln!(f, "The counts of {group} on {topic} lack a set that is out of reach.")?;
+            } else if *upper_bound {
+                writeln!(
                     f,
-                    "\nThe lag of {group} on {topic} is an upper bound, because of its filter."
-                )
-            },
-        )
+                    "The lag of {group} on {topic} is an upper bound, because of its filter."
+                )?;
+            }
+        }
+        write!(f, "Total lag: {}", or_unknown(self.total))
     }
 }

@@ -9,17 +9,20 @@ mod broker;
 mod cluster;
 mod consume;
 mod dev;
+mod dlq;
 mod failure;
 mod filter;
 mod group;
 mod guarantee;
 mod in_order;
 mod lag;
+mod listing;
 mod message;
 mod nameserver;
 mod output;
 mod send;
 mod set;
+mod timer;
 mod topic;
 mod values;
 
@@ -61,6 +64,8 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Lag(lag) => lag.run(&global).await,
         Command::Topic(topic) => topic.run(&global).await,
         Command::Group(group) => group.run(&global).await,
+        Command::Dlq(dlq) => dlq.run(&global).await,
+        Command::Timer(timer) => timer.run(&global).await,
         Command::Message(message) => message.run(&global).await,
         Command::Cluster(cluster) => cluster.run(&global).await,
         Command::Broker(broker) => broker.run(&global).await,

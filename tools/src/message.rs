@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use apogeemq_client::{MessageId, StoredMessage};
+use apogeemq_client::{MessageId, Origin, StoredMessage};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use clap::builder::NonEmptyStringValueParser;
@@ -10,7 +10,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets};
-use crate::output::{Escaped, Format, unless_closed, write_stdout};
+use crate::output::{Escaped, Format, counted, moment, unless_closed, write_stdout};
 use crate::values;
 
 #[derive(Debug, clap::Subcommand)]
@@ -52,12 +52,7 @@ impl Message {
                 (admin.find_by_key(topic, key, *limit).await?, format!("{topic} has the key {key}"))
             }
         };
-        for (index, message) in found.messages.iter().enumerate() {
-            if index > 0 && global.format() == Format::People {
-                write_stdout(b"\n").or_else(unless_closed)?;
-            }
-            global.print(&Shown(message))?;
-        }
+        print_each(&found.messages, global)?;
         MissingSets::new(&found.unreachable).check("the search is incomplete")?;
         match found.undecodable.first() {
             Some(message) => Err(Failure::new(message)),
@@ -69,8 +64,27 @@ impl Message {
     }
 }
 
+pub fn print_each(messages: &[StoredMessage], global: &Global) -> Result<(), Failure> {
+    for (index, message) in messages.iter().enumerate() {
+        if index > 0 && global.format() == Format::People {
+            write_stdout(b"\n").or_else(unless_closed)?;
+        }
+        global.print(&Shown(message))?;
+    }
+    Ok(())
+}
+
 /// A stored message with all its attributes.
 pub struct Shown<'a>(pub &'a StoredMessage);
+
+#[derive(serde::Serialize)]
+struct ShownOrigin<'a> {
+    topic: &'a str,
+    queue: u32,
+    offset: u64,
+    attempts: u32,
+    reason: &'a str,
+}
 
 impl Serialize for Shown<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -92,7 +106,13 @@ impl Serialize for Shown<'_> {
         if message.attempt() > 0 {
             map.serialize_entry("attempt", &message.attempt())?;
         }
-        map.serialize_entry("stored_at", &self.stored_at())?;
+        map.serialize_entry("stored_at", &moment(message.stored_at()))?;
+        if let Some(due) = message.due_at() {
+            map.serialize_entry("due_at", &moment(due))?;
+        }
+        if let Some(Origin { topic, queue, offset, attempts, reason, .. }) = message.origin() {
+            map.serialize_entry("origin", &ShownOrigin { topic, queue, offset, attempts, reason })?;
+        }
         map.serialize_entry("tag", &message.tag())?;
         map.serialize_entry("keys", &message.keys().collect::<Vec<_>>())?;
         if let Some(key) = message.order_key() {
@@ -109,20 +129,21 @@ impl Serialize for Shown<'_> {
     }
 }
 
-impl Shown<'_> {
-    fn stored_at(&self) -> String {
-        humantime::format_rfc3339_millis(self.0.stored_at()).to_string()
-    }
-}
-
 impl fmt::Display for Shown<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let message = self.0;
         let mut field = |name: &str, value: &[u8]| writeln!(f, "{name:<10} {}", Escaped(value));
         let (set, queue, offset) = (message.broker(), message.queue(), message.offset());
         field("Id", message.id().to_string().as_bytes())?;
-        field("Place", format!("{set}, queue {queue}, offset {offset}").as_bytes())?;
-        field("Stored", self.stored_at().as_bytes())?;
+        let place = message.due_at().map_or(format!("offset {offset}"), |_| "pending".into());
+        field("Place", format!("{set}, queue {queue}, {place}").as_bytes())?;
+        field("Stored", moment(message.stored_at()).as_bytes())?;
+        message.due_at().iter().try_for_each(|&due| field("Due", moment(due).as_bytes()))?;
+        if let Some(Origin { topic, queue, offset, attempts, reason, .. }) = message.origin() {
+            field("From", format!("{topic}, queue {queue}, offset {offset}").as_bytes())?;
+            field("Failed", counted(attempts.into(), "time").as_bytes())?;
+            field("Reason", if reason.is_empty() { b"-" } else { reason.as_bytes() })?;
+        }
         message.tag().iter().try_for_each(|tag| field("Tag", tag.as_bytes()))?;
         message.keys().try_for_each(|key| field("Key", key.as_bytes()))?;
         message.order_key().iter().try_for_each(|key| field("Order key", key.as_bytes()))?;

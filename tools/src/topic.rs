@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use apogeemq_client::admin::{TopicDetails, TopicInfo, TopicShare};
+use apogeemq_client::admin::{OrderKeys, TopicDetails, TopicInfo, TopicShare};
+use clap::ArgGroup;
 use serde::Serialize;
 
 use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets};
-use crate::output::{Consent, Done, Table, counted};
+use crate::output::{Consent, Done, Table, counted, grouped};
 use crate::values;
 
 #[derive(Debug, clap::Subcommand)]
@@ -29,13 +30,37 @@ pub enum Topic {
     },
     /// List the topics
     #[command(after_help = "Example:\n  apogee topic list --json")]
-    List,
+    List {
+        /// Include the groups' own %RETRY% and %DLQ% topics
+        #[arg(long)]
+        all: bool,
+    },
     /// Show what each queue of a topic holds
     #[command(after_help = "Example:\n  apogee topic show orders")]
     Show {
         /// Its name
         #[arg(value_parser = values::topic)]
         topic: String,
+    },
+    /// Add queues or sets to a live topic. Order keys stay where they are
+    #[command(group(ArgGroup::new("change").args(["queues", "add_sets", "force"]).multiple(true).required(true)))]
+    #[command(after_help = "Examples:
+  apogee topic grow orders --queues 16
+  apogee topic grow orders --add-set broker-b --force")]
+    Grow {
+        /// Its name
+        #[arg(value_parser = values::topic)]
+        topic: String,
+        /// Queues to have on each broker set [default: as many as now]
+        #[arg(long, value_name = "N", value_parser = values::queues())]
+        queues: Option<u32>,
+        /// A further broker set to put it on; may be repeated
+        #[arg(long = "add-set", value_name = "SET", value_parser = values::set)]
+        add_sets: Vec<String>,
+        /// Spread order keys over all queues. A key's new messages may then be consumed before its
+        /// old ones, unless its producers are stopped and its groups have caught up
+        #[arg(long)]
+        force: bool,
     },
     /// Delete a topic with its messages and subscriptions
     #[command(after_help = "Example:\n  apogee topic delete orders --yes")]
@@ -57,9 +82,17 @@ impl Topic {
                 let created = admin.create_topic(&topic, queues.unwrap_or(0), &sets).await?;
                 global.print(&Summary::from(created))
             }
-            Self::List => {
-                let topics = global.admin().await?.topics().await?;
-                global.print(&List { topics: topics.into_iter().map(Summary::from).collect() })
+            Self::List { all } => {
+                let topics = global.admin().await?.topics().await?.into_iter();
+                let topics = topics.filter(|topic| all || !topic.belongs_to_group);
+                global.print(&List { topics: topics.map(Summary::from).collect() })
+            }
+            Self::Grow { topic, queues, add_sets, force } => {
+                let sets: Vec<_> = add_sets.iter().map(String::as_str).collect();
+                let keys = if force { OrderKeys::Spread } else { OrderKeys::Stay };
+                let admin = global.admin().await?;
+                let grown = admin.grow_topic(&topic, queues.unwrap_or(0), &sets, keys).await?;
+                global.print(&Grown(grown.into()))
             }
             Self::Show { topic } => {
                 let details = Details::from(global.admin().await?.topic(&topic).await?);
@@ -85,7 +118,11 @@ struct Summary {
 struct Share {
     name: String,
     queues: u32,
+    keyless_queues: u32,
 }
+
+#[derive(Serialize)]
+struct Grown(Summary);
 
 #[derive(Serialize)]
 struct List {
@@ -98,6 +135,7 @@ struct Details {
     summary: Summary,
     /// Unknown while a set is out of reach.
     messages: Option<u64>,
+    pending: Option<u64>,
     queues: Vec<Queue>,
     unreachable: MissingSets,
 }
@@ -109,16 +147,28 @@ struct Queue {
     start: u64,
     end: u64,
     messages: u64,
+    pending: u64,
 }
 
 impl Summary {
     fn new(name: String, sets: Vec<TopicShare>) -> Self {
-        let sets = sets.into_iter().map(|share| Share { name: share.broker, queues: share.queues });
+        let sets = sets.into_iter().map(|share| Share {
+            name: share.broker,
+            queues: share.queues,
+            keyless_queues: share.keyless_queues,
+        });
         Self { name, sets: sets.collect() }
     }
 
     fn queues(&self) -> u64 {
         self.sets.iter().map(|share| u64::from(share.queues)).sum()
+    }
+
+    fn keyed_queues(&self) -> u64 {
+        self.sets
+            .iter()
+            .map(|share| u64::from(share.queues.saturating_sub(share.keyless_queues)))
+            .sum()
     }
 
     fn set_names(&self) -> String {
@@ -139,12 +189,22 @@ impl From<TopicDetails> for Details {
             queue: queue.queue,
             start: queue.start,
             end: queue.end,
-            messages: queue.end.saturating_sub(queue.start),
+            messages: queue.messages,
+            pending: queue.pending,
         });
         let queues: Vec<_> = queues.collect();
         let unreachable = MissingSets::new(&topic.unreachable);
-        let messages = unreachable.is_empty().then(|| queues.iter().map(|q| q.messages).sum());
-        Self { summary: Summary::new(topic.name, topic.sets), messages, queues, unreachable }
+        let sum = |count: fn(&Queue) -> u64| {
+            unreachable.is_empty().then(|| queues.iter().map(count).sum())
+        };
+        let (messages, pending) = (sum(|queue| queue.messages), sum(|queue| queue.pending));
+        Self {
+            summary: Summary::new(topic.name, topic.sets),
+            messages,
+            pending,
+            queues,
+            unreachable,
+        }
     }
 }
 
@@ -152,6 +212,21 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let queues = counted(self.queues(), "queue");
         write!(f, "Topic {} has {queues} on {}", self.name, self.set_names())
+    }
+}
+
+impl fmt::Display for Grown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(topic) = self;
+        if topic.keyed_queues() == topic.queues() {
+            return write!(f, "{topic}.\nOrder keys are spread over all of them.");
+        }
+        write!(
+            f,
+            "{topic}.\nOrder keys stay where they are, on {}, and so keep their order. The added \
+             queues take only messages without one, unless --force spreads the keys.",
+            counted(topic.keyed_queues(), "queue")
+        )
     }
 }
 
@@ -171,9 +246,28 @@ impl fmt::Display for Details {
         if let Some(messages) = self.messages {
             write!(f, " and holds {}", counted(messages, "message"))?;
         }
-        let rows = self.queues.iter().map(|Queue { broker, queue, start, end, messages }| {
-            [broker.into(), (*queue).into(), (*start).into(), (*end).into(), (*messages).into()]
-        });
-        write!(f, "\n\n{}", Table::new(["SET", "QUEUE", "START", "END", "MESSAGES"], rows))
+        if let Some(pending @ 1..) = self.pending {
+            write!(f, ", with {} more pending", grouped(pending))?;
+        }
+        if self.summary.keyed_queues() < self.summary.queues() {
+            write!(f, ". Order keys use {}", counted(self.summary.keyed_queues(), "queue"))?;
+        }
+        let rows = self.queues.iter().map(
+            |&Queue { ref broker, queue, start, end, messages, pending }| {
+                [
+                    broker.into(),
+                    queue.into(),
+                    start.into(),
+                    end.into(),
+                    messages.into(),
+                    pending.into(),
+                ]
+            },
+        );
+        write!(
+            f,
+            "\n\n{}",
+            Table::new(["SET", "QUEUE", "START", "END", "MESSAGES", "PENDING"], rows)
+        )
     }
 }

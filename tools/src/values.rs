@@ -1,6 +1,6 @@
 //! Parsers for the values of flags, so that a bad one is wrong usage before anything is contacted.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use apogeemq_protocol::names::{NameError, NameKind};
 use apogeemq_protocol::transport::{InvalidAddress, parse_address_list};
@@ -36,11 +36,35 @@ pub fn queues() -> impl clap::builder::TypedValueParser<Value = u32> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    match humantime::parse_duration(text) {
-        Ok(span) if !span.is_zero() && span <= LONGEST_DURATION => Ok(span),
-        Ok(_) => Err("it must be above zero and at most a year"),
-        Err(_) => Err("write a duration with its unit, such as 500ms, 2s or 5m"),
+    match delay(text)? {
+        span if !span.is_zero() && span <= LONGEST_DURATION => Ok(span),
+        _ => Err("it must be above zero and at most a year"),
     }
+}
+
+/// Any duration, zero included.
+pub fn delay(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .map_err(|_| "write a duration with its unit, such as 500ms, 2s or 5m")
+}
+
+/// A time as in RFC 3339. One without a zone is refused, since any guess could be hours off.
+pub fn time(text: &str) -> Result<SystemTime, &'static str> {
+    let in_utc = |clock: &str| humantime::parse_rfc3339(&format!("{clock}Z")).ok();
+    let with_offset = || {
+        let (clock, zone) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
+        // The offset is written like a time of day.
+        let offset = in_utc(&format!("1970-01-01T{}:00", zone.get(1..)?))?;
+        let offset = offset.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+        match zone.get(..1)? {
+            "+" => in_utc(clock)?.checked_sub(offset),
+            "-" => in_utc(clock)?.checked_add(offset),
+            _ => None,
+        }
+    };
+    text.strip_suffix('Z').map_or_else(with_offset, in_utc).ok_or(
+        "write a time with its zone, such as 2026-01-05T09:30:00Z or 2026-01-05T17:30:00+08:00",
+    )
 }
 
 /// Up to 256 MiB. As in the servers' settings, `KB` means `KiB`.
@@ -57,5 +81,27 @@ pub fn property(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
         _ => Err("write NAME=VALUE, such as region=eu"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_needs_a_zone_and_any_will_do() {
+        let expected = SystemTime::UNIX_EPOCH + Duration::from_millis(86_400_250);
+        for text in ["02T00:00:00.25Z", "02T08:00:00.250+08:00", "01T20:30:00.25-03:30"] {
+            assert_eq!(time(&format!("1970-01-{text}")), Ok(expected));
+        }
+        for text in [
+            "",
+            "é+8:00",
+            "2026-01-05T09:30:00",
+            "2026-01-05T09:30:00+25:00",
+            "2026-02-30T09:30:00Z",
+        ] {
+            assert!(time(text).is_err(), "{text}");
+        }
     }
 }

@@ -6,10 +6,14 @@ use serde::Serialize;
 
 /// Appends `value` as one line.
 pub fn push_json_line(buffer: &mut Vec<u8>, value: &impl Serialize) {
+    push_json(buffer, value);
+    buffer.push(b'\n');
+}
+
+pub fn push_json(buffer: &mut Vec<u8>, value: &impl Serialize) {
     value
         .serialize(&mut serde_json::Serializer::with_formatter(&mut *buffer, EscapeAllControls))
         .expect("reports have text keys, and a Vec takes every write");
-    buffer.push(b'\n');
 }
 
 /// JSON itself escapes only U+0000 to U+001F, but terminals also obey U+007F to U+009F.

@@ -13,10 +13,10 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
-pub use json::push_json_line;
+pub use json::{push_json, push_json_line};
 pub use progress::Progress;
-pub use table::Table;
-pub use text::{Escaped, counted, grouped};
+pub use table::{Cell, Table};
+pub use text::{Escaped, abridged, age, counted, grouped, millis, moment, or_unknown, span};
 
 use crate::failure::Failure;
 

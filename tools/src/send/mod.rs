@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
+use std::time::{Duration, SystemTime};
 
 use apogeemq_client::{Client, Compression, Message, Producer};
 use bytes::Bytes;
@@ -30,6 +31,8 @@ use crate::values;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   apogee send orders paid --tag payment --key order-17 --property region=eu
+  apogee send reminders ping --delay 90s
+  apogee send reminders ping --at 2027-01-05T09:30:00Z
   apogee send events --compress zstd --guarantee exactly-once < events.jsonl
   tail -f app.log | apogee send logs --order-key app --json")]
 pub struct Send {
@@ -51,6 +54,15 @@ pub struct Send {
     /// Messages that share an order key go to one queue, in order
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     order_key: Option<String>,
+    /// Deliver it this long after it is stored, up to 366 days
+    #[arg(long, value_name = "DURATION", value_parser = values::delay, group = "due")]
+    delay: Option<Duration>,
+    /// Deliver it after one of the broker's delays: by default 1 to 18, for 1s to 2h
+    #[arg(long, value_name = "N", group = "due")]
+    delay_level: Option<u32>,
+    /// Deliver it at this time, such as 2027-01-05T09:30:00Z
+    #[arg(long, value_name = "TIME", value_parser = values::time, group = "due")]
+    at: Option<SystemTime>,
     /// Compress each body
     #[arg(long, value_enum, ignore_case = true, value_name = "CODEC")]
     compress: Option<Codec>,
@@ -94,6 +106,9 @@ impl Send {
         let message = self.tag.iter().fold(Message::new(body), Message::tag);
         let message = self.keys.iter().fold(message, Message::key);
         let message = self.order_key.iter().fold(message, Message::order_key);
+        let message = self.delay.into_iter().fold(message, Message::delay);
+        let message = self.delay_level.into_iter().fold(message, Message::delay_level);
+        let message = self.at.into_iter().fold(message, Message::deliver_at);
         self.properties.iter().fold(message, |message, (name, value)| message.property(name, value))
     }
 

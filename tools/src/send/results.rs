@@ -56,6 +56,9 @@ impl Serialize for Outcome {
         map.serialize_entry("queue", &receipt.map(Receipt::queue))?;
         map.serialize_entry("offset", &receipt.map(Receipt::offset))?;
         map.serialize_entry("attempts", &receipt.map(Receipt::attempts))?;
+        if receipt.is_some_and(Receipt::is_pending) {
+            map.serialize_entry("pending", &true)?;
+        }
         if let Some(error) = &self.error {
             map.serialize_entry("error", error)?;
         }
@@ -68,7 +71,11 @@ impl Display for Outcome {
         f.write_str(self.status)?;
         if let Some(receipt) = &self.receipt {
             let (set, queue, offset) = (receipt.broker(), receipt.queue(), receipt.offset());
-            write!(f, " {} at {set}, queue {queue}, offset {offset}", receipt.message_id())?;
+            write!(f, " {} at {set}, queue {queue}, ", receipt.message_id())?;
+            match receipt.is_pending() {
+                true => f.write_str("pending")?,
+                false => write!(f, "offset {offset}")?,
+            }
         }
         self.error.iter().try_for_each(|error| write!(f, ": {error}"))
     }

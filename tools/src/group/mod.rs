@@ -1,54 +1,71 @@
 //! `apogee group`.
 
+mod details;
+mod reset;
+mod settings;
+
 use std::fmt;
 
-use apogeemq_client::admin::{GroupInfo, Rollout};
+use apogeemq_client::admin::{GroupOptions, Rollout};
+use clap::ArgGroup;
 use serde::Serialize;
 
+use self::details::{Activity, Details};
+use self::settings::SettingsFlags;
 use crate::arguments::Global;
 use crate::failure::Failure;
-use crate::filter::{FilterFlags, ShownFilter};
+use crate::filter::FilterFlags;
 use crate::output::{Consent, Done, Table};
 use crate::values;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Group {
     /// Create a group. It subscribes to a topic when it first consumes from it
-    #[command(after_help = "Example:\n  apogee group create billing")]
+    #[command(after_help = "Examples:
+  apogee group create billing --max-retries 5 --retry-delays 1s,10s,5m
+  apogee group create ledger --order key
+  apogee group create caches --broadcast")]
     Create {
-        /// Its name
-        #[arg(value_parser = values::group)]
-        group: String,
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        settings: SettingsFlags,
     },
     /// List the groups and their topics
     #[command(after_help = "Example:\n  apogee group list --json")]
     List,
-    /// Show a group's topics and filters
+    /// Show a group's settings, filters, members and stuck keys
     #[command(after_help = "Example:\n  apogee group show billing")]
     Show(Named),
-    /// Set which messages of a topic a group takes. A part that is left out takes all
-    #[command(
-        after_help = "Examples:\n  apogee group update billing --topic orders --tag paid --rolling\n  apogee group update billing --topic orders --tag paid"
-    )]
+    /// Change a group's settings, or which messages of a topic it takes
+    #[command(group(ArgGroup::new("filtering").args(["tag", "selector", "rolling"]).multiple(true).requires("topic")))]
+    #[command(after_help = "Examples:
+  apogee group update billing --max-retries 3 --consume-timeout 30s
+  apogee group update billing --topic orders --tag paid --rolling
+  apogee group update billing --topic orders --tag paid")]
     Update {
         #[command(flatten)]
         named: Named,
-        /// The topic that the filter is for
+        #[command(flatten)]
+        settings: SettingsFlags,
+        /// The topic whose filter to set. A part of it that is left out takes all
         #[arg(short, long, value_parser = values::topic)]
-        topic: String,
+        topic: Option<String>,
         #[command(flatten)]
         filter: FilterFlags,
         /// Let consumers that state the old filter stay, until an update without this
         #[arg(long)]
         rolling: bool,
     },
+    /// Move a group in a topic, to skip messages or get them again. Its consumers may be running
+    Reset(reset::Reset),
     /// Stop deliveries to a group's consumers
     #[command(after_help = "Example:\n  apogee group pause billing")]
     Pause(Named),
     /// Let deliveries to a paused group go on
     #[command(after_help = "Example:\n  apogee group resume billing")]
     Resume(Named),
-    /// Delete a group with its positions, and end its consumers
+    /// Delete a group with its positions and dead letters, and end its consumers
     #[command(after_help = "Example:\n  apogee group delete billing --yes")]
     Delete {
         /// Its name
@@ -69,8 +86,8 @@ pub struct Named {
 impl Group {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         match self {
-            Self::Create { group } => {
-                global.admin().await?.create_group(&group).await?;
+            Self::Create { named: Named { group }, settings } => {
+                global.admin().await?.create_group_with(&group, &settings.options()).await?;
                 global.print(&Done::new("created", "group", group))
             }
             Self::List => {
@@ -83,16 +100,31 @@ impl Group {
                 global.print(&List { groups: groups.collect() })
             }
             Self::Show(Named { group }) => {
-                global.print(&Details::from(global.admin().await?.group(&group).await?))
+                let admin = global.admin().await?;
+                let details = Details::from(admin.group(&group).await?);
+                let activity = Activity::new(details, &admin.lag(Some(&group), None).await?);
+                global.print(&activity)?;
+                activity.unreachable.check("members and stuck keys may be missing")
             }
-            Self::Update { named: Named { group }, topic, filter, rolling } => {
-                let (admin, rollout) = (
-                    global.admin().await?,
-                    if rolling { Rollout::Rolling } else { Rollout::AtOnce },
-                );
-                admin.set_filter(&group, &topic, &filter.filter(), rollout).await?;
+            Self::Update { named: Named { group }, settings, topic, filter, rolling } => {
+                let options =
+                    Some(settings.options()).filter(|stated| *stated != GroupOptions::new());
+                if options.is_none() && topic.is_none() {
+                    return Err(Failure::usage("there is nothing to update")
+                        .hint("give a setting such as --max-retries, or --topic and a filter"));
+                }
+                let admin = global.admin().await?;
+                // Settings go first, because a filter subscribes the group and so fixes some.
+                if let Some(options) = options {
+                    admin.update_group(&group, &options).await?;
+                }
+                if let Some(topic) = topic {
+                    let rollout = if rolling { Rollout::Rolling } else { Rollout::AtOnce };
+                    admin.set_filter(&group, &topic, &filter.filter(), rollout).await?;
+                }
                 global.print(&Details::from(admin.group(&group).await?))
             }
+            Self::Reset(reset) => reset.run(global).await,
             Self::Pause(Named { group }) => {
                 global.admin().await?.pause_group(&group).await?;
                 global.print(&Done::new("paused", "group", group))
@@ -102,7 +134,9 @@ impl Group {
                 global.print(&Done::new("resumed", "group", group))
             }
             Self::Delete { group, consent } => {
-                consent.ask(&format!("delete the group {group} and forget what it has acked"))?;
+                consent.ask(&format!(
+                    "delete the group {group} with its positions and dead letters"
+                ))?;
                 global.admin().await?.delete_group(&group).await?;
                 global.print(&Done::new("deleted", "group", group))
             }
@@ -128,54 +162,6 @@ impl fmt::Display for List {
             [(&group.name).into(), state(group.paused).into(), group.topics.join(",").into()]
         };
         Table::new(["GROUP", "STATE", "TOPICS"], self.groups.iter().map(row)).fmt(f)
-    }
-}
-
-#[derive(Serialize)]
-struct Details {
-    name: String,
-    paused: bool,
-    subscriptions: Vec<Subscription>,
-}
-
-#[derive(Serialize)]
-struct Subscription {
-    topic: String,
-    filter: ShownFilter,
-    filter_version: u64,
-    previous_filter: Option<ShownFilter>,
-}
-
-impl From<GroupInfo> for Details {
-    fn from(group: GroupInfo) -> Self {
-        let subscriptions = group.subscriptions.into_iter().map(|subscription| Subscription {
-            topic: subscription.topic,
-            filter: subscription.filter.into(),
-            filter_version: subscription.filter_version,
-            previous_filter: subscription.previous_filter.map(ShownFilter::from),
-        });
-        Self { name: group.name, paused: group.paused, subscriptions: subscriptions.collect() }
-    }
-}
-
-impl fmt::Display for Details {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.subscriptions.iter().flat_map(|subscription| {
-            let previous =
-                subscription.previous_filter.as_ref().map(|filter| ("still allowed", filter));
-            [("in effect", &subscription.filter)].into_iter().chain(previous).map(
-                |(standing, filter)| {
-                    [
-                        (&subscription.topic).into(),
-                        standing.into(),
-                        (&filter.tags).into(),
-                        (&filter.selector).into(),
-                    ]
-                },
-            )
-        });
-        let table = Table::new(["TOPIC", "FILTER", "TAGS", "SELECTOR"], rows);
-        write!(f, "The group {} is {}.\n\n{table}", self.name, state(self.paused))
     }
 }
 
