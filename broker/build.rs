@@ -2,5 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    Ok(prost_build::compile_fds(protox::compile(["stored.proto"], ["proto"])?)?)
+    let schema = protox::compile(["stored.proto"], ["proto"])?;
+    // Equal states must be saved as equal bytes.
+    Ok(prost_build::Config::new().btree_map(["."]).compile_fds(schema)?)
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use apogeemq_node::{Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings};
 use apogeemq_protocol::limits::{
-    DEFAULT_MAX_FRAME_BYTES, DEFAULT_QUEUES, FRAME_CEILING_BYTES, MAX_QUEUES_PER_SET, MessageLimits,
+    DEFAULT_MAX_FRAME_BYTES, DEFAULT_QUEUES, FRAME_CEILING_BYTES, MAX_DELAY, MAX_DELAY_STEPS,
+    MAX_LEASE, MAX_QUEUES_PER_SET, MIN_LEASE, MessageLimits,
 };
 use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::retries::DEFAULT_DELAY_LEVELS;
 use apogeemq_store::{Options, Retention};
 
 const MIN_SEGMENT_BYTES: u64 = 4 << 10;
@@ -87,6 +89,8 @@ pub struct Config {
     pub max_frame_bytes: Option<usize>,
     /// How long a consumer may hold a message.
     pub consume_timeout: Duration,
+    /// What each delay level means, from level 1.
+    pub delay_levels: Vec<Duration>,
     /// Whether topics are created here on first use.
     pub auto_create_topics: bool,
     /// Whether groups are created on first use.
@@ -126,6 +130,7 @@ impl Config {
             max_attribute_bytes,
             max_frame_bytes: None,
             consume_timeout: Duration::from_secs(15 * 60),
+            delay_levels: DEFAULT_DELAY_LEVELS.into(),
             auto_create_topics: true,
             auto_create_groups: true,
             default_queues: DEFAULT_QUEUES,
@@ -184,8 +189,10 @@ impl Config {
                 Kind::size(1..=4 << 20), |c| &mut c.max_attribute_bytes)
             .add("max_frame_size", "The largest frame [default: 16MiB, or what the largest message needs]",
                 Kind::size(..=MAX_FRAME_BYTES).optional(), |c| &mut c.max_frame_bytes)
-            .add("consume_timeout", "How long a consumer may hold a message",
-                at_least_ms(100), |c| &mut c.consume_timeout)
+            .add("consume_timeout", "How long a consumer may hold a message, unless its group says otherwise",
+                Kind::duration(MIN_LEASE..=MAX_LEASE), |c| &mut c.consume_timeout)
+            .add("delay_levels", "What each delay level means, from level 1",
+                Kind::duration(Duration::from_millis(1)..=MAX_DELAY).words(), |c| &mut c.delay_levels)
             .add("auto_create_topics", "Create topics on first use",
                 Kind::boolean(), |c| &mut c.auto_create_topics)
             .add("auto_create_groups", "Create groups on first use",
@@ -219,6 +226,12 @@ impl Config {
                 ));
             }
             _ => {}
+        }
+        if self.delay_levels.len() > MAX_DELAY_STEPS {
+            return Err(format!(
+                "`delay_levels` has {} levels but the limit is {MAX_DELAY_STEPS}",
+                self.delay_levels.len()
+            ));
         }
         if self.nameservers.is_empty() {
             return Err("`nameservers` is empty".into());

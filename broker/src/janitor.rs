@@ -69,11 +69,15 @@ impl Janitor {
     }
 
     async fn checkpoint(&self, committed: &Committed) -> Result<(), StoreError> {
-        if self.store.checkpoint_is_due(committed.tip.next, committed.expired_before)
-            && let Some(Committed { tip, expired_before, state }) = self.core.describe(true).await
+        let (end, keep_from, pins) =
+            (committed.tip.next, committed.expired_before, committed.pins.clone());
+        if self.with_store(move |store| store.checkpoint_is_due(end, keep_from, &pins)).await?
+            && let Some(Committed { tip, expired_before, state, pins }) =
+                self.core.describe(true).await
         {
             self.core.input(Input::LogStart(self.store.segment_start(expired_before))).await;
-            self.with_store(move |store| store.checkpoint(tip, state, expired_before)).await?;
+            self.with_store(move |store| store.checkpoint(tip, state, expired_before, &pins))
+                .await?;
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! Starting and stopping a broker.
 
-use apogeemq_node::Env;
+use std::sync::Arc;
+
+use apogeemq_node::{Env, SteadyClock};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -24,7 +26,8 @@ pub struct Broker {
 impl Broker {
     /// Recovers the log and listens. The broker serves once a nameserver has given it its role, for
     /// which it waits as long as it takes.
-    pub async fn start(mut config: Config, env: Env) -> Result<Self, BrokerError> {
+    pub async fn start(mut config: Config, mut env: Env) -> Result<Self, BrokerError> {
+        env.clock = Arc::new(SteadyClock::new(env.clock));
         config.check().map_err(BrokerError::Config)?;
         let (failure, stop) = (Failure::default(), CancellationToken::new());
         let life = Life::begin(&config, &env, &failure).await?;

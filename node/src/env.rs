@@ -11,13 +11,7 @@ use apogeemq_store::fs::{FileSystem, OsFileSystem};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{Network, Tcp};
-
-/// The wall clock. Monotonic time comes from `tokio::time`.
-pub trait Clock: Debug + Send + Sync {
-    /// The time now. It may jump either way.
-    fn now(&self) -> Timestamp;
-}
+use crate::{Clock, Network, Tcp};
 
 /// Work that blocks.
 pub type Job = Box<dyn FnOnce() + Send>;

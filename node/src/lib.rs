@@ -7,6 +7,7 @@
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
+mod clock;
 mod endpoint;
 mod env;
 mod network;
@@ -15,8 +16,9 @@ mod reader;
 mod settings;
 mod writer;
 
+pub use clock::{Clock, SteadyClock};
 pub use endpoint::{BindError, DEFAULT_MAX_CONNECTIONS, Endpoint};
-pub use env::{Clock, Env, Job, Workers};
+pub use env::{Env, Job, Workers};
 pub use network::{Listener, Network, Tcp};
 pub use process::{log_to_stderr, raise_open_file_limit, run, stop_on_signal};
 pub use reader::{ReadError, ReadLimits, RequestReader};

@@ -5,11 +5,11 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
-use apogeemq_protocol::batch::Batch;
-use apogeemq_protocol::{QueueId, QueueOffset};
+use apogeemq_protocol::batch::{Batch, Run};
+use apogeemq_protocol::{QueueId, QueueOffset, Timestamp};
 use apogeemq_store::{Placement, Record};
 
-use super::{Cause, Refused, queries};
+use super::{Cause, Refused};
 use crate::state::{Numbering, ProducerId, Receipt, State};
 
 #[derive(Debug, Default)]
@@ -52,32 +52,26 @@ impl Admission {
         }
     }
 
-    /// Takes the next offsets of `queues`, or none of them.
+    /// The offset after a queue's last message, committed or not.
+    pub fn end(&self, state: &State, queue: QueueId) -> QueueOffset {
+        let committed = || state.queue(queue).map(|queue| queue.end);
+        self.ends.get(&queue).copied().or_else(committed).unwrap_or_default()
+    }
+
+    /// Gives each run the next offsets of its queue, which must exist.
     pub fn place(
         &mut self,
         state: &State,
-        queues: &[QueueId],
-        batch: &Batch,
-    ) -> Result<Vec<Placement>, Refused> {
-        if queues.len() != batch.runs().len() {
-            return Err(Cause::Invalid.because(format_args!(
-                "{} runs for {} queues",
-                batch.runs().len(),
-                queues.len()
-            )));
-        }
-        let ends = queues.iter().map(|&queue| Ok(queries::queue(state, queue)?.end));
-        let ends = ends.collect::<Result<Vec<_>, Refused>>()?;
-        let placements =
-            queues.iter().zip(ends).zip(batch.runs()).map(|((&queue, committed_end), run)| {
-                let next = self.ends.entry(queue).or_insert(committed_end);
-                Placement {
-                    queue,
-                    offset: std::mem::replace(next, next.plus(run.count())),
-                    count: run.count(),
-                }
-            });
-        Ok(placements.collect())
+        targets: &[(QueueId, Option<Timestamp>)],
+        runs: &[Run],
+    ) -> Vec<Placement> {
+        let placements = targets.iter().zip(runs).map(|(&(queue, due), run)| {
+            let placement =
+                Placement { queue, offset: self.end(state, queue), count: run.count(), due };
+            self.ends.insert(queue, placement.end());
+            placement
+        });
+        placements.collect()
     }
 
     pub fn remember(&mut self, producer: ProducerId, receipt: Receipt) {

@@ -55,12 +55,13 @@ pub(super) enum Lookup<'a> {
 
 impl Cache {
     pub fn insert(&mut self, record: &Record, now: Instant) {
-        let Some(first) = record.placements().first() else { return };
+        // Pending messages are read by their due time, and not through here.
+        let Some(first) = record.placements().iter().find(|run| run.due.is_none()) else { return };
         if self.runs.contains_key(&(first.queue, first.offset)) {
             return;
         }
         let mut keys = Vec::with_capacity(record.placements().len());
-        for whole in Found::all_in(record) {
+        for whole in Found::all_in(record).filter(|found| found.due.is_none()) {
             let mut rest = Some(whole);
             while let Some(found) = rest {
                 let piece =

@@ -1,6 +1,7 @@
 //! Reads from given offsets, which wait here until there is something to answer.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use apogeemq_protocol::limits::{MAX_QUEUES_PER_SET, MAX_RUNS_PER_BATCH};
@@ -103,16 +104,18 @@ impl Waiting {
                 continue;
             }
             let end = queue.end_as_of(epoch);
-            let mut offset = position.offset.min(end).max(queue.start);
+            let Range { start: mut offset, end: stop } =
+                serving.state.stretch(id, position.offset.min(end), limit.messages);
             if offset != position.offset {
                 moved.push((position.queue, offset));
                 continue;
             }
             more |= offset < queue.end;
-            while offset < queue.end && !room.is_spent() && runs.len() < MAX_RUNS_PER_BATCH {
+            while offset < stop && !room.is_spent() && runs.len() < MAX_RUNS_PER_BATCH {
                 let found = match serving.cache.get(id, offset, queues) {
                     Lookup::Hit(found) => {
-                        found.slice((offset.0 - found.offset.0) as u32, room.messages, room.bytes)
+                        let count = room.messages.min((stop.0 - offset.0) as u32);
+                        found.slice((offset.0 - found.offset.0) as u32, count, room.bytes)
                     }
                     Lookup::Coming => None,
                     Lookup::Unreadable(cause) => {

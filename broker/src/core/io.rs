@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use apogeemq_protocol::{Epoch, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::Space;
-use apogeemq_store::{Expiry, Needle, Record, Tip};
+use apogeemq_store::{DueKey, DueQuery, Expiry, Found, Needle, Pins, Record, Tip};
 use tokio::time::Instant;
 
 use super::{
-    Amount, MasterEvent, Operation, Outcome, Output, Peer, Proposal, Refused, Reservation,
+    Amount, Lag, MasterEvent, Operation, Outcome, Output, Peer, Proposal, Refused, Reservation,
     SessionId, Shipment, SlaveMessage, Snapshot, Ticket, View,
 };
 use crate::state::stored;
@@ -72,6 +72,8 @@ pub(crate) enum Input {
     /// Retention may remove the records up to here at any moment.
     LogStart(Tip),
     Loaded(Load, Result<Vec<Record>, Refused>),
+    /// For the master of that epoch.
+    DueLoaded(Epoch, Result<DueLoad, Refused>),
     Searched(Ticket, Result<Outcome, Refused>),
     Space(Space),
     Expire(Expiry),
@@ -88,6 +90,8 @@ pub(crate) enum Effect {
     Sync,
     /// Answer with [`Input::Loaded`].
     Load(Load, Amount),
+    /// Answer with [`Input::DueLoaded`].
+    LoadDue(Epoch, DueQuery),
     /// Answer with [`Input::Searched`].
     Search(Ticket, Search),
     /// Answer with [`Input::Cut`]. No write or sync is under way.
@@ -113,20 +117,52 @@ pub(crate) struct Load {
     pub from: QueueOffset,
 }
 
-/// A question for the store's indexes, with what is needed to show only committed messages.
+/// Pending messages in the order in which they are due.
 #[derive(Debug)]
-pub(crate) struct Search {
-    pub topic: TopicId,
-    pub epoch: Epoch,
-    /// The start and end of each queue.
-    pub bounds: Vec<(QueueOffset, QueueOffset)>,
-    pub question: Question,
+pub(crate) struct DueLoad {
+    pub runs: Vec<Found>,
+    /// Where to go on.
+    pub next: DueKey,
+    /// The run just before that, if it could not be read.
+    pub unreadable: Option<(DueKey, Refused)>,
 }
 
+/// A question for the store's indexes, with what is needed to show only committed messages.
 #[derive(Debug)]
-pub(crate) enum Question {
-    OffsetsAt(Timestamp),
-    Find { needle: Needle, committed: Sequence, limit: u32 },
+pub(crate) enum Search {
+    OffsetsAt {
+        topic: TopicId,
+        epoch: Epoch,
+        bounds: Vec<Range<QueueOffset>>,
+        time: Timestamp,
+    },
+    Find {
+        topic: TopicId,
+        epoch: Epoch,
+        needle: Needle,
+        limit: usize,
+        scope: Scope,
+    },
+    Pending {
+        epoch: Epoch,
+        query: DueQuery,
+    },
+    /// Fills in the ages of a report.
+    Ages {
+        lag: Lag,
+        now: Timestamp,
+    },
+}
+
+/// Which of a topic's messages may be found.
+#[derive(Debug)]
+pub(crate) enum Scope {
+    /// By the numbers of its queues.
+    Within(Vec<Range<QueueOffset>>),
+    Pinned {
+        pins: Pins,
+        pending: bool,
+    },
 }
 
 /// What the tasks around the core need to know of it.

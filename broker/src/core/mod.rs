@@ -9,6 +9,7 @@
 //! - No message is delivered or read, and no ack confirmed, before its record is committed.
 //! - Every [`Ticket`] is answered exactly once.
 //! - A message is leased to at most one consumer of a group at a time.
+//! - A pending message or a dead letter is released once, in the record that holds its copy if any.
 
 mod admission;
 mod cache;
@@ -17,8 +18,11 @@ mod cursors;
 mod disk_guard;
 mod io;
 mod journal;
+mod lag;
 mod leases;
+mod moves;
 mod operation;
+mod orders;
 mod outbox;
 mod queries;
 mod replication;
@@ -26,13 +30,15 @@ mod requests;
 mod roles;
 #[cfg(test)]
 mod tests;
+mod timers;
+mod transfer;
 mod waiters;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_protocol::{Epoch, Sequence, TopicId};
+use apogeemq_protocol::{Epoch, GroupId, Sequence, TopicId};
 use apogeemq_store::fs::Space;
 use apogeemq_store::{Draft, Expiry, Record, Tip};
 use metrics::counter;
@@ -45,11 +51,15 @@ use self::cursors::Cursors;
 use self::disk_guard::DiskGuard;
 pub(crate) use self::io::*;
 use self::journal::Journal;
-use self::leases::Leases;
+pub(crate) use self::lag::{Lag, Stuck};
+use self::leases::{Ending, Leases};
+use self::moves::{Moves, Work};
 pub(crate) use self::operation::*;
 use self::outbox::Outbox;
 pub(crate) use self::replication::*;
 use self::roles::Role;
+use self::timers::Timers;
+use self::transfer::Leaving;
 use self::waiters::Waiters;
 use crate::state::stored::change::Kind;
 use crate::state::{Numbering, Replayed, State, stored};
@@ -80,6 +90,10 @@ pub(crate) struct Core {
     admission: Admission,
     waiters: Waiters,
     leases: Leases,
+    moves: Moves,
+    leaving: Leaving,
+    /// From when it serves.
+    timers: Option<Timers>,
     /// When it last logged anything but an empty record.
     unmarked_since: Option<Instant>,
 
@@ -132,7 +146,10 @@ impl Core {
             logged_catalog: CatalogProgress::default(),
             admission: Admission::default(),
             waiters: Waiters::new(config),
-            leases: Leases::new(config.consume_timeout),
+            leases: Leases::new(config, now.instant),
+            moves: Moves::default(),
+            leaving: Leaving::default(),
+            timers: None,
             unmarked_since: None,
             cursors: Cursors::default(),
             outbox: Outbox::default(),
@@ -166,7 +183,8 @@ impl Core {
             Input::SessionEnded { session, blameless } => {
                 master.into_iter().for_each(|master| master.on_session_end(now.instant, session));
                 self.cursors.end_session(session, &mut self.outbox);
-                self.leases.end_session(session, blameless, &mut self.stirred);
+                let ending = if blameless { Ending::Dismissed } else { Ending::Lost };
+                self.leases.end_session(session, ending, &mut self.stirred);
             }
 
             Input::Registered { cluster_id } => Arc::make_mut(&mut self.me).cluster_id = cluster_id,
@@ -209,6 +227,11 @@ impl Core {
             }
             Input::LogStart(start) => self.log_start = start,
             Input::Loaded(load, records) => self.take_loaded(now, load, records),
+            Input::DueLoaded(epoch, load) => {
+                if let Some(timers) = self.timers.as_mut().filter(|_| epoch == self.view.epoch) {
+                    timers.on_loaded(now.instant, load);
+                }
+            }
             Input::Searched(ticket, outcome) => self.outbox.answer(ticket, outcome),
             Input::Space(space) => self.disk.on_measured(space, self.journal.unwritten_bytes()),
             Input::Expire(expiry) => self.expire(now, expiry),
@@ -219,12 +242,9 @@ impl Core {
         self.failure.take().map_or(Ok(()), Err)?;
         self.lead_if_ready(now);
         self.commit(now)?;
-        // These can be done without, and are not worth the last of the disk, which acks need.
-        for settlement in self.leases.take_unlogged() {
-            if self.disk.has_room(0) {
-                self.log(now, Kind::Settlement(settlement), None);
-            }
-        }
+        self.log_owed(now);
+        self.run_moves(now);
+        self.run_timers(now);
         match &mut self.role {
             Role::Master(master) => master.review(now.instant, &mut self.journal, &mut self.outbox),
             Role::Slave(slave) => {
@@ -252,6 +272,26 @@ impl Core {
         self.cache.end_turn(now.instant, effects);
         self.outbox.end_turn(effects);
         Ok(())
+    }
+
+    /// How long until a pending message is due, if that is known and still to come.
+    pub fn next_timer(&self, now: Now) -> Option<Duration> {
+        let due = self.timers.as_ref()?.next_due().filter(|&due| due > now.wall)?;
+        Some(Duration::from_millis(due.0 - now.wall.0))
+    }
+
+    /// Takes over what the leases have left to do.
+    fn log_owed(&mut self, now: Now) {
+        let owed = self.leases.take_owed();
+        for change in owed.changes {
+            // These settlements can be done without, and are not worth the last of the disk.
+            if self.disk.has_room(0) || !matches!(change, Kind::Settlement(_)) {
+                self.log(now, change, None);
+            }
+        }
+        for (key, charge) in owed.charges {
+            self.moves.add(None, Work::Judge { key, charges: [charge].into(), lapsed: Vec::new() });
+        }
     }
 
     /// Appends a record as master.
@@ -323,9 +363,21 @@ impl Core {
                     self.stirred.extend(self.cursors.topics());
                 }
                 Kind::Numbering(stored) => numbering = Numbering::from_stored(&stored),
-                Kind::Settlement(_) => {}
+                Kind::Release(release) => {
+                    self.leaving.on_committed(&release);
+                    self.leases.on_release(&self.state, &release);
+                }
+                Kind::Reset(reset) => {
+                    self.leases.end_reset(TopicId(reset.topic_id), GroupId(reset.group_id))
+                }
+                Kind::Ownership(change) => {
+                    self.leases.on_ownership(&change);
+                    self.stirred.insert(TopicId(change.topic_id));
+                }
+                Kind::Settlement(_) | Kind::TimerFloor(_) | Kind::Membership(_) => {}
             }
         }
+        self.timers.iter_mut().for_each(|timers| timers.on_committed(record));
         self.admission.on_committed(record, numbering);
         for placement in record.placements() {
             self.stirred.insert(placement.queue.topic);
@@ -349,8 +401,7 @@ impl Core {
             Err(fault) => Some(fault),
         };
         // A read that retention overtook has failed through no fault of the disk.
-        let fault = fault
-            .filter(|_| self.state.queue(load.queue).is_some_and(|queue| load.from >= queue.start));
+        let fault = fault.filter(|_| self.state.holds(load.queue, load.from));
         if let Some(fault) = &fault {
             tracing::error!("cannot read stored messages: {}", fault.reason);
         }
@@ -377,6 +428,9 @@ impl Core {
         self.journal.retry_write().into_iter().for_each(|write| self.outbox.effect(write));
         self.waiters.time_out(now.instant, &self.journal, &mut self.outbox);
         self.leases.time_out(now.instant, &mut self.stirred);
+        if self.serving_master().is_some() {
+            self.leases.forget_absent(&self.state, now.instant);
+        }
         self.stirred.extend(self.cursors.overdue_topics(now.instant));
         self.stirred.extend(self.cache.forget_faults(now.instant));
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
-use apogeemq_store::{Found, Needle};
+use apogeemq_store::{DueKey, Found, Needle};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Follow, Peer, Progress, Shipment, Snapshot};
+use super::{Follow, Lag, Peer, Progress, Shipment, Snapshot};
 use crate::state::Numbering;
 
 /// One connection of one gateway.
@@ -37,21 +37,14 @@ pub(crate) type Offsets = (u32, Range<u64>);
 
 #[derive(Debug)]
 pub(crate) enum Operation {
-    /// Stores a batch whose messages have been checked, one run in each of `queues`.
+    /// Stores a batch whose messages have been checked, one run for each of `targets`.
     Append {
-        queues: Vec<QueueId>,
+        targets: Vec<Target>,
         batch: Batch,
         numbering: Option<Numbering>,
     },
     Read(Read),
-    OpenConsumer {
-        consumer: u64,
-        group: GroupId,
-        topic: TopicId,
-        credit: Amount,
-        /// Of the filter that it expects the group to have, if it expects any.
-        filter_version: Option<u64>,
-    },
+    OpenConsumer(Open),
     CloseConsumer {
         consumer: u64,
     },
@@ -72,6 +65,26 @@ pub(crate) enum Operation {
         topic: TopicId,
         needle: Needle,
         limit: u32,
+        /// Look among the pending messages instead.
+        pending: bool,
+    },
+    Reset(Reset),
+    /// `after` names a queue, not its lane.
+    ListPending {
+        topic: TopicId,
+        after: Option<DueKey>,
+        limit: u32,
+    },
+    CancelPending {
+        topic: TopicId,
+        offsets: Vec<Offsets>,
+        epoch: Option<Epoch>,
+    },
+    ReleaseDead {
+        group: GroupId,
+        offsets: Vec<Offsets>,
+        epoch: Option<Epoch>,
+        replay: bool,
     },
     /// Gives mastership to a slave. If `leaving`, it is enough that everything is committed.
     HandOver {
@@ -79,6 +92,42 @@ pub(crate) enum Operation {
         leaving: bool,
     },
     Peer(PeerOperation),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    pub queue: QueueId,
+    pub delay: Option<Delay>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Delay {
+    For(Duration),
+    Until(Timestamp),
+    /// From 1.
+    Level(u32),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Open {
+    pub consumer: u64,
+    pub group: GroupId,
+    pub topic: TopicId,
+    pub member: String,
+    pub credit: Amount,
+    /// Of the filter that it expects the group to have, if it expects any.
+    pub filter_version: Option<u64>,
+    /// These two matter in a broadcasting group.
+    pub durable: bool,
+    pub start_at_end: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reset {
+    pub group: GroupId,
+    pub topic: TopicId,
+    pub positions: Vec<Position>,
+    pub drop_retries: bool,
 }
 
 /// What one replica asks of another.
@@ -133,15 +182,49 @@ pub(crate) struct Position {
     pub epoch: Option<Epoch>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Settle {
     pub group: GroupId,
     pub topic: TopicId,
     pub consumer: u64,
-    /// The epoch in which the messages were delivered.
+    pub member: String,
+    /// These two are of the delivery.
     pub epoch: Option<Epoch>,
+    pub generation: Option<u64>,
     pub acked: Vec<Offsets>,
-    pub failed: Vec<Offsets>,
+    pub failed: Vec<Failure>,
+    pub extended: Vec<Extension>,
+    pub begun: Vec<Offsets>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Failure {
+    pub offsets: Vec<Offsets>,
+    /// Unless given, as the group's schedule says.
+    pub delay: Option<Duration>,
+    pub reject: bool,
+    pub reason: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Extension {
+    pub offsets: Vec<Offsets>,
+    /// Zero for the group's consume time-out.
+    pub lease: Duration,
+}
+
+impl Settle {
+    pub fn offsets_mut(&mut self) -> impl Iterator<Item = &mut Offsets> {
+        let failed = self.failed.iter_mut().flat_map(|failure| &mut failure.offsets);
+        let extended = self.extended.iter_mut().flat_map(|extension| &mut extension.offsets);
+        self.acked.iter_mut().chain(failed).chain(extended).chain(&mut self.begun)
+    }
+}
+
+/// As much of `text` as fits `max_bytes`.
+pub(crate) fn shortened(text: &str, max_bytes: usize) -> &str {
+    let end = (0..=max_bytes.min(text.len())).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
 }
 
 #[derive(Debug, PartialEq)]
@@ -160,13 +243,18 @@ pub(crate) enum Outcome {
     },
     Bounds {
         epoch: Epoch,
+        generation: u64,
         queues: Vec<Bounds>,
     },
     Offsets {
         epoch: Epoch,
         offsets: Vec<QueueOffset>,
     },
-    Lag(Vec<QueueLag>),
+    Lag(Lag),
+    Settled {
+        lapsed: Vec<Offsets>,
+    },
+    Counted(u64),
     /// The follower must cut its log here.
     Diverged(Sequence),
     Snapshot(Snapshot),
@@ -187,28 +275,40 @@ pub(crate) struct Bounds {
     pub start: QueueOffset,
     pub end: QueueOffset,
     pub floor: QueueOffset,
+    pub messages: u64,
+    pub pending: u64,
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct QueueLag {
-    pub group: GroupId,
-    pub queue: QueueId,
-    pub floor: QueueOffset,
-    pub end: QueueOffset,
-    pub waiting: u64,
-    pub in_flight: u64,
-    pub expired: u64,
+pub(crate) struct Delivery {
+    pub consumer: u64,
+    pub epoch: Epoch,
+    pub generation: u64,
+    pub lease: Duration,
+    pub backlog: u64,
+    pub ordered: bool,
+    pub runs: Vec<Leased>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Leased {
+    pub found: Found,
+    /// What a settlement must call the queue.
+    pub queue: u32,
+    pub attempt: u32,
+    pub suspect: bool,
+    pub fencing_token: u64,
 }
 
 /// What the core sends to a session.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Output {
     Answer(Ticket, Result<Outcome, Refused>),
-    /// Leased messages, each run with its attempt number.
-    Delivery {
+    Delivery(Delivery),
+    /// Retention has removed messages that the consumer's group had not acked.
+    Expired {
         consumer: u64,
-        epoch: Epoch,
-        runs: Vec<(Found, u32)>,
+        messages: u64,
     },
     ConsumerEnded {
         consumer: u64,
@@ -226,8 +326,8 @@ impl Output {
             Self::Answer(_, Ok(Outcome::Messages { runs, .. })) => {
                 runs.iter().map(|found| found.run.size()).sum()
             }
-            Self::Delivery { runs, .. } => runs.iter().map(|(found, _)| found.run.size()).sum(),
-            Self::Answer(_, Ok(Outcome::Lag(rows))) => size_of_val(&rows[..]),
+            Self::Delivery(delivery) => delivery.runs.iter().map(|run| run.found.run.size()).sum(),
+            Self::Answer(_, Ok(Outcome::Lag(lag))) => lag.size(),
             Self::Shipment(shipment) => shipment.size(),
             _ => 0,
         }
@@ -251,6 +351,7 @@ pub(crate) enum Cause {
     Unavailable,
     NotMaster,
     OutOfOrder,
+    Reset,
     DiskFull,
     Damaged,
     /// It was started, and may still take effect.

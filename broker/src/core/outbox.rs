@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use apogeemq_protocol::TopicId;
 
-use super::{Effect, Outcome, Output, Refused, SessionId, Ticket};
+use super::{ConsumerId, Effect, Outcome, Output, Refused, SessionId, Ticket};
 
 const SESSION_BYTES: usize = 4 << 20;
 const TOTAL_BYTES: usize = 128 << 20;
@@ -46,6 +46,10 @@ impl Outbox {
 
     pub fn answer(&mut self, ticket: Ticket, outcome: Result<Outcome, Refused>) {
         self.push(ticket.session, Output::Answer(ticket, outcome));
+    }
+
+    pub fn end_consumer(&mut self, id: ConsumerId, cause: Refused) {
+        self.push(id.0, Output::ConsumerEnded { consumer: id.1, cause });
     }
 
     /// How many bytes of `topic` a session may be given. If none, [`Self::on_sent`] will say when.

@@ -1,12 +1,11 @@
 //! Questions that the committed state answers at once.
 
-use apogeemq_protocol::{Epoch, GroupId, QueueId, TopicId};
+use std::ops::Range;
 
-use super::leases::Leases;
-use super::{Bounds, Cause, Outcome, QueueLag, Refused};
-use crate::state::{Progress, Queue, State, Topic, count};
+use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, TopicId};
 
-const MAX_LAG_ROWS: usize = 200_000;
+use super::{Bounds, Cause, Outcome, Refused};
+use crate::state::{Group, Progress, Queue, State, Subscription, Topic, pending_lane};
 
 pub(super) fn topic(state: &State, id: TopicId) -> Result<&Topic, Refused> {
     let unknown = || {
@@ -18,7 +17,7 @@ pub(super) fn topic(state: &State, id: TopicId) -> Result<&Topic, Refused> {
 }
 
 pub(super) fn queue(state: &State, id: QueueId) -> Result<&Queue, Refused> {
-    let Topic { name, queues } = topic(state, id.topic)?;
+    let Topic { name, queues, .. } = topic(state, id.topic)?;
     queues.get(id.number as usize).ok_or_else(|| {
         Cause::Invalid.because(format_args!(
             "topic {name:?} has {} queues here, and so no queue {}",
@@ -33,62 +32,43 @@ pub(super) fn subscribed(
     state: &State,
     group: GroupId,
     topic_id: TopicId,
-) -> Result<&Topic, Refused> {
+) -> Result<(&Topic, &Group, &Subscription), Refused> {
     let topic = topic(state, topic_id)?;
-    state.subscription(group, topic_id).map(|_| topic).ok_or_else(|| {
-        let name = &topic.name;
-        Cause::UnknownGroup.because(format_args!(
-            "no group with id {group} subscribes to {name:?}; it may have been deleted"
-        ))
-    })
+    let subscriber = state.groups.get(&group);
+    subscriber
+        .and_then(|group| Some((topic, group, group.subscriptions.get(&topic_id)?)))
+        .ok_or_else(|| {
+            let name = &topic.name;
+            Cause::UnknownGroup.because(format_args!(
+                "no group with id {group} subscribes to {name:?}; it may have been deleted"
+            ))
+        })
+}
+
+/// From the first message that each of a topic's queues holds, to its end.
+pub(super) fn spans(state: &State, id: TopicId) -> Result<Vec<Range<QueueOffset>>, Refused> {
+    let queues = (0..).zip(&topic(state, id)?.queues);
+    let start = |number| state.stretch(QueueId { topic: id, number }, QueueOffset(0), 1).start;
+    Ok(queues.map(|(number, queue)| start(number)..queue.end).collect())
 }
 
 pub(super) fn bounds(
     state: &State,
     epoch: Epoch,
-    id: TopicId,
+    topic: TopicId,
     group: Option<GroupId>,
 ) -> Result<Outcome, Refused> {
-    let topic = group.map_or_else(|| topic(state, id), |group| subscribed(state, group, id))?;
-    let progress = group.and_then(|group| state.subscription(group, id));
-    let queues = (0..).zip(&topic.queues).map(|(number, queue)| {
-        let floor = progress
-            .and_then(|progress| progress.queues.get(&number))
-            .map_or(queue.start, Progress::floor);
-        Bounds { start: queue.start, end: queue.end, floor }
+    let subscription =
+        group.map(|group| subscribed(state, group, topic)).transpose()?.map(|(.., it)| it);
+    let queues = (0..).zip(spans(state, topic)?).map(|(number, Range { start, end })| {
+        let id = QueueId { topic, number };
+        let progress =
+            subscription.and_then(|subscription| subscription.position.queues.get(&number));
+        let messages = if state.is_kept(id) { state.pins.count(id) } else { end.0 - start.0 };
+        let (floor, pending) =
+            (progress.map_or(start, Progress::floor), state.pins.count(pending_lane(id)));
+        Bounds { start, end, floor, messages, pending }
     });
-    Ok(Outcome::Bounds { epoch, queues: queues.collect() })
-}
-
-pub(super) fn lag(
-    state: &State,
-    leases: &Leases,
-    only_group: Option<GroupId>,
-    only_topic: Option<TopicId>,
-) -> Result<Outcome, Refused> {
-    let (mut rows, untouched) = (Vec::new(), Progress::default());
-    let groups = state
-        .groups
-        .range(only_group.unwrap_or(GroupId(0))..=only_group.unwrap_or(GroupId(u64::MAX)));
-    for (&group, subscriber) in groups {
-        for (&topic, progress) in &subscriber.subscriptions {
-            let queues =
-                state.topics.get(&topic).filter(|_| only_topic.is_none_or(|only| only == topic));
-            for (number, &Queue { end, .. }) in
-                (0..).zip(queues.into_iter().flat_map(|topic| &topic.queues))
-            {
-                let (queue, progress) =
-                    (QueueId { topic, number }, progress.queues.get(&number).unwrap_or(&untouched));
-                let unacked = count(progress.done.gaps(&(0..end.0)));
-                let in_flight = leases.in_flight(group, queue).min(unacked);
-                let (floor, waiting, expired) =
-                    (progress.floor(), unacked - in_flight, progress.expired);
-                rows.push(QueueLag { group, queue, floor, end, waiting, in_flight, expired });
-            }
-            if rows.len() > MAX_LAG_ROWS {
-                return Err(Cause::OverLimit.because(format_args!("the report would cover over {MAX_LAG_ROWS} queues of this set, which is the limit; ask for one group or topic")));
-            }
-        }
-    }
-    Ok(Outcome::Lag(rows))
+    let generation = subscription.map_or(0, Subscription::generation);
+    Ok(Outcome::Bounds { epoch, generation, queues: queues.collect() })
 }

@@ -1,17 +1,26 @@
 //! Carrying out clients' operations.
 
-use apogeemq_protocol::batch::Batch;
-use apogeemq_protocol::{QueueId, TopicId};
-use apogeemq_store::Draft;
+use std::time::Duration;
 
+use apogeemq_protocol::batch::Batch;
+use apogeemq_protocol::limits::MAX_DELAY;
+use apogeemq_protocol::{GroupId, QueueId, Sequence, Timestamp, TopicId};
+use apogeemq_store::{Draft, DueKey, DueQuery};
+
+use super::leases::{Ending, Settled};
+use super::moves::Work;
 use super::roles::{Role, not_master};
-use super::waiters::Waiter;
+use super::timers::due_after;
+use super::waiters::{Promise, Waiter};
 use super::{
-    Cause, ConsumerId, Core, Effect, Now, Operation, Outcome, Question, Refused, Reservation,
-    Search, Ticket, queries,
+    Cause, ConsumerId, Core, Delay, Effect, Now, Operation, Outcome, Refused, Reservation, Scope,
+    Search, Settle, Target, Ticket, lag, queries,
 };
 use crate::state::stored::change::Kind;
-use crate::state::{Numbering, Receipt, stored};
+use crate::state::{Numbering, Receipt, pending_lane, stored};
+
+const MAX_LISTED_MESSAGES: u32 = 1000;
+const MAX_LISTED_BYTES: usize = 4 << 20;
 
 /// `None` means that the answer comes later.
 type Answer = Result<Option<Outcome>, Refused>;
@@ -26,54 +35,56 @@ impl Core {
     ) -> Answer {
         let consumer_id = |number| ConsumerId(ticket.session, number);
         match operation {
-            Operation::Append { queues, batch, numbering } => {
+            Operation::Append { targets, batch, numbering } => {
                 self.check_writable()?;
-                let receipt = self.append(now, &queues, batch, numbering, reservation)?;
+                let receipt = self.append(now, &targets, batch, numbering, reservation)?;
                 let waiter = Waiter {
                     ticket,
                     since: now.instant,
                     sequence: receipt.sequence,
-                    receipt: Some(receipt),
+                    promise: Promise::Send(receipt),
                 };
                 self.waiters.add(
                     waiter,
                     self.serving_master().is_some_and(|master| master.waits_for_slaves()),
                 );
             }
-            Operation::Settle(settle) => {
+            Operation::Settle(settle) => return self.settle(now, ticket, settle, reservation),
+            Operation::OpenConsumer(open) => {
                 self.check_writable()?;
-                let (holder, topic, sequence) =
-                    (consumer_id(settle.consumer), settle.topic, self.journal.end());
-                let acks = self.leases.settle(&self.state, self.view.epoch, holder, settle)?;
-                self.stirred.insert(topic);
-                self.log(now, Kind::Settlement(acks), reservation);
-                self.waiters
-                    .add(Waiter { ticket, since: now.instant, sequence, receipt: None }, true);
-            }
-            Operation::OpenConsumer { consumer, group, topic, credit, filter_version } => {
-                self.check_writable()?;
-                self.leases.open(
+                self.stirred.insert(open.topic);
+                let Some(joining) = self.leases.open(
                     &self.state,
-                    consumer_id(consumer),
-                    (group, topic),
-                    credit,
-                    filter_version,
-                )?;
-                self.stirred.insert(topic);
-                return Ok(Some(Outcome::Done));
+                    consumer_id(open.consumer),
+                    open,
+                    &mut self.outbox,
+                )?
+                else {
+                    return Ok(Some(Outcome::Done));
+                };
+                self.log_owed(now);
+                self.log(now, joining, None);
+                self.answer_once_committed(now, ticket, Outcome::Done);
             }
             Operation::CloseConsumer { consumer } => {
-                self.stirred.extend(self.leases.close(consumer_id(consumer), true));
+                self.stirred.extend(self.leases.close(consumer_id(consumer), Ending::Closed));
                 return Ok(Some(Outcome::Done));
             }
-            Operation::Lag { group, topic } => {
-                self.serving_master().ok_or_else(not_master)?;
-                if self.outbox.is_full_for(ticket.session) {
-                    return Err(Cause::Unavailable
-                        .because("earlier answers on this connection have not been read"));
-                }
-                return queries::lag(&self.state, &self.leases, group, topic).map(Some);
+            Operation::Reset(reset) => {
+                self.check_writable().and_then(|()| self.reset(now, ticket, reset))?
             }
+            Operation::CancelPending { topic, offsets, epoch } => {
+                self.check_writable()?;
+                self.cancel(now, ticket, topic, offsets, epoch)?;
+            }
+            Operation::ReleaseDead { group, offsets, epoch, replay } => {
+                self.check_writable()?;
+                self.release_dead(now, ticket, (group, replay), offsets, epoch)?;
+            }
+            Operation::ListPending { topic, after, limit } => {
+                self.list_pending(ticket, topic, after, limit)?
+            }
+            Operation::Lag { group, topic } => return self.lag(now, ticket, group, topic),
             Operation::Read(read) => {
                 self.check_readable(read.topic)?;
                 self.stirred.insert(read.topic);
@@ -89,14 +100,27 @@ impl Core {
                 return queries::bounds(&self.state, self.state.tip.epoch, topic, group).map(Some);
             }
             Operation::OffsetsAt { topic, time } => {
-                self.search(ticket, topic, Question::OffsetsAt(time))?
-            }
-            Operation::Find { topic, needle, limit } => {
-                self.search(
+                self.check_readable(topic)?;
+                let (epoch, bounds) = (self.state.tip.epoch, queries::spans(&self.state, topic)?);
+                self.outbox.effect(Effect::Search(
                     ticket,
-                    topic,
-                    Question::Find { needle, committed: self.state.tip.next, limit },
-                )?;
+                    Search::OffsetsAt { topic, epoch, bounds, time },
+                ));
+            }
+            Operation::Find { topic, needle, limit, pending } => {
+                self.check_readable(topic)?;
+                let bounds = queries::spans(&self.state, topic)?;
+                let scope = if pending || self.state.is_kept(QueueId { topic, number: 0 }) {
+                    Scope::Pinned { pins: self.state.pins.clone(), pending }
+                } else {
+                    Scope::Within(bounds)
+                };
+                let (epoch, limit) =
+                    (self.state.tip.epoch, limit.min(MAX_LISTED_MESSAGES) as usize);
+                self.outbox.effect(Effect::Search(
+                    ticket,
+                    Search::Find { topic, epoch, needle, limit, scope },
+                ));
             }
             Operation::HandOver { successor, leaving } => {
                 let Role::Master(master) = &mut self.role else { return Err(not_master()) };
@@ -116,7 +140,7 @@ impl Core {
     fn append(
         &mut self,
         now: Now,
-        queues: &[QueueId],
+        targets: &[Target],
         batch: Batch,
         numbering: Option<Numbering>,
         reservation: Reservation,
@@ -128,7 +152,16 @@ impl Core {
         }
         self.serving_master().ok_or_else(not_master)?.check_connected(now.instant)?;
         self.disk.admit(batch.bytes().len())?;
-        let placements = self.admission.place(&self.state, queues, &batch)?;
+        if targets.len() != batch.runs().len() {
+            return Err(Cause::Invalid.because(format_args!(
+                "{} runs for {} queues",
+                batch.runs().len(),
+                targets.len()
+            )));
+        }
+        let targets = targets.iter().map(|target| self.resolve(now.wall, target));
+        let targets = targets.collect::<Result<Vec<_>, _>>()?;
+        let placements = self.admission.place(&self.state, &targets, batch.runs());
         let note = numbering.map_or_else(Vec::new, |numbering| {
             stored::note(Kind::Numbering(numbering.to_stored()))
         });
@@ -144,18 +177,129 @@ impl Core {
         Ok(receipt)
     }
 
-    fn search(
+    /// The queue or lane that a run goes to, and when it is due.
+    fn resolve(
+        &self,
+        now: Timestamp,
+        target: &Target,
+    ) -> Result<(QueueId, Option<Timestamp>), Refused> {
+        let Target { queue, delay } = *target;
+        queries::queue(&self.state, queue)?;
+        if self.state.is_kept(queue) {
+            let name = &queries::topic(&self.state, queue.topic)?.name;
+            return Err(Cause::Invalid.because(format_args!(
+                "topic {name:?} belongs to a group, and only brokers write to it"
+            )));
+        }
+        let levels = &self.view.delay_levels;
+        let wait = match delay {
+            None => return Ok((queue, None)),
+            Some(Delay::For(wait)) => wait,
+            Some(Delay::Until(time)) => Duration::from_millis(time.0.saturating_sub(now.0)),
+            Some(Delay::Level(level)) => {
+                *levels.get((level as usize).wrapping_sub(1)).ok_or_else(|| {
+                    Cause::Invalid.because(format_args!(
+                        "there is no delay level {level}; this set has 1 to {}",
+                        levels.len()
+                    ))
+                })?
+            }
+        };
+        if wait > MAX_DELAY {
+            return Err(Cause::OverLimit.because(format_args!(
+                "the message is due in {} s but the limit is {} s, or 366 days",
+                wait.as_secs(),
+                MAX_DELAY.as_secs()
+            )));
+        }
+        let due = if matches!(delay, Some(Delay::Until(_))) {
+            now.plus(wait)
+        } else {
+            due_after(now, wait)
+        };
+        Ok((pending_lane(queue), Some(due)))
+    }
+
+    fn settle(
+        &mut self,
+        now: Now,
+        ticket: Ticket,
+        settle: Settle,
+        reservation: Reservation,
+    ) -> Answer {
+        self.check_writable()?;
+        let holder = ConsumerId(ticket.session, settle.consumer);
+        let Settled { key, acks, charges, lapsed } =
+            self.leases.settle(&self.state, (now.instant, self.view.epoch), holder, settle)?;
+        self.stirred.insert(key.topic);
+        let is_logged =
+            acks.map(|acks| self.log(now, Kind::Settlement(acks), reservation)).is_some();
+        if !charges.is_empty() {
+            self.moves.add(Some(ticket), Work::Judge { key, charges: charges.into(), lapsed });
+        } else if is_logged {
+            self.answer_once_committed(now, ticket, Outcome::Settled { lapsed });
+        } else {
+            return Ok(Some(Outcome::Settled { lapsed }));
+        }
+        Ok(None)
+    }
+
+    /// Answers when everything that has been logged so far is committed.
+    pub(super) fn answer_once_committed(&mut self, now: Now, ticket: Ticket, outcome: Outcome) {
+        if self.journal.committed() == self.journal.end() {
+            return self.outbox.answer(ticket, Ok(outcome));
+        }
+        let (sequence, promise) = (Sequence(self.journal.end().0 - 1), Promise::Other(outcome));
+        self.waiters.add(Waiter { ticket, since: now.instant, sequence, promise }, true);
+    }
+
+    fn lag(
+        &mut self,
+        now: Now,
+        ticket: Ticket,
+        group: Option<GroupId>,
+        topic: Option<TopicId>,
+    ) -> Answer {
+        self.serving_master().ok_or_else(not_master)?;
+        if self.outbox.is_full_for(ticket.session) {
+            return Err(
+                Cause::Unavailable.because("earlier answers on this connection have not been read")
+            );
+        }
+        let lag = lag::report(&self.state, &self.leases, group, topic)?;
+        if lag.queues.iter().all(|row| row.first_waiting.is_none()) {
+            return Ok(Some(Outcome::Lag(lag)));
+        }
+        self.outbox.effect(Effect::Search(ticket, Search::Ages { lag, now: now.wall }));
+        Ok(None)
+    }
+
+    fn list_pending(
         &mut self,
         ticket: Ticket,
         topic: TopicId,
-        question: Question,
+        after: Option<DueKey>,
+        limit: u32,
     ) -> Result<(), Refused> {
         self.check_readable(topic)?;
-        let bounds =
-            queries::topic(&self.state, topic)?.queues.iter().map(|queue| (queue.start, queue.end));
-        let search =
-            Search { topic, epoch: self.state.tip.epoch, bounds: bounds.collect(), question };
-        self.outbox.effect(Effect::Search(ticket, search));
+        queries::topic(&self.state, topic)?;
+        let after = after.map(|key| DueKey {
+            queue: pending_lane(key.queue),
+            offset: key.offset.plus(1),
+            ..key
+        });
+        let query = DueQuery {
+            from: after
+                .unwrap_or_default()
+                .max(DueKey { time: self.state.timer_floor, ..DueKey::default() }),
+            until: Timestamp(u64::MAX),
+            topic: Some(topic),
+            pins: self.state.pins.clone(),
+            max_messages: limit.clamp(1, MAX_LISTED_MESSAGES) as usize,
+            max_bytes: MAX_LISTED_BYTES,
+        };
+        self.outbox
+            .effect(Effect::Search(ticket, Search::Pending { epoch: self.state.tip.epoch, query }));
         Ok(())
     }
 

@@ -135,7 +135,9 @@ impl Core {
             master.step_down(&view, &mut self.outbox);
             let lost = "the broker stopped being master before the record was committed";
             self.waiters.dismiss(&Cause::OutcomeUnknown.because(lost), &mut self.outbox);
-            self.leases.abandon(&not_master(), &mut self.outbox);
+            self.moves.dismiss(&Cause::OutcomeUnknown.because(lost), &mut self.outbox);
+            self.leases.start_afresh(now.instant, &not_master(), &mut self.outbox);
+            (self.leaving, self.timers) = Default::default();
             (self.admission, self.logged_catalog) =
                 (Admission::default(), CatalogProgress::default());
         }
@@ -177,6 +179,7 @@ impl Core {
                 now.instant,
             );
             self.role = Role::Master(Box::new(master));
+            self.leases.start_afresh(now.instant, &not_master(), &mut self.outbox);
             let identity =
                 stored::Identity { cluster_id: self.me.cluster_id, set: self.me.set.clone() };
             self.log(now, Kind::BeginEpoch(identity), None);

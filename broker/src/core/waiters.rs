@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | the master's own disk | a send under ASYNC_MASTER | FLUSH_DISK_TIMEOUT |
 //! | the commit | a send under SYNC_MASTER | FLUSH_DISK_TIMEOUT or FLUSH_SLAVE_TIMEOUT, whichever is missing |
-//! | the commit | an ack | that the outcome is unknown |
+//! | the commit | anything else | that the outcome is unknown |
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -33,19 +33,24 @@ pub(super) struct Waiter {
     pub since: Instant,
     /// Of its record.
     pub sequence: Sequence,
-    /// Set for a send.
-    pub receipt: Option<Receipt>,
+    pub promise: Promise,
+}
+
+/// What a waiter is told once its record is safe.
+#[derive(Debug)]
+pub(super) enum Promise {
+    Send(Receipt),
+    Other(Outcome),
 }
 
 impl Waiter {
     fn outcome(&mut self, status: Status) -> Outcome {
-        let stored = |Receipt { offsets, epoch, sequence, .. }| Outcome::Stored {
-            status,
-            offsets,
-            epoch,
-            sequence,
-        };
-        self.receipt.take().map_or(Outcome::Done, stored)
+        match std::mem::replace(&mut self.promise, Promise::Other(Outcome::Done)) {
+            Promise::Send(Receipt { offsets, epoch, sequence, .. }) => {
+                Outcome::Stored { status, offsets, epoch, sequence }
+            }
+            Promise::Other(outcome) => outcome,
+        }
     }
 }
 
@@ -98,7 +103,8 @@ impl Waiters {
                 if now < waiter.since + limit {
                     return true;
                 }
-                let is_in_log = waiter.receipt.is_some() && waiter.sequence < journal.written();
+                let is_in_log = matches!(waiter.promise, Promise::Send(_))
+                    && waiter.sequence < journal.written();
                 let unknown =
                     || Cause::OutcomeUnknown.because(format_args!("{what} within {limit:?}"));
                 outbox.answer(

@@ -1,6 +1,6 @@
 //! The task that owns the core and carries out its effects.
 
-mod search;
+pub(crate) mod search;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,20 +9,20 @@ use std::time::Duration;
 use apogeemq_node::Env;
 use apogeemq_protocol::Sequence;
 use apogeemq_protocol::wire::LogPosition;
-use apogeemq_store::{Store, StoreError, Tip};
+use apogeemq_store::{DueQuery, Pins, Store, StoreError, Tip};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::BrokerError;
 use crate::core::{
-    Cause, Core, Effect, Input, Now, Outcome, Outlook, Output, Rebuild, Refused, SHIPMENT_BYTES,
-    SessionId, Shipment, SlaveMessage,
+    Cause, Core, DueLoad, Effect, Input, Now, Outcome, Outlook, Output, Rebuild, Refused,
+    SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage,
 };
 use crate::peers::{Mender, Peers};
 
@@ -50,6 +50,7 @@ pub(crate) struct Committed {
     pub expired_before: Sequence,
     /// The saved state at `tip`, if it was asked for.
     pub state: Bytes,
+    pub pins: Pins,
 }
 
 /// Reaches the core. The driver finishes its work and ends once every handle is gone.
@@ -152,11 +153,14 @@ impl Driver {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut commands, mut effects, mut open) = (Vec::new(), Vec::new(), true);
+        let mut next_timer = None;
         // With no job under way and records still pending, the disk is full: waiting will not help.
         while open || !self.jobs.is_empty() {
             let first = tokio::select! {
                 biased;
                 _ = ticks.tick() => Some(Input::Tick),
+                // A turn with no input fires what is due.
+                () = async { sleep_until(next_timer.unwrap_or_else(Instant::now)).await }, if next_timer.is_some() => None,
                 Some(input) = self.jobs.next() => Some(input?),
                 count = self.commands.recv_many(&mut commands, INBOX_CAPACITY), if open => {
                     open = count > 0;
@@ -175,6 +179,11 @@ impl Driver {
             self.core.end_turn(now, &mut effects)?;
             effects.drain(..).for_each(|effect| self.carry_out(effect));
             self.publish();
+            next_timer = self
+                .core
+                .next_timer(now)
+                .filter(|&wait| wait < TICK)
+                .map(|wait| now.instant + wait);
         }
         let store = self.store;
         Ok(self.env.blocking(move || store.finish()).await?)
@@ -195,6 +204,7 @@ impl Driver {
                     tip: state.tip,
                     expired_before: state.expired_before,
                     state: saved,
+                    pins: state.pins.clone(),
                 });
             }
         }
@@ -223,6 +233,10 @@ impl Driver {
                 move |store| store.read_queue(load.queue, load.from, amount.messages, amount.bytes),
                 move |records| Input::Loaded(load, records),
             ),
+            Effect::LoadDue(epoch, query) => {
+                let load = load_due(self.mender.clone(), query);
+                self.jobs.push(load.map(move |load| Ok(Input::DueLoaded(epoch, load))).boxed());
+            }
             Effect::ReadLog(session, from) => {
                 self.start_read(
                     move |store| store.read_log(from, SHIPMENT_BYTES),
@@ -276,6 +290,18 @@ impl Driver {
         let store = self.store.clone();
         self.jobs.push(self.env.blocking(move || job(&store)).boxed());
     }
+}
+
+async fn load_due(mender: Arc<Mender>, query: DueQuery) -> Result<DueLoad, Refused> {
+    let read = move |store: &Store| store.read_due(&query);
+    let mut page = mender.read(read.clone()).await.map_err(unreadable)?;
+    if let Some((_, error)) = &page.unreadable
+        && mender.mend(error).await
+    {
+        page = mender.read(read).await.map_err(unreadable)?;
+    }
+    let fault = page.unreadable.map(|(key, error)| (key, unreadable(error)));
+    Ok(DueLoad { runs: page.runs, next: page.next, unreadable: fault })
 }
 
 fn unreadable(error: StoreError) -> Refused {

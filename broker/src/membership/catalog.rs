@@ -1,9 +1,13 @@
 //! From the nameservers' catalog updates to the changes that a set logs.
 
+use std::time::Duration;
+
 use apogeemq_protocol::Epoch;
 use apogeemq_protocol::limits::MessageLimits;
+use apogeemq_protocol::retries::RetryPolicy;
 use apogeemq_protocol::wire::{
-    Broker, BrokerSet, CatalogUpdate, Filter, FlushMode, ReplicationMode, Start, Subscription,
+    Broker, BrokerSet, CatalogUpdate, Filter, FlushMode, Group, Order, ReplicationMode, Sharing,
+    Start, Subscription,
 };
 
 use crate::Flush;
@@ -33,7 +37,7 @@ impl Pages {
             .or(self.view.take());
         let topics = update.topics.into_iter().filter_map(|topic| {
             let queues = topic.shares.iter().find(|share| share.set == set)?.queues;
-            Some(stored::Topic { id: topic.id, name: topic.name, queues })
+            Some(stored::Topic { id: topic.id, name: topic.name, queues, group_id: topic.group_id })
         });
         let groups = update.groups.into_iter().map(|group| {
             let subscriptions =
@@ -41,10 +45,12 @@ impl Pages {
                     topic_id: subscription.topic_id,
                     start_at_end: subscription.start() == Start::Last,
                     filter: Some(filter(subscription)),
+                    retry_queue: subscription.retry_queue,
                 });
             stored::Group {
                 id: group.id,
                 subscriptions: subscriptions.collect(),
+                rules: Some(rules(&group)),
                 name: group.name,
                 paused: group.paused,
             }
@@ -83,7 +89,28 @@ fn filter(subscription: &Subscription) -> stored::Filter {
     stored::Filter { tags, selector, oldest_version }
 }
 
+fn rules(group: &Group) -> stored::Rules {
+    let settings = group.settings.clone().unwrap_or_default();
+    let RetryPolicy { max_retries, delays } = RetryPolicy::of(&settings);
+    let order = match settings.order() {
+        Order::None => stored::Order::None,
+        Order::Queue => stored::Order::Queue,
+        Order::Key => stored::Order::Key,
+    };
+    stored::Rules {
+        broadcasting: settings.sharing() == Sharing::Broadcasting,
+        order: order.into(),
+        max_retries,
+        retry_delays_ms: delays.iter().map(|delay| delay.as_millis() as u64).collect(),
+        consume_timeout_ms: settings.consume_timeout_ms,
+        retry_topic_id: group.retry_topic_id,
+        dead_topic_id: group.dead_topic_id,
+    }
+}
+
 fn view(set: BrokerSet) -> View {
+    let levels = set.settings.iter().flat_map(|settings| &settings.delay_levels_ms);
+    let delay_levels = levels.copied().map(Duration::from_millis).collect();
     let members = set.brokers.into_iter().map(|broker| {
         let Broker { id, address, alive, in_sync, incarnation, suspect } = broker;
         Member { id, address, incarnation, alive, in_sync, suspect }
@@ -106,5 +133,6 @@ fn view(set: BrokerSet) -> View {
         master: set.master,
         members: members.collect(),
         policy,
+        delay_levels,
     }
 }

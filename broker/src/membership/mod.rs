@@ -139,5 +139,6 @@ fn settings(config: &Config) -> SetSettings {
         replication: replication.into(),
         min_in_sync: config.min_in_sync,
         auto_failover: config.auto_failover,
+        delay_levels_ms: config.delay_levels.iter().map(|level| level.as_millis() as u64).collect(),
     }
 }

@@ -4,23 +4,28 @@
 //! every recovery arrives at the same state. Who holds which message is not here: leases are
 //! forgotten at a restart, which delivers those messages again.
 
+mod catalog;
+mod groups;
 mod producers;
 mod progress;
 mod queue;
 mod replay;
 mod saved;
+mod topics;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, TopicId};
-use apogeemq_store::{Record, Tip};
+use apogeemq_protocol::{Epoch, GroupId, Sequence, Timestamp, TopicId};
+use apogeemq_store::{Pins, Record, Tip};
 use prost::Message;
 
+pub(crate) use groups::{Group, Position, Subscription};
 pub(crate) use producers::{Numbering, ProducerId, Producers, Receipt};
-pub(crate) use progress::{Progress, add_failure, count};
+pub(crate) use progress::{Progress, Setback, Tries, add_try, count};
 pub(crate) use queue::Queue;
 pub(crate) use replay::Replayed;
 use stored::change::Kind;
+pub(crate) use topics::{Topic, is_pending, pending_lane, queue_of};
 
 /// The types of `proto/stored.proto`.
 pub(crate) mod stored {
@@ -28,7 +33,22 @@ pub(crate) mod stored {
 
     /// The note of a record that makes one change.
     pub fn note(kind: change::Kind) -> Vec<u8> {
-        prost::Message::encode_to_vec(&Note { changes: vec![Change { kind: Some(kind) }] })
+        note_of([kind])
+    }
+
+    pub fn note_of(kinds: impl IntoIterator<Item = change::Kind>) -> Vec<u8> {
+        let changes = kinds.into_iter().map(|kind| Change { kind: Some(kind) }).collect();
+        prost::Message::encode_to_vec(&Note { changes })
+    }
+
+    impl Range {
+        pub fn new(queue: u32, offsets: std::ops::Range<u64>) -> Self {
+            Self { queue, start: offsets.start, end: offsets.end }
+        }
+
+        pub fn offsets(&self) -> std::ops::Range<u64> {
+            self.start..self.end
+        }
     }
 }
 
@@ -48,33 +68,13 @@ pub(crate) struct State {
     /// Where the latest epochs begin, oldest first. Replicas find their fork by comparing these.
     pub epochs: Vec<(Epoch, Sequence)>,
     pub producers: Producers,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Topic {
-    pub name: String,
-    pub queues: Vec<Queue>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Group {
-    pub name: String,
-    pub paused: bool,
-    pub subscriptions: BTreeMap<TopicId, Subscription>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Subscription {
-    pub filter: stored::Filter,
-    /// A queue with no entry has had nothing acked.
-    pub queues: BTreeMap<u32, Progress>,
+    /// The pending messages, retries and dead letters that have not been released.
+    pub pins: Pins,
+    /// No pending message is due before this, so a new master need not look at those that were.
+    pub timer_floor: Timestamp,
 }
 
 impl State {
-    pub fn queue(&self, id: QueueId) -> Option<&Queue> {
-        self.topics.get(&id.topic)?.queues.get(id.number as usize)
-    }
-
     pub fn subscription(&self, group: GroupId, topic: TopicId) -> Option<&Subscription> {
         self.groups.get(&group)?.subscriptions.get(&topic)
     }
@@ -92,15 +92,9 @@ impl State {
         let changes = changes.ok_or_else(|| format!("record {at} is of an unknown kind"))?;
 
         for placement in record.placements() {
-            if let Some(queue) = queue_mut(&mut self.topics, placement.queue) {
-                if placement.offset != queue.end {
-                    return Err(format!(
-                        "record {at} has offset {} where {} is next",
-                        placement.offset, queue.end
-                    ));
-                }
-                queue.extend(record.epoch(), placement.count);
-            }
+            self.place(placement, record.epoch()).map_err(|next| {
+                format!("record {at} has offset {} where {next} is next", placement.offset)
+            })?;
         }
         for change in &changes {
             match change {
@@ -113,6 +107,11 @@ impl State {
                         .ok_or_else(|| format!("record {at} names no producer"))?;
                     self.producers.remember(numbering, record);
                 }
+                Kind::Release(release) => self.release(release),
+                Kind::TimerFloor(floor) => self.timer_floor = Timestamp(*floor),
+                Kind::Reset(reset) => self.reset(reset),
+                Kind::Membership(membership) => self.change_members(membership),
+                Kind::Ownership(ownership) => self.change_owners(ownership, at),
             }
         }
         if record.epoch() > self.tip.epoch {
@@ -122,90 +121,4 @@ impl State {
         self.tip = record.tip();
         Ok(changes)
     }
-
-    fn change_catalog(&mut self, change: &stored::CatalogChange) {
-        for wanted in &change.topics {
-            let topic = self.topics.entry(TopicId(wanted.id)).or_default();
-            topic.name.clone_from(&wanted.name);
-            let queues = wanted.queues.min(apogeemq_protocol::limits::MAX_QUEUES_PER_SET) as usize;
-            topic.queues.resize_with(queues.max(topic.queues.len()), Queue::default);
-        }
-        for wanted in &change.groups {
-            let group = self.groups.entry(GroupId(wanted.id)).or_default();
-            group.name.clone_from(&wanted.name);
-            group.paused = wanted.paused;
-            let mut earlier = std::mem::take(&mut group.subscriptions);
-            for subscription in &wanted.subscriptions {
-                let topic = TopicId(subscription.topic_id);
-                let queues =
-                    earlier.remove(&topic).map(|earlier| earlier.queues).unwrap_or_else(|| {
-                        let queues = self.topics.get(&topic).map_or(&[][..], |topic| &topic.queues);
-                        let floors = queues.iter().map(|queue| {
-                            if subscription.start_at_end { queue.end } else { queue.start }
-                        });
-                        let floors = (0..).zip(floors).filter(|(_, floor)| floor.0 > 0);
-                        floors
-                            .map(|(number, floor)| (number, Progress::starting_at(floor)))
-                            .collect()
-                    });
-                let filter = subscription.filter.clone().unwrap_or_default();
-                group.subscriptions.insert(topic, Subscription { filter, queues });
-            }
-        }
-
-        let mut removed_topics: BTreeSet<_> =
-            change.removed_topics.iter().map(|&id| TopicId(id)).collect();
-        change.removed_groups.iter().for_each(|&id| _ = self.groups.remove(&GroupId(id)));
-        if let Some(survivors) = &change.survivors {
-            let (topics, groups) =
-                (BTreeSet::from_iter(&survivors.topics), BTreeSet::from_iter(&survivors.groups));
-            removed_topics.extend(self.topics.keys().filter(|id| !topics.contains(&id.0)));
-            self.groups.retain(|id, _| groups.contains(&id.0));
-        }
-        if !removed_topics.is_empty() {
-            self.topics.retain(|id, _| !removed_topics.contains(id));
-            self.groups
-                .values_mut()
-                .for_each(|group| group.subscriptions.retain(|id, _| !removed_topics.contains(id)));
-        }
-        self.catalog_version = self.catalog_version.max(change.version);
-    }
-
-    fn settle(&mut self, settlement: &stored::Settlement) {
-        let group = self.groups.get_mut(&GroupId(settlement.group_id));
-        let Some(Subscription { queues, .. }) =
-            group.and_then(|group| group.subscriptions.get_mut(&TopicId(settlement.topic_id)))
-        else {
-            return;
-        };
-        for range in &settlement.acked {
-            queues.entry(range.queue).or_default().ack(range.start..range.end);
-        }
-        for range in &settlement.failed {
-            queues.entry(range.queue).or_default().fail(range.start..range.end);
-        }
-    }
-
-    fn expire(&mut self, expiry: &stored::Expiry) {
-        self.expired_before = self.expired_before.max(Sequence(expiry.before));
-        let mut starts: BTreeMap<TopicId, Vec<(u32, QueueOffset)>> = BTreeMap::new();
-        for start in &expiry.starts {
-            let id = QueueId { topic: TopicId(start.topic_id), number: start.queue };
-            if let Some(queue) = queue_mut(&mut self.topics, id) {
-                queue.start = QueueOffset(start.offset).clamp(queue.start, queue.end);
-                starts.entry(id.topic).or_default().push((id.number, queue.start));
-            }
-        }
-        for (topic, Subscription { queues, .. }) in
-            self.groups.values_mut().flat_map(|group| &mut group.subscriptions)
-        {
-            for &(number, start) in starts.get(topic).into_iter().flatten() {
-                queues.entry(number).or_default().expire_before(start);
-            }
-        }
-    }
-}
-
-fn queue_mut(topics: &mut BTreeMap<TopicId, Topic>, id: QueueId) -> Option<&mut Queue> {
-    topics.get_mut(&id.topic)?.queues.get_mut(id.number as usize)
 }

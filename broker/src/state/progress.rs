@@ -12,18 +12,40 @@ pub(crate) struct Progress {
     /// The offsets that the group is finished with: acked, expired, or from before it started.
     pub done: RangeSet<u64>,
     /// The failed attempts of offsets that are not done.
-    pub failures: RangeMap<u64, u32>,
+    pub failures: RangeMap<u64, Tries>,
     /// How many messages retention removed before they were acked.
     pub expired: u64,
 }
 
-impl Progress {
-    pub(super) fn starting_at(floor: QueueOffset) -> Self {
-        let mut progress = Self::default();
-        progress.ack(0..floor.0);
-        progress
+/// What has gone wrong with a message while it has been in this queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tries {
+    pub attempts: u32,
+    /// How many of the latest ended with no word from the consumer.
+    pub losses: u32,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setback {
+    Failed,
+    /// Its consumer went away, or its lease ran out.
+    Lost,
+}
+
+impl Tries {
+    /// Whether it may be what kills or hangs its consumers. One loss is any crash or deploy.
+    pub fn is_suspect(self) -> bool {
+        self.losses >= 2
     }
 
+    fn after(self, setback: Setback) -> Self {
+        let losses = if setback == Setback::Lost { self.losses.saturating_add(1) } else { 0 };
+        Self { attempts: self.attempts.saturating_add(1), losses }
+    }
+}
+
+impl Progress {
     /// The lowest offset that is not done.
     pub fn floor(&self) -> QueueOffset {
         QueueOffset(self.done.get(&0).map_or(0, |range| range.end))
@@ -36,8 +58,8 @@ impl Progress {
         }
     }
 
-    pub(super) fn fail(&mut self, range: Range<u64>) {
-        self.done.gaps(&range).for_each(|open| add_failure(&mut self.failures, open));
+    pub(super) fn fail(&mut self, range: Range<u64>, setback: Setback) {
+        self.done.gaps(&range).for_each(|open| add_try(&mut self.failures, open, setback));
     }
 
     pub(super) fn expire_before(&mut self, start: QueueOffset) {
@@ -47,13 +69,13 @@ impl Progress {
 }
 
 /// Counts one more failed attempt for each offset in `range`.
-pub(crate) fn add_failure(failures: &mut RangeMap<u64, u32>, range: Range<u64>) {
+pub(crate) fn add_try(failures: &mut RangeMap<u64, Tries>, range: Range<u64>, setback: Setback) {
     let earlier = failures
         .overlapping(&range)
-        .map(|(part, count)| (part.start.max(range.start)..part.end.min(range.end), *count));
+        .map(|(part, tries)| (part.start.max(range.start)..part.end.min(range.end), *tries));
     let earlier: Vec<_> = earlier.collect();
-    failures.insert(range, 1);
-    failures.extend(earlier.into_iter().map(|(part, count)| (part, count.saturating_add(1))));
+    failures.insert(range, Tries::default().after(setback));
+    failures.extend(earlier.into_iter().map(|(part, tries)| (part, tries.after(setback))));
 }
 
 /// The number of offsets in `ranges`.

@@ -16,6 +16,9 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub(super) const UNUSED: Self =
+        Self { start: QueueOffset(0), end: QueueOffset(0), epochs: Vec::new() };
+
     pub(super) fn extend(&mut self, epoch: Epoch, count: u32) {
         if self.epochs.last().is_none_or(|&(latest, _)| latest != epoch) {
             self.epochs.drain(..self.epochs.len().saturating_sub(REMEMBERED_EPOCHS - 1));

@@ -2,90 +2,79 @@
 
 use std::ops::Range;
 
-use apogeemq_protocol::{Epoch, GroupId, QueueOffset, Sequence, TopicId};
-use apogeemq_store::Tip;
+use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
+use apogeemq_store::{Pins, Tip};
 use bytes::Bytes;
 use prost::Message;
 
 use super::stored::{
-    EpochStart, SavedGroup, SavedProgress, SavedQueue, SavedState, SavedSubscription, SavedTopic,
-    Stretch,
+    EpochStart, SavedGroup, SavedPins, SavedPosition, SavedProgress, SavedQueue, SavedState,
+    SavedSubscription, SavedTopic, Stretch,
 };
-use super::{Group, Producers, Progress, Queue, State, Subscription, Topic};
+use super::{Group, Position, Producers, Progress, Queue, State, Subscription, Topic, Tries};
 
 impl State {
     pub fn save(&self) -> Bytes {
-        let topics = self.topics.iter().map(|(id, topic)| SavedTopic {
-            id: id.0,
-            name: topic.name.clone(),
-            queues: topic.queues.iter().map(save_queue).collect(),
-        });
-        let groups = self.groups.iter().map(|(id, group)| {
-            let subscriptions =
-                group.subscriptions.iter().map(|(topic, subscription)| SavedSubscription {
-                    topic_id: topic.0,
-                    filter: Some(subscription.filter.clone()),
-                    queues: subscription.queues.iter().map(save_progress).collect(),
-                });
-            SavedGroup {
-                id: id.0,
-                name: group.name.clone(),
-                paused: group.paused,
-                subscriptions: subscriptions.collect(),
-            }
+        let epochs = self.epochs.iter().map(|(epoch, at)| EpochStart { epoch: epoch.0, at: at.0 });
+        let pins = self.pins.save().map(|(id, offsets)| SavedPins {
+            topic_id: id.topic.0,
+            queue: id.number,
+            offsets,
         });
         let saved = SavedState {
             identity: self.identity.clone(),
             catalog_version: self.catalog_version,
             expired_before: self.expired_before.0,
-            topics: topics.collect(),
-            groups: groups.collect(),
-            epochs: self
-                .epochs
-                .iter()
-                .map(|(epoch, at)| EpochStart { epoch: epoch.0, at: at.0 })
-                .collect(),
+            topics: self.topics.iter().map(save_topic).collect(),
+            groups: self.groups.iter().map(save_group).collect(),
+            epochs: epochs.collect(),
             producers: self.producers.save(),
+            pins: pins.collect(),
+            timer_floor: self.timer_floor.0,
         };
         saved.encode_to_vec().into()
     }
 
     pub fn restore(saved: &[u8], tip: Tip) -> Result<Self, String> {
-        let SavedState {
-            identity,
-            catalog_version,
-            expired_before,
-            topics,
-            groups,
-            epochs,
-            producers,
-        } = SavedState::decode(saved).map_err(|error| error.to_string())?;
-        let topics = topics.into_iter().map(|SavedTopic { id, name, queues }| {
-            (TopicId(id), Topic { name, queues: queues.into_iter().map(restore_queue).collect() })
-        });
-        let groups = groups.into_iter().map(|SavedGroup { id, name, subscriptions, paused }| {
-            let subscriptions =
-                subscriptions.into_iter().map(|SavedSubscription { topic_id, queues, filter }| {
-                    let queues = queues.into_iter().map(restore_progress).collect();
-                    (TopicId(topic_id), Subscription { filter: filter.unwrap_or_default(), queues })
-                });
-            (GroupId(id), Group { name, paused, subscriptions: subscriptions.collect() })
-        });
-        let expired_before = Sequence(expired_before);
+        let saved = SavedState::decode(saved).map_err(|error| error.to_string())?;
+        let epochs = saved.epochs.into_iter().map(|start| (Epoch(start.epoch), Sequence(start.at)));
+        let mut pins = Pins::default();
+        for SavedPins { topic_id, queue, offsets } in saved.pins {
+            pins.restore(QueueId { topic: TopicId(topic_id), number: queue }, &offsets)?;
+        }
         Ok(Self {
             tip,
-            identity,
-            catalog_version,
-            expired_before,
-            topics: topics.collect(),
-            groups: groups.collect(),
-            epochs: epochs
-                .into_iter()
-                .map(|start| (Epoch(start.epoch), Sequence(start.at)))
-                .collect(),
-            producers: Producers::restore(producers),
+            identity: saved.identity,
+            catalog_version: saved.catalog_version,
+            expired_before: Sequence(saved.expired_before),
+            topics: saved.topics.into_iter().map(restore_topic).collect(),
+            groups: saved.groups.into_iter().map(restore_group).collect(),
+            epochs: epochs.collect(),
+            producers: Producers::restore(saved.producers),
+            pins,
+            timer_floor: Timestamp(saved.timer_floor),
         })
     }
+}
+
+fn save_topic((id, topic): (&TopicId, &Topic)) -> SavedTopic {
+    SavedTopic {
+        id: id.0,
+        name: topic.name.clone(),
+        queues: topic.queues.iter().map(save_queue).collect(),
+        group_id: topic.group.unwrap_or_default().0,
+        lanes: topic.lanes.iter().map(|(&number, lane)| (number, save_queue(lane))).collect(),
+    }
+}
+
+fn restore_topic(SavedTopic { id, name, queues, group_id, lanes }: SavedTopic) -> (TopicId, Topic) {
+    let topic = Topic {
+        name,
+        queues: queues.into_iter().map(restore_queue).collect(),
+        group: (group_id != 0).then_some(GroupId(group_id)),
+        lanes: lanes.into_iter().map(|(number, lane)| (number, restore_queue(lane))).collect(),
+    };
+    (TopicId(id), topic)
 }
 
 fn save_queue(queue: &Queue) -> SavedQueue {
@@ -102,26 +91,90 @@ fn restore_queue(saved: SavedQueue) -> Queue {
     }
 }
 
-fn save_progress((&queue, progress): (&u32, &Progress)) -> SavedProgress {
-    let stretch = |range: &Range<u64>, count| Stretch { start: range.start, end: range.end, count };
-    SavedProgress {
-        queue,
-        done: progress.done.iter().map(|range| stretch(range, 0)).collect(),
-        failures: progress.failures.iter().map(|(range, &count)| stretch(range, count)).collect(),
-        expired: progress.expired,
+fn save_group((id, group): (&GroupId, &Group)) -> SavedGroup {
+    let subscriptions = group.subscriptions.iter().map(|(topic, subscription)| {
+        let members = subscription
+            .members
+            .iter()
+            .map(|(name, position)| (name.clone(), save_position(position)));
+        SavedSubscription {
+            topic_id: topic.0,
+            position: Some(save_position(&subscription.position)),
+            filter: Some(subscription.filter.clone()),
+            retry_queue: subscription.retry_queue,
+            resets: subscription.resets,
+            members: members.collect(),
+            owners: subscription.owners.clone(),
+        }
+    });
+    SavedGroup {
+        id: id.0,
+        name: group.name.clone(),
+        subscriptions: subscriptions.collect(),
+        paused: group.paused,
+        rules: Some(group.rules.clone()),
     }
 }
 
-fn restore_progress(saved: SavedProgress) -> (u32, Progress) {
+fn restore_group(
+    SavedGroup { id, name, subscriptions, paused, rules }: SavedGroup,
+) -> (GroupId, Group) {
+    let subscriptions = subscriptions.into_iter().map(|saved| {
+        let members =
+            saved.members.into_iter().map(|(name, position)| (name, restore_position(position)));
+        let subscription = Subscription {
+            filter: saved.filter.unwrap_or_default(),
+            retry_queue: saved.retry_queue,
+            resets: saved.resets,
+            position: restore_position(saved.position.unwrap_or_default()),
+            members: members.collect(),
+            owners: saved.owners,
+        };
+        (TopicId(saved.topic_id), subscription)
+    });
+    (
+        GroupId(id),
+        Group {
+            name,
+            paused,
+            rules: rules.unwrap_or_default(),
+            subscriptions: subscriptions.collect(),
+        },
+    )
+}
+
+fn save_position(position: &Position) -> SavedPosition {
+    let stretch = |range: &Range<u64>, Tries { attempts, losses }| Stretch {
+        start: range.start,
+        end: range.end,
+        attempts,
+        losses,
+    };
+    let queues = position.queues.iter().map(|(&queue, progress)| SavedProgress {
+        queue,
+        done: progress.done.iter().map(|range| stretch(range, Tries::default())).collect(),
+        failures: progress.failures.iter().map(|(range, &tries)| stretch(range, tries)).collect(),
+        expired: progress.expired,
+    });
+    SavedPosition {
+        queues: queues.collect(),
+        expired_told: position.expired_told,
+        durable: position.durable,
+    }
+}
+
+fn restore_position(SavedPosition { queues, expired_told, durable }: SavedPosition) -> Position {
     let ranges = |stretches: Vec<Stretch>| {
         stretches
             .into_iter()
-            .map(|stretch| (stretch.start..stretch.end, stretch.count))
+            .map(|Stretch { start, end, attempts, losses }| {
+                (start..end, Tries { attempts, losses })
+            })
             .filter(|(range, _)| !range.is_empty())
     };
-    let done = ranges(saved.done).map(|(range, _)| range).collect();
-    (
-        saved.queue,
-        Progress { done, failures: ranges(saved.failures).collect(), expired: saved.expired },
-    )
+    let queues = queues.into_iter().map(|SavedProgress { queue, done, failures, expired }| {
+        let done = ranges(done).map(|(range, _)| range).collect();
+        (queue, Progress { done, failures: ranges(failures).collect(), expired })
+    });
+    Position { queues: queues.collect(), expired_told, durable }
 }

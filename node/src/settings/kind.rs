@@ -97,9 +97,18 @@ impl<T: 'static> Kind<T> {
 
     /// One or more of this kind, as a TOML array or separated by `,` or `;`.
     pub fn list(self) -> Kind<Vec<T>> {
+        self.list_split_at(&[',', ';'])
+    }
+
+    /// The same, and a space separates too.
+    pub fn words(self) -> Kind<Vec<T>> {
+        self.list_split_at(&[',', ';', ' '])
+    }
+
+    fn list_split_at(self, separators: &'static [char]) -> Kind<Vec<T>> {
         let Self { placeholder, parse, show, .. } = self;
         let parse = move |text: &str| {
-            let items = text.split([',', ';']).map(str::trim).filter(|item| !item.is_empty());
+            let items = text.split(separators).map(str::trim).filter(|item| !item.is_empty());
             let items = items.map(&parse).collect::<Result<Vec<T>, _>>()?;
             if items.is_empty() { Err("the list is empty".into()) } else { Ok(items) }
         };

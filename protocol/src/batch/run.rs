@@ -194,6 +194,13 @@ impl RunBuilder {
         self.push_fields(body);
     }
 
+    /// Adds every message of `run`.
+    pub fn append(&mut self, run: &Run) {
+        self.directory.extend_from_slice(&run.directory);
+        self.bodies.extend_from_slice(&run.bodies);
+        self.count += run.count;
+    }
+
     fn push_fields(&mut self, body: &[u8]) {
         varint::put(&mut self.directory, self.fields.len() as u64);
         varint::put(&mut self.directory, body.len() as u64);

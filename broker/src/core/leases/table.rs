@@ -1,13 +1,27 @@
-//! Who holds which offsets of one queue, for one group.
+//! Who holds which offsets of one queue, for one feed.
+//!
+//! ```text
+//!            ┌─────────── given back, or lost ──┐
+//! parked ◀─▶ free ─▶ leased ─▶ done             │
+//!            ▲         ├────────────────────────┘
+//!            │         └─▶ judged ─▶ done, with a copy in the retry or dead-letter topic
+//!            └─ resting ◀────┘
+//! ```
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use apogeemq_protocol::{QueueOffset, Sequence};
+use apogeemq_protocol::{QueueId, QueueOffset, Sequence};
 use rangemap::{RangeMap, RangeSet};
 use tokio::time::Instant;
 
-use crate::core::{Amount, ConsumerId};
-use crate::state::{Progress, add_failure, count};
+use super::owners::Seat;
+use super::strands::Strands;
+use crate::core::{Amount, ConsumerId, Stuck};
+use crate::state::stored::Order;
+use crate::state::{Progress, Setback, Tries, add_try, count};
+
+const MAX_STUCK_SHOWN: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Lease {
@@ -15,6 +29,8 @@ pub(super) struct Lease {
     pub deadline: Instant,
     /// The average over the run, so that a lease needs no entry for each message.
     pub bytes_each: usize,
+    /// Its holder has said that it is at work on it.
+    pub begun: bool,
 }
 
 impl Lease {
@@ -25,114 +41,282 @@ impl Lease {
     }
 }
 
-/// A part of a lease that has ended.
-pub(super) type Ended = (Range<u64>, Lease);
+/// Some offsets of a lease.
+pub(super) type Part = (Range<u64>, Lease);
 
-#[derive(Debug, Default)]
-pub(super) struct LeaseTable {
-    /// Done or leased. The gaps are what is there to deliver, so redelivery is just making a gap.
+/// Why a failed message is neither leased nor free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Aside {
+    Judged,
+    RestingUntil(Instant),
+}
+
+#[derive(Debug)]
+pub(in crate::core) struct LeaseTable {
+    /// Where the messages are.
+    pub queue: QueueId,
+    /// What consumers and settlements call it.
+    pub number: u32,
+    pub(super) seat: Seat,
+    pub(super) strands: Strands,
+    order: Order,
+    /// All but the free offsets. So redelivery is just making a gap.
     taken: RangeSet<u64>,
     leased: RangeMap<u64, Lease>,
-    failures: RangeMap<u64, u32>,
-    /// Retention has removed the offsets before this one.
-    start: u64,
+    aside: RangeMap<u64, Aside>,
+    /// When each rest ends, and its offsets.
+    wakes: BTreeSet<(Instant, u64, u64)>,
+    failures: RangeMap<u64, Tries>,
+    stuck: BTreeMap<u64, Stuck>,
+    /// What the queue no longer holds.
+    gone: RangeSet<u64>,
     /// No message from this offset on is earlier in the log than this.
     horizon: (QueueOffset, Sequence),
 }
 
 impl LeaseTable {
-    pub fn new(progress: Option<&Progress>) -> Self {
-        let Progress { done, failures, .. } = progress.cloned().unwrap_or_default();
-        Self { taken: done, failures, ..Self::default() }
+    pub(super) fn new(
+        queue: QueueId,
+        number: u32,
+        order: Order,
+        progress: Option<&Progress>,
+    ) -> Self {
+        let Progress { done: taken, failures, .. } = progress.cloned().unwrap_or_default();
+        let (seat, strands, leased, aside, wakes, stuck, gone, horizon) = Default::default();
+        Self {
+            queue,
+            number,
+            seat,
+            strands,
+            order,
+            taken,
+            leased,
+            aside,
+            wakes,
+            failures,
+            stuck,
+            gone,
+            horizon,
+        }
     }
 
-    /// The first offsets to deliver that share an attempt number, and that number.
-    pub fn next_free(&self, end: QueueOffset) -> Option<(Range<u64>, u32)> {
-        let free = self.taken.gaps(&(0..end.0)).next()?;
-        Some(match self.failures.overlapping(&free).next() {
-            None => (free, 1),
-            Some((failed, _)) if failed.start > free.start => (free.start..failed.start, 1),
-            Some((failed, count)) => {
-                (free.start..failed.end.min(free.end), count.saturating_add(1))
-            }
-        })
+    /// The first offsets that may be delivered now and have the same history, and that history.
+    pub(super) fn next_free(&self, end: QueueOffset) -> Option<(Range<u64>, Tries)> {
+        if self.order == Order::Queue && (self.has_leases() || !self.aside.is_empty()) {
+            return None;
+        }
+        self.taken.gaps(&(0..end.0)).next().map(|free| self.alike(free))
+    }
+
+    /// The first offsets `within` that await their verdict and have the same history, and that history.
+    pub fn next_judged(&self, within: &Range<u64>) -> Option<(Range<u64>, Tries)> {
+        let (judged, _) = self.aside.overlapping(within).find(|(_, why)| **why == Aside::Judged)?;
+        Some(overlap(judged, within)).filter(|part| !part.is_empty()).map(|part| self.alike(part))
     }
 
     /// How many messages there are to deliver, counting no further than `enough`.
-    pub fn free_count(&self, end: QueueOffset, enough: u64) -> u64 {
+    pub(super) fn free_count(&self, end: QueueOffset, enough: u64) -> u64 {
         count(self.taken.gaps(&(0..end.0)).take(enough as usize)).min(enough)
     }
 
+    /// About how many messages wait, at a cost that does not grow with them.
+    pub(super) fn backlog(&self, end: QueueOffset) -> u64 {
+        let fresh = self.taken.last().map_or(0, |last| last.end);
+        end.0.saturating_sub(fresh) + self.strands.parked_count()
+    }
+
+    /// The oldest offset that waits for a consumer.
+    pub fn first_waiting(&self, end: QueueOffset) -> Option<u64> {
+        let free = self.taken.gaps(&(0..end.0)).next().map(|free| free.start);
+        free.into_iter().chain(self.strands.first_parked()).min()
+    }
+
     /// A sequence number that the message at `offset` is not before.
-    pub fn earliest(&self, offset: QueueOffset) -> Sequence {
+    pub(super) fn earliest(&self, offset: QueueOffset) -> Sequence {
         if offset >= self.horizon.0 { self.horizon.1 } else { Sequence(0) }
     }
 
-    pub fn set_earliest(&mut self, offset: QueueOffset, sequence: Sequence) {
+    pub(super) fn set_earliest(&mut self, offset: QueueOffset, sequence: Sequence) {
         self.horizon = (offset, sequence);
     }
 
-    pub fn lease(&mut self, range: Range<u64>, lease: Lease) {
+    pub(super) fn lease(&mut self, range: Range<u64>, lease: Lease) {
         self.taken.insert(range.clone());
         self.leased.insert(range, lease);
     }
 
-    pub fn ack(&mut self, range: Range<u64>) -> Vec<Ended> {
+    /// Holds back messages of a strand until those before them are done.
+    pub(super) fn park(&mut self, range: Range<u64>) {
+        self.taken.insert(range.clone());
+        self.strands.park(range);
+    }
+
+    /// Makes `range` done, and returns the leases that this ends.
+    pub(super) fn ack(&mut self, range: Range<u64>) -> Vec<Part> {
         let ended = self.end_leases(&range, |_| true);
+        self.finish(range);
+        ended
+    }
+
+    /// Makes offsets done that nobody holds.
+    pub fn finish(&mut self, range: Range<u64>) {
         self.failures.remove(range.clone());
-        self.taken.insert(range);
-        ended
+        self.aside.remove(range.clone());
+        self.stuck.retain(|offset, _| !range.contains(offset));
+        self.taken.insert(range.clone());
+        self.strands.finish(range).into_iter().for_each(|next| self.taken.remove(next));
     }
 
-    /// Makes the chosen leases within `range` free to deliver again.
-    pub fn take_back(
+    /// Ends the chosen leases within `range`. The caller must then free, lose or judge their offsets.
+    pub(super) fn end_leases(
         &mut self,
-        range: Range<u64>,
-        failed: bool,
+        range: &Range<u64>,
         chosen: impl Fn(&Lease) -> bool,
-    ) -> Vec<Ended> {
-        let ended = self.end_leases(&range, chosen);
-        for (part, _) in &ended {
-            let kept = part.start.max(self.start)..part.end;
-            if !kept.is_empty() {
-                self.taken.remove(kept.clone());
-                if failed {
-                    add_failure(&mut self.failures, kept);
-                }
-            }
-        }
-        ended
-    }
-
-    /// Leases on expired messages run their course, since their holders are still at work.
-    pub fn expire_before(&mut self, start: QueueOffset) {
-        self.start = start.0;
-        self.taken.insert(0..start.0);
-        self.failures.remove(0..start.0);
-    }
-
-    pub fn in_flight(&self) -> u64 {
-        count(
-            self.leased
-                .iter()
-                .map(|(range, _)| range.start.max(self.start)..range.end.max(self.start)),
-        )
-    }
-
-    pub fn gaps(&self) -> usize {
-        self.taken.len()
-    }
-
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.leased.iter().map(|(_, lease)| lease.deadline).min()
-    }
-
-    fn end_leases(&mut self, range: &Range<u64>, chosen: impl Fn(&Lease) -> bool) -> Vec<Ended> {
+    ) -> Vec<Part> {
         let overlapping = self.leased.overlapping(range).filter(|(_, lease)| chosen(lease));
-        let ended: Vec<_> = overlapping
-            .map(|(part, lease)| (part.start.max(range.start)..part.end.min(range.end), *lease))
-            .collect();
+        let ended: Vec<_> =
+            overlapping.map(|(part, lease)| (overlap(part, range), *lease)).collect();
         ended.iter().for_each(|(part, _)| self.leased.remove(part.clone()));
         ended
     }
+
+    /// Changes the leases that `holder` has within `range`, and returns them.
+    pub(super) fn amend(
+        &mut self,
+        range: &Range<u64>,
+        holder: ConsumerId,
+        change: impl Fn(Lease) -> Lease,
+    ) -> Vec<Part> {
+        let held = self.end_leases(range, |lease| lease.holder == holder);
+        self.leased.extend(held.iter().map(|(part, lease)| (part.clone(), change(*lease))));
+        held
+    }
+
+    pub(super) fn free(&mut self, range: Range<u64>) {
+        self.taken.remove(range.clone());
+        self.finish_gone(&range);
+    }
+
+    /// Frees `range`, and returns the parts for which that counts as an attempt: all but suspects,
+    /// which would have been begun had their consumer got to them.
+    pub(super) fn lose(&mut self, range: Range<u64>) -> Vec<Range<u64>> {
+        let suspects = self.failures.overlapping(&range).filter(|(_, tries)| tries.is_suspect());
+        let suspects: RangeSet<u64> = suspects.map(|(part, _)| part.clone()).collect();
+        let counted: Vec<_> = suspects.gaps(&range).collect();
+        counted.iter().for_each(|part| add_try(&mut self.failures, part.clone(), Setback::Lost));
+        self.free(range);
+        counted
+    }
+
+    pub(super) fn judge(&mut self, range: Range<u64>) {
+        self.aside.insert(range.clone(), Aside::Judged);
+        self.finish_gone(&range);
+    }
+
+    /// Counts an attempt of judged messages, and keeps them back until `until`.
+    pub(super) fn rest(&mut self, range: Range<u64>, setback: Setback, until: Instant) {
+        add_try(&mut self.failures, range.clone(), setback);
+        self.wakes.insert((until, range.start, range.end));
+        self.aside.insert(range, Aside::RestingUntil(until));
+    }
+
+    /// Frees the messages that have rested.
+    pub(super) fn wake(&mut self, now: Instant) {
+        while let Some(&(until, start, end)) =
+            self.wakes.first().filter(|(until, ..)| *until <= now)
+        {
+            self.wakes.pop_first();
+            let range = start..end;
+            let rested = self
+                .aside
+                .overlapping(&range)
+                .filter(|(_, why)| **why == Aside::RestingUntil(until));
+            for part in rested.map(|(part, _)| overlap(part, &range)).collect::<Vec<_>>() {
+                self.aside.remove(part.clone());
+                self.free(part);
+            }
+        }
+    }
+
+    /// The offsets that must not be handled while the message at `failed` is not done.
+    pub(super) fn followers(&self, failed: u64) -> Range<u64> {
+        match self.order {
+            Order::None => failed..failed,
+            Order::Queue => failed..u64::MAX,
+            Order::Key => failed..self.strands.stretch_end(failed).unwrap_or(failed),
+        }
+    }
+
+    /// Notes what the queue no longer holds. Leases on it run their course, since their holders are
+    /// still at work.
+    pub(super) fn forget(&mut self, range: Range<u64>) {
+        if !range.is_empty() {
+            self.gone.insert(range.clone());
+            self.leased
+                .gaps(&range)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|part| self.finish(part));
+        }
+    }
+
+    pub fn note_stuck(&mut self, stuck: Stuck) {
+        self.stuck.insert(stuck.offset, stuck);
+        if self.stuck.len() > MAX_STUCK_SHOWN {
+            self.stuck.pop_last();
+        }
+    }
+
+    pub fn stuck(&self) -> impl Iterator<Item = &Stuck> {
+        self.stuck.values()
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        count(self.leased.iter().flat_map(|(range, _)| self.gone.gaps(range)))
+    }
+
+    /// How many have failed, and are waiting here for their next attempt.
+    pub fn retrying(&self) -> u64 {
+        count(self.aside.iter().map(|(range, _)| range.clone()))
+    }
+
+    pub(super) fn has_leases(&self) -> bool {
+        !self.leased.is_empty()
+    }
+
+    pub(super) fn has_failures(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    pub(super) fn gaps(&self) -> usize {
+        self.taken.len()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.leased.iter().map(|(_, lease)| lease.deadline).min()
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Instant> {
+        self.wakes.first().map(|(until, ..)| *until)
+    }
+
+    fn finish_gone(&mut self, range: &Range<u64>) {
+        let gone: Vec<_> = self.gone.overlapping(range).map(|gone| overlap(gone, range)).collect();
+        gone.into_iter().for_each(|part| self.finish(part));
+    }
+
+    /// The first part of `range` whose messages have the same history.
+    fn alike(&self, range: Range<u64>) -> (Range<u64>, Tries) {
+        match self.failures.overlapping(&range).next() {
+            None => (range, Tries::default()),
+            Some((failed, _)) if failed.start > range.start => {
+                (range.start..failed.start, Tries::default())
+            }
+            Some((failed, tries)) => (overlap(failed, &range), *tries),
+        }
+    }
+}
+
+pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
+    one.start.max(other.start)..one.end.min(other.end)
 }

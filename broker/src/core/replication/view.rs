@@ -1,5 +1,7 @@
 //! A set as the nameservers describe it, and what a master may ask them to change.
 
+use std::time::Duration;
+
 use apogeemq_protocol::Epoch;
 use apogeemq_protocol::limits::MessageLimits;
 
@@ -17,6 +19,8 @@ pub(crate) struct View {
     pub members: Vec<Member>,
     /// `None` until the configured master has registered.
     pub policy: Option<Policy>,
+    /// What each means, from level 1.
+    pub delay_levels: Vec<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

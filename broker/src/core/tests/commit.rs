@@ -44,7 +44,10 @@ fn under_async_flush_a_power_cut_loses_only_the_last_interval() {
     rig.pass(rig.config.flush_interval);
     rig.send(0, &["new"]);
     rig.pass(rig.config.flush_interval / 2);
-    assert_eq!(Rig::on(rig.fs.after_kill(), rig.config.clone(), rig.version).lag(), (2, 0, 0));
+    assert_eq!(
+        Rig::on(rig.fs.after_kill(), rig.config.clone(), rig.version, (rules(), rig.now)).lag(),
+        (2, 0, 0)
+    );
     assert_eq!(rig.after_power_loss().lag(), (1, 0, 0));
 }
 
@@ -96,8 +99,9 @@ fn a_batch_with_one_bad_queue_is_not_stored_at_all() {
     let mut rig = Rig::new(Flush::Async);
     let Operation::Append { batch, .. } = append(0, &["a"]) else { unreachable!() };
     let batch = Batch::from_runs(&[batch.runs()[0].clone(), batch.runs()[0].clone()]);
-    let queue = |topic, number| QueueId { topic: TopicId(topic), number };
-    for (queues, expected) in [
+    let queue =
+        |topic, number| Target { queue: QueueId { topic: TopicId(topic), number }, delay: None };
+    for (targets, expected) in [
         (vec![queue(1, 0), queue(1, 2)], Cause::Invalid),
         (vec![queue(1, 0), queue(9, 0)], Cause::UnknownTopic),
         (vec![queue(1, 0)], Cause::Invalid),
@@ -105,13 +109,13 @@ fn a_batch_with_one_bad_queue_is_not_stored_at_all() {
         assert_eq!(
             cause(Some(rig.ask(
                 PRODUCER,
-                Operation::Append { queues, batch: batch.clone(), numbering: None }
+                Operation::Append { targets, batch: batch.clone(), numbering: None }
             ))),
             expected
         );
     }
     let answer = rig
-        .ask(PRODUCER, Operation::Append { queues: vec![queue(1, 0); 2], batch, numbering: None });
+        .ask(PRODUCER, Operation::Append { targets: vec![queue(1, 0); 2], batch, numbering: None });
     assert!(
         matches!(answer, Ok(Outcome::Stored { offsets, .. }) if offsets == [QueueOffset(0), QueueOffset(1)])
     );
@@ -151,8 +155,9 @@ fn a_checkpoint_and_a_replay_give_the_same_state() {
     let state = rig.core.state.clone();
     assert_eq!(State::restore(&state.save(), state.tip).as_ref(), Ok(&state));
 
-    let replayed = Rig::on(rig.fs.after_kill(), rig.config.clone(), rig.version);
-    rig.store.checkpoint(state.tip, state.save(), Sequence(0)).unwrap();
+    let replayed =
+        Rig::on(rig.fs.after_kill(), rig.config.clone(), rig.version, (rules(), rig.now));
+    rig.store.checkpoint(state.tip, state.save(), Sequence(0), &state.pins).unwrap();
     let restored = rig.after_kill();
     assert_eq!(
         (&restored.core.state.topics, &restored.core.state.groups),
@@ -167,7 +172,8 @@ fn a_checkpoint_and_a_replay_give_the_same_state() {
 #[test]
 fn a_lag_report_that_would_be_huge_is_refused_and_a_narrower_one_is_not() {
     let mut rig = Rig::new(Flush::Async);
-    let topics = vec![stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 1024 }];
+    let topics =
+        vec![stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 1024, group_id: 0 }];
     let groups = (10..210).map(|id| group(GroupId(id), false)).collect();
     rig.catalog(stored::CatalogChange { topics, groups, ..Default::default() });
     assert_eq!(
@@ -179,7 +185,7 @@ fn a_lag_report_that_would_be_huge_is_refused_and_a_narrower_one_is_not() {
 
 #[test]
 fn a_catalog_that_gives_a_known_id_to_something_else_stops_the_broker_and_is_not_logged() {
-    let topic = |id, name: &str| stored::Topic { id, name: name.into(), queues: 2 };
+    let topic = |id, name: &str| stored::Topic { id, name: name.into(), queues: 2, group_id: 0 };
     for change in [
         stored::CatalogChange { topics: vec![topic(TOPIC.0, "public")], ..Default::default() },
         stored::CatalogChange { topics: vec![topic(GROUP.0, "public")], ..Default::default() },

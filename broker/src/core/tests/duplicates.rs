@@ -47,10 +47,12 @@ fn the_window_is_64_batches_and_an_hour() {
     let mut other = 0;
     let mut repeat_after = |rig: &mut Rig, seconds| {
         rig.pass(Duration::from_secs(seconds));
-        let Operation::Append { queues, batch, .. } = append(1, &["other"]) else { unreachable!() };
+        let Operation::Append { targets, batch, .. } = append(1, &["other"]) else {
+            unreachable!()
+        };
         let numbering = Some(Numbering { producer: [2; 16], first: other, settled_below: other });
         other += 1;
-        rig.ask(PRODUCER, Operation::Append { queues, batch, numbering }).unwrap();
+        rig.ask(PRODUCER, Operation::Append { targets, batch, numbering }).unwrap();
         send(rig, 1, 1, &["m"])
     };
     assert_eq!(repeat_after(&mut rig, 3600), Some((Status::Ok, 1)));

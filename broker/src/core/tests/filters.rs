@@ -18,7 +18,7 @@ fn tagged(tags: &str) -> Operation {
         );
     }
     let batch = Batch::from_runs(&[run.finish().unwrap()]);
-    Operation::Append { queues: vec![QueueId { topic: TOPIC, number: 0 }], batch, numbering: None }
+    Operation::Append { targets: to(0), batch, numbering: None }
 }
 
 #[test]
@@ -45,13 +45,7 @@ fn a_long_run_of_rejected_messages_takes_several_turns() {
     let mut rig = Rig::new(Flush::Async);
     set_filter(&mut rig, "a", 1);
     rig.ask(PRODUCER, tagged(&("x".repeat(20_000) + "a"))).unwrap();
-    let open = Operation::OpenConsumer {
-        consumer: 1,
-        group: GROUP,
-        topic: TOPIC,
-        credit: Amount { messages: 1, bytes: 1 },
-        filter_version: None,
-    };
+    let open = Operation::OpenConsumer(opening(1));
     rig.core.step(
         rig.now,
         Input::Operation(Ticket { session: SessionId(1), request: 0, weight: 0 }, open, None),
@@ -71,12 +65,8 @@ fn a_long_run_of_rejected_messages_takes_several_turns() {
 fn a_consumer_is_ended_when_its_filter_is_no_longer_allowed() {
     let mut rig = Rig::new(Flush::Async);
     set_filter(&mut rig, "a", 1);
-    let open = |version| Operation::OpenConsumer {
-        consumer: 1,
-        group: GROUP,
-        topic: TOPIC,
-        credit: Amount { messages: 9, bytes: 999 },
-        filter_version: Some(version),
+    let open = |version| {
+        Operation::OpenConsumer(Open { filter_version: Some(version), ..opening(version) })
     };
     rig.ask(SessionId(1), open(1)).unwrap();
     set_filter(&mut rig, "b", 1);
@@ -106,8 +96,7 @@ fn a_paused_group_is_delivered_nothing_and_may_still_ack() {
     pause(&mut rig, true);
     rig.ack(1, 0, 0..1);
     assert_eq!((rig.bodies(1), rig.lag()), (vec!["a".into()], (1, 0, 0)));
-    let state = &rig.core.state;
-    assert_eq!(State::restore(&state.save(), state.tip).as_ref(), Ok(state));
+    rig.assert_state_can_be_saved();
     pause(&mut rig, false);
     assert_eq!(rig.bodies(1), ["b"]);
 }

@@ -4,14 +4,6 @@ use apogeemq_store::fs::FileSystem;
 
 use super::*;
 
-fn ended(rig: &mut Rig) -> Vec<Cause> {
-    let causes = rig.outputs.drain(..).filter_map(|(_, output)| match output {
-        Output::ConsumerEnded { cause, .. } => Some(cause.cause),
-        _ => None,
-    });
-    causes.collect()
-}
-
 #[test]
 fn credit_bounds_what_is_held_and_a_slow_message_holds_up_no_other() {
     let mut rig = Rig::new(Flush::Async);
@@ -73,7 +65,7 @@ fn only_a_clean_close_gives_messages_back_without_an_attempt() {
     assert_eq!(rig.bodies(2), ["a"]);
     rig.input(Input::SessionEnded { session: SessionId(2), blameless: false });
     assert_eq!(rig.bodies(3), ["a#2"]);
-    rig.fail(1, 0, 0..1);
+    assert_eq!(rig.fail(1, 0, 0..1), [(0, 0..1)]);
     assert_eq!(rig.bodies(3), NOTHING, "only its holder can fail a message");
     rig.fail(3, 0, 0..1);
     assert_eq!(rig.bodies(3), ["a#3"]);
@@ -107,10 +99,10 @@ fn an_ack_from_before_a_cut_spares_the_messages_that_took_those_offsets() {
     rig.send(0, &["kept"]);
     rig.pass(Duration::from_secs(1));
     rig.send(0, &["lost"]);
-    let late = rig.settlement(&[(0, 0..2)], &[]);
+    let late = Settle { acked: vec![(0, 0..2)], ..rig.settlement(1) };
     let mut rig = rig.after_power_loss();
     rig.send(0, &["new"]);
-    assert_eq!(rig.ask(SessionId(1), Operation::Settle(late)), Ok(Outcome::Done));
+    rig.settle(1, late);
     rig.open(1, 10);
     assert_eq!(rig.bodies(1), ["new"]);
 }
@@ -120,7 +112,8 @@ fn an_ack_of_what_does_not_exist_is_refused() {
     let mut rig = Rig::new(Flush::Async);
     rig.send(0, &["a"]);
     for offsets in [(0, 0..2), (2, 0..0), (0, Range { start: 1, end: 0 }), (0, 0..u64::MAX)] {
-        let settle = Operation::Settle(rig.settlement(&[(0, 0..1), offsets], &[]));
+        let settle =
+            Operation::Settle(Settle { acked: vec![(0, 0..1), offsets], ..rig.settlement(1) });
         assert_eq!(cause(Some(rig.ask(SessionId(1), settle))), Cause::Invalid);
     }
     assert_eq!(rig.lag(), (1, 0, 0));
@@ -154,6 +147,54 @@ fn retention_moves_a_group_on_and_counts_what_it_missed() {
     assert_eq!(rig.lag(), (1, 0, 2));
     rig.fail(1, 0, 0..3);
     assert_eq!(rig.bodies(1), ["d"]);
+    assert_eq!(rig.outputs, [(SessionId(1), Output::Expired { consumer: 1, messages: 2 })]);
+
+    rig.input(Input::Tick);
+    let mut rig = rig.after_kill();
+    rig.expire_before(0, 4);
+    rig.open(1, 2);
+    assert_eq!(rig.outputs, [(SessionId(1), Output::Expired { consumer: 1, messages: 1 })]);
+}
+
+#[test]
+fn an_extension_moves_the_end_of_a_lease_that_is_still_held() {
+    let mut rig = Rig::under(Flush::Async, stored::Rules { consume_timeout_ms: 10_000, ..rules() });
+    rig.send(0, &["a", "b"]);
+    rig.open(1, 2);
+    assert_eq!(rig.bodies(1), ["a", "b"]);
+    let extend = |rig: &mut Rig, session| {
+        let extended = vec![Extension { offsets: vec![(0, 1..2)], lease: Duration::from_secs(60) }];
+        rig.settle(session, Settle { extended, ..rig.settlement(session) })
+    };
+    assert_eq!((extend(&mut rig, 1), extend(&mut rig, 2)), (vec![], vec![(0, 1..2)]));
+    rig.pass(Duration::from_secs(59));
+    assert_eq!(rig.bodies(1), ["a#2"]);
+    rig.pass(Duration::from_secs(1));
+    assert_eq!(rig.bodies(1), ["b#2"]);
+}
+
+#[test]
+fn lag_gives_the_age_of_the_oldest_message_that_waits() {
+    let mut rig = Rig::new(Flush::Async);
+    for body in ["a", "b", "c"] {
+        rig.send(0, &[body]);
+        rig.pass(Duration::from_secs(10));
+    }
+    let ages =
+        |rig: &mut Rig| rig.report().queues.iter().map(|row| row.oldest_age_ms).collect::<Vec<_>>();
+    assert_eq!(ages(&mut rig), [Some(30_000), None]);
+    rig.open(1, 1);
+    assert_eq!(ages(&mut rig), [Some(20_000), None]);
+    assert!(matches!(&rig.outputs[..], [(_, Output::Delivery(Delivery { backlog: 2, .. }))]));
+}
+
+#[test]
+fn a_member_that_comes_back_takes_the_place_of_its_old_consumer() {
+    let mut rig = Rig::new(Flush::Async);
+    rig.send(0, &["a"]);
+    rig.open(1, 1);
+    assert_eq!(rig.ask(SessionId(2), Operation::OpenConsumer(opening(1))), Ok(Outcome::Done));
+    assert_eq!((rig.bodies(2), rig.ended()), (vec!["a#2".into()], vec![Cause::Conflict]));
 }
 
 #[test]
@@ -161,7 +202,7 @@ fn consumers_end_with_their_group() {
     let mut rig = Rig::new(Flush::Async);
     rig.open(1, 2);
     rig.catalog(stored::CatalogChange { removed_groups: vec![GROUP.0], ..Default::default() });
-    assert_eq!(ended(&mut rig), [Cause::UnknownGroup]);
+    assert_eq!(rig.ended(), [Cause::UnknownGroup]);
     rig.send(0, &["a"]);
     assert_eq!(rig.bodies(1), NOTHING);
 }
@@ -182,9 +223,9 @@ fn damage_is_neither_skipped_nor_served_and_other_queues_go_on() {
     rig.open(1, 10);
     assert_eq!(rig.bodies(1), ["before", "beside"]);
     rig.ack(1, 0, 0..1);
-    assert_eq!(ended(&mut rig), []);
+    assert_eq!(rig.ended(), []);
     rig.ack(1, 1, 0..1);
-    assert_eq!((ended(&mut rig), rig.lag()), (vec![Cause::Damaged], (2, 0, 0)));
+    assert_eq!((rig.ended(), rig.lag()), (vec![Cause::Damaged], (2, 0, 0)));
 }
 
 #[test]
@@ -206,6 +247,7 @@ fn a_consumer_that_acks_without_reading_gets_no_more_until_it_reads() {
 fn whatever_happens_each_message_has_one_holder_and_is_delivered_until_acked() {
     for seed in 0..40 {
         let (mut rng, mut rig) = (fastrand::Rng::with_seed(seed), Rig::new(Flush::Sync));
+        let mut retries = 0;
         // The holder, if any, of each message that is not acked.
         let (mut unacked, mut ends) = (BTreeMap::<(u32, u64), Option<u64>>::new(), [0, 0]);
         let credit = |session: u64| 1 + 3 * session as u32;
@@ -231,7 +273,9 @@ fn whatever_happens_each_message_has_one_holder_and_is_delivered_until_acked() {
                 }
                 (14..=16, Some((queue, offset))) => {
                     rig.fail(session, queue, offset..offset + 1);
-                    unacked.insert((queue, offset), None);
+                    unacked.remove(&(queue, offset));
+                    unacked.insert((RETRY_QUEUE, retries), None);
+                    retries += 1;
                 }
                 (17, _) => {
                     rig.input(Input::SessionEnded {
@@ -267,9 +311,10 @@ fn whatever_happens_each_message_has_one_holder_and_is_delivered_until_acked() {
             }
             let in_flight = unacked.values().flatten().count();
             assert_eq!(in_flight, unacked.len().min(12), "seed {seed}: credit was left unused");
+            let ((waiting, held, _), (retrying, _)) = (rig.lag(), rig.failing());
             assert_eq!(
-                rig.lag(),
-                ((unacked.len() - in_flight) as u64, in_flight as u64, 0),
+                (waiting + retrying, held),
+                ((unacked.len() - in_flight) as u64, in_flight as u64),
                 "seed {seed}"
             );
         }

@@ -1,11 +1,16 @@
 //! The core on a store in memory, with the tests in charge of time and of when the disk answers.
 
+mod broadcasting;
 mod commit;
 mod cursors;
 mod duplicates;
 mod filters;
 mod leases;
+mod ordering;
 mod replication;
+mod resets;
+mod retries;
+mod timers;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
+use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::{GroupId, MessageId, QueueId, QueueOffset, Timestamp};
 use apogeemq_store::fs::SimulatedFileSystem;
 use apogeemq_store::{Found, OnDamage, Options, Store};
@@ -23,6 +29,8 @@ use crate::Flush;
 
 const TOPIC: TopicId = TopicId(1);
 const GROUP: GroupId = GroupId(2);
+const RETRIES: TopicId = TopicId(9000);
+const DEAD: TopicId = TopicId(9001);
 const PRODUCER: SessionId = SessionId(100);
 
 type Answer = Result<Outcome, Refused>;
@@ -37,6 +45,7 @@ struct Rig {
     core: Core,
     now: Now,
     version: u64,
+    rules: stored::Rules,
     next_request: u64,
     /// The effects that the disk has been given.
     jobs: VecDeque<Effect>,
@@ -50,15 +59,26 @@ struct Rig {
 impl Rig {
     /// A lone master with one topic of two queues, and one group that subscribes to it.
     fn new(flush: Flush) -> Self {
+        Self::under(flush, rules())
+    }
+
+    fn under(flush: Flush, rules: stored::Rules) -> Self {
+        let config = Config { flush: Some(flush), ..Config::new("/data") };
         Self::on(
             SimulatedFileSystem::default(),
-            Config { flush: Some(flush), ..Config::new("/data") },
+            config,
             0,
+            (rules, Now { instant: Instant::now(), wall: Timestamp(1) }),
         )
     }
 
-    fn on(fs: SimulatedFileSystem, config: Config, version: u64) -> Self {
-        let mut rig = Self::unregistered(fs, config, 0);
+    fn on(
+        fs: SimulatedFileSystem,
+        config: Config,
+        version: u64,
+        (rules, now): (stored::Rules, Now),
+    ) -> Self {
+        let mut rig = Self { rules, now, ..Self::unregistered(fs, config, 0) };
         let members = vec![Member { alive: true, in_sync: true, ..Member::default() }];
         rig.version = version + 1;
         let view = View {
@@ -66,9 +86,10 @@ impl Rig {
             epoch: Epoch(rig.version),
             master: Some(0),
             members,
+            delay_levels: rig.config.delay_levels.clone(),
             ..View::default()
         };
-        rig.input(whole_catalog(rig.version, view));
+        rig.input(whole_catalog(rig.version, view, rig.rules.clone()));
         rig
     }
 
@@ -98,6 +119,7 @@ impl Rig {
             core,
             now,
             version,
+            rules: rules(),
             next_request,
             jobs,
             outputs,
@@ -108,11 +130,16 @@ impl Rig {
     }
 
     fn after_kill(self) -> Self {
-        Self::on(self.fs.after_kill(), self.config, self.version)
+        Self::on(self.fs.after_kill(), self.config, self.version, (self.rules, self.now))
     }
 
     fn after_power_loss(self) -> Self {
-        Self::on(self.fs.after_power_loss(0, 0.0), self.config, self.version)
+        Self::on(
+            self.fs.after_power_loss(0, 0.0),
+            self.config,
+            self.version,
+            (self.rules, self.now),
+        )
     }
 
     fn epoch(&self) -> Epoch {
@@ -159,6 +186,19 @@ impl Rig {
                 session,
                 from,
                 Ok(self.store.read_log(from, SHIPMENT_BYTES).unwrap()),
+            )),
+            Effect::LoadDue(epoch, query) => {
+                let page = self.store.read_due(&query).unwrap();
+                let unreadable =
+                    page.unreadable.map(|(key, error)| (key, Cause::Damaged.because(error)));
+                Some(Input::DueLoaded(
+                    epoch,
+                    Ok(DueLoad { runs: page.runs, next: page.next, unreadable }),
+                ))
+            }
+            Effect::Search(ticket, search) => Some(Input::Searched(
+                ticket,
+                Ok(crate::driver::search::answer(&self.store, &search).unwrap()),
             )),
             Effect::Continue(topic) => Some(Input::Continue(topic)),
             stalled => {
@@ -217,26 +257,35 @@ impl Rig {
     }
 
     fn open_in(&mut self, group: GroupId, session: u64, credit: Amount) {
-        let open = Operation::OpenConsumer {
-            consumer: 1,
-            group,
-            topic: TOPIC,
-            credit,
-            filter_version: None,
-        };
+        let open = Operation::OpenConsumer(Open { group, credit, ..opening(session) });
         assert_eq!(self.ask(SessionId(session), open), Ok(Outcome::Done));
     }
 
     /// What a session has been delivered since this was last asked.
-    fn delivered(&mut self, session: u64) -> Vec<Seen> {
+    fn leased(&mut self, session: u64) -> Vec<Leased> {
         let is_delivery = |(to, output): &mut (SessionId, Output)| {
-            to.0 == session && matches!(output, Output::Delivery { .. })
+            to.0 == session && matches!(output, Output::Delivery(_))
         };
         let runs = self.outputs.extract_if(.., is_delivery).flat_map(|(_, output)| match output {
-            Output::Delivery { runs, .. } => runs,
+            Output::Delivery(delivery) => delivery.runs,
             _ => Vec::new(),
         });
-        runs.flat_map(|(found, attempt)| messages_of(&found, attempt)).collect()
+        runs.collect()
+    }
+
+    /// The same by single messages, with a retry's attempts counted as a client does.
+    fn delivered(&mut self, session: u64) -> Vec<Seen> {
+        let mut seen = Vec::new();
+        for Leased { found, queue, attempt, .. } in self.leased(session) {
+            let earlier = found.run.entries().map(|entry| {
+                entry.origin().filter(|_| queue == RETRY_QUEUE).map_or(0, |origin| origin.attempts)
+            });
+            let messages = messages_of(&found, attempt).into_iter().zip(earlier);
+            seen.extend(messages.map(|((_, offset, body, attempt), earlier)| {
+                (queue, offset, body, attempt + earlier)
+            }));
+        }
+        seen
     }
 
     /// The bodies, each followed by its attempt if that is not the first.
@@ -246,31 +295,83 @@ impl Rig {
         self.delivered(session).into_iter().map(show).collect()
     }
 
-    fn settlement(&self, acked: &[Offsets], failed: &[Offsets]) -> Settle {
-        let (acked, failed) = (acked.to_vec(), failed.to_vec());
-        Settle { group: GROUP, topic: TOPIC, consumer: 1, epoch: Some(self.epoch()), acked, failed }
+    fn settlement(&self, session: u64) -> Settle {
+        let Open { group, topic, consumer, member, .. } = opening(session);
+        Settle { group, topic, consumer, member, epoch: Some(self.epoch()), ..Settle::default() }
+    }
+
+    /// Returns what had lapsed.
+    fn settle(&mut self, session: u64, settle: Settle) -> Vec<Offsets> {
+        match self.ask(SessionId(session), Operation::Settle(settle)) {
+            Ok(Outcome::Settled { lapsed }) => lapsed,
+            other => panic!("{other:?}"),
+        }
     }
 
     fn ack(&mut self, session: u64, queue: u32, offsets: Range<u64>) {
-        let settle = Operation::Settle(self.settlement(&[(queue, offsets)], &[]));
-        assert_eq!(self.ask(SessionId(session), settle), Ok(Outcome::Done));
+        self.settle(session, Settle { acked: vec![(queue, offsets)], ..self.settlement(session) });
     }
 
-    fn fail(&mut self, session: u64, queue: u32, offsets: Range<u64>) {
-        let settle = Operation::Settle(self.settlement(&[], &[(queue, offsets)]));
-        assert_eq!(self.ask(SessionId(session), settle), Ok(Outcome::Done));
+    /// Asks for a retry as the schedule says.
+    fn fail(&mut self, session: u64, queue: u32, offsets: Range<u64>) -> Vec<Offsets> {
+        self.fail_as(
+            session,
+            Failure {
+                offsets: vec![(queue, offsets)],
+                reason: "busy".into(),
+                ..Failure::default()
+            },
+        )
+    }
+
+    fn fail_as(&mut self, session: u64, failure: Failure) -> Vec<Offsets> {
+        self.settle(session, Settle { failed: vec![failure], ..self.settlement(session) })
+    }
+
+    fn crash(&mut self, session: u64) {
+        self.input(Input::SessionEnded { session: SessionId(session), blameless: false });
+    }
+
+    fn close(&mut self, session: u64) {
+        assert_eq!(
+            self.ask(SessionId(session), Operation::CloseConsumer { consumer: 1 }),
+            Ok(Outcome::Done)
+        );
+    }
+
+    /// Why consumers have been ended. It clears every output.
+    fn ended(&mut self) -> Vec<Cause> {
+        let causes = self.outputs.drain(..).filter_map(|(_, output)| match output {
+            Output::ConsumerEnded { cause, .. } => Some(cause.cause),
+            _ => None,
+        });
+        causes.collect()
+    }
+
+    fn report(&mut self) -> Lag {
+        match self.ask(PRODUCER, Operation::Lag { group: Some(GROUP), topic: None }) {
+            Ok(Outcome::Lag(lag)) => lag,
+            other => panic!("{other:?}"),
+        }
     }
 
     /// The group's waiting, in-flight and expired messages.
     fn lag(&mut self) -> (u64, u64, u64) {
-        let Ok(Outcome::Lag(rows)) =
-            self.ask(PRODUCER, Operation::Lag { group: Some(GROUP), topic: None })
-        else {
-            panic!("no lag");
-        };
-        rows.iter().fold((0, 0, 0), |sum, row| {
+        let Lag { queues, subscriptions } = self.report();
+        queues.iter().fold((0, subscriptions[0].in_flight, 0), |sum, row| {
             (sum.0 + row.waiting, sum.1 + row.in_flight, sum.2 + row.expired)
         })
+    }
+
+    /// The group's retrying and dead messages.
+    fn failing(&mut self) -> (u64, u64) {
+        let row = &self.report().subscriptions[0];
+        (row.retrying, row.dead)
+    }
+
+    fn assert_state_can_be_saved(&self) {
+        let state = &self.core.state;
+        assert_eq!(State::restore(&state.save(), state.tip).as_ref(), Ok(state));
     }
 
     fn expire_before(&mut self, queue: u32, offset: u64) {
@@ -282,24 +383,54 @@ impl Rig {
     }
 }
 
-fn whole_catalog(version: u64, view: View) -> Input {
-    let topics = vec![stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 2 }];
-    let survivors = Some(stored::Survivors { topics: vec![TOPIC.0], groups: vec![GROUP.0] });
-    let change = stored::CatalogChange {
-        version,
-        topics,
-        groups: vec![group(GROUP, false)],
-        survivors,
-        ..Default::default()
+fn whole_catalog(version: u64, view: View, rules: stored::Rules) -> Input {
+    let topic = |id: TopicId, name: &str, queues, group_id| stored::Topic {
+        id: id.0,
+        name: name.into(),
+        queues,
+        group_id,
     };
+    let topics = vec![
+        topic(TOPIC, "orders", 2, 0),
+        topic(RETRIES, "%RETRY%g", 1, GROUP.0),
+        topic(DEAD, "%DLQ%g", 1, GROUP.0),
+    ];
+    let survivors = Some(stored::Survivors {
+        topics: topics.iter().map(|topic| topic.id).collect(),
+        groups: vec![GROUP.0],
+    });
+    let groups = vec![stored::Group { rules: Some(rules), ..group(GROUP, false) }];
+    let change = stored::CatalogChange { version, topics, groups, survivors, ..Default::default() };
     Input::Catalog { version, changes: vec![change], view: Some(view) }
+}
+
+/// Retries at once and for ever.
+fn rules() -> stored::Rules {
+    stored::Rules { retry_topic_id: RETRIES.0, dead_topic_id: DEAD.0, ..Default::default() }
+}
+
+/// Each session is a member of its own.
+fn opening(session: u64) -> Open {
+    let credit = Amount { messages: 100, bytes: usize::MAX };
+    Open {
+        consumer: 1,
+        group: GROUP,
+        topic: TOPIC,
+        member: format!("m{session}"),
+        credit,
+        ..Open::default()
+    }
+}
+
+fn to(queue: u32) -> Vec<Target> {
+    vec![Target { queue: QueueId { topic: TOPIC, number: queue }, delay: None }]
 }
 
 /// A send of producer 1, whose first message has the number `first`.
 fn numbered(first: u64, settled_below: u64, bodies: &[&str]) -> Operation {
-    let Operation::Append { queues, batch, .. } = append(0, bodies) else { unreachable!() };
+    let Operation::Append { targets, batch, .. } = append(0, bodies) else { unreachable!() };
     Operation::Append {
-        queues,
+        targets,
         batch,
         numbering: Some(Numbering { producer: [1; 16], first, settled_below }),
     }
@@ -315,8 +446,14 @@ fn status(answer: Option<Answer>) -> Option<(Status, u64)> {
 
 fn group(id: GroupId, start_at_end: bool) -> stored::Group {
     let subscriptions =
-        vec![stored::Subscription { topic_id: TOPIC.0, start_at_end, filter: None }];
-    stored::Group { id: id.0, name: format!("group-{id}"), subscriptions, paused: false }
+        vec![stored::Subscription { topic_id: TOPIC.0, start_at_end, ..Default::default() }];
+    stored::Group {
+        id: id.0,
+        name: format!("group-{id}"),
+        subscriptions,
+        paused: false,
+        rules: (id == GROUP).then(rules),
+    }
 }
 
 fn append(queue: u32, bodies: &[&str]) -> Operation {
@@ -325,7 +462,7 @@ fn append(queue: u32, bodies: &[&str]) -> Operation {
         run.push(&MessageId::from_bytes([1; 16]), &Attributes::default(), body.as_bytes())
     });
     Operation::Append {
-        queues: vec![QueueId { topic: TOPIC, number: queue }],
+        targets: to(queue),
         batch: Batch::from_runs(&[run.finish().unwrap()]),
         numbering: None,
     }

@@ -5,15 +5,20 @@
 use std::time::Duration;
 
 use apogeemq_protocol::batch::{Batch, BatchError};
-use apogeemq_protocol::limits::{MAX_RANGES_PER_SETTLE, MessageLimits};
+use apogeemq_protocol::limits::{
+    MAX_DELAY, MAX_LEASE, MAX_RANGES_PER_SETTLE, MAX_REASON_BYTES, MessageLimits,
+};
 use apogeemq_protocol::wire::request::Kind;
-use apogeemq_protocol::wire::{self, Done, Refusal, RefusalCode, find_messages, response};
+use apogeemq_protocol::wire::{self, Done, Refusal, RefusalCode, find_messages, response, target};
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Timestamp, TopicId};
-use apogeemq_store::Needle;
+use apogeemq_store::{DueKey, Needle};
 use bytes::Bytes;
 
 use super::WINDOW;
-use crate::core::{Amount, Offsets, Operation, PeerOperation, Position, Read, Settle};
+use crate::core::{
+    Amount, Delay, Extension, Failure, Offsets, Open, Operation, PeerOperation, Position, Read,
+    Reset, Settle, Target, shortened,
+};
 use crate::peers;
 use crate::state::Numbering;
 
@@ -28,7 +33,10 @@ impl Translated {
     pub fn weight(&self) -> u32 {
         match self {
             Self::Operation(
-                Operation::Find { .. } | Operation::Lag { .. } | Operation::OffsetsAt { .. },
+                Operation::Find { .. }
+                | Operation::ListPending { .. }
+                | Operation::Lag { .. }
+                | Operation::OffsetsAt { .. },
             ) => WINDOW / 4,
             Self::Operation(Operation::Peer(
                 PeerOperation::Follow(..) | PeerOperation::Fetch { .. },
@@ -37,9 +45,22 @@ impl Translated {
             Self::Operation(Operation::Read(read)) => {
                 1 + read.positions.len().min(4096) as u32 / 16
             }
-            Self::Operation(Operation::Append { queues, .. }) => {
-                1 + queues.len().min(4096) as u32 / 16
+            Self::Operation(Operation::Append { targets, .. }) => {
+                1 + targets.len().min(4096) as u32 / 16
             }
+            Self::Operation(Operation::Settle(settle)) => {
+                let failed = settle
+                    .failed
+                    .iter()
+                    .map(|failure| 1 + (failure.offsets.len() + failure.reason.len() / 32) / 16);
+                1 + (failed.sum::<usize>() + (settle.begun.len() + settle.extended.len()) / 16)
+                    .min(1024) as u32
+            }
+            Self::Operation(
+                Operation::Reset(_)
+                | Operation::CancelPending { .. }
+                | Operation::ReleaseDead { .. },
+            ) => 512,
             _ => 1,
         }
     }
@@ -49,7 +70,7 @@ impl Translated {
 pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
     match operation {
         Operation::Append { batch, .. } => Some(batch.bytes().len() + 128 * batch.runs().len()),
-        Operation::Settle(settle) => Some(32 * (settle.acked.len() + settle.failed.len())),
+        Operation::Settle(settle) => Some(32 * settle.acked.len()),
         _ => None,
     }
 }
@@ -71,57 +92,65 @@ fn operation(
     attachment: Bytes,
     limits: &MessageLimits,
 ) -> Result<Operation, Refusal> {
-    let unless_zero = |number: u64| (number != 0).then_some(number);
     let amount =
         |messages, bytes: u64| Amount { messages, bytes: bytes.try_into().unwrap_or(usize::MAX) };
     Ok(match kind {
         Some(Kind::Send(send)) => {
             let batch = Batch::parse(attachment).map_err(bad_batch)?;
             batch.check_messages(limits).map_err(bad_batch)?;
-            let queues = send
-                .targets
-                .iter()
-                .map(|target| QueueId { topic: TopicId(target.topic_id), number: target.queue });
+            let targets = send.targets.iter().map(target).collect();
             let numbering = send.numbering.map(|numbering| numbering_of(&numbering)).transpose()?;
-            Operation::Append { queues: queues.collect(), batch, numbering }
+            Operation::Append { targets, batch, numbering }
         }
-        Some(Kind::Settle(settle)) => {
-            let ranges = settle.acked.len() + settle.failed.len();
-            if ranges > MAX_RANGES_PER_SETTLE {
-                let reason = format!(
-                    "the request settles {ranges} ranges but the limit is {MAX_RANGES_PER_SETTLE}"
-                );
-                return Err(Refusal::new(RefusalCode::OverLimit, reason));
-            }
-            Operation::Settle(Settle {
-                group: GroupId(settle.group_id),
-                topic: TopicId(settle.topic_id),
-                consumer: settle.consumer_id,
-                epoch: unless_zero(settle.epoch).map(Epoch),
-                acked: offsets(settle.acked),
-                failed: offsets(settle.failed),
-            })
-        }
-        Some(Kind::Read(read)) => {
-            let positions = read.positions.iter().map(|position| Position {
-                queue: position.queue,
-                offset: QueueOffset(position.offset),
-                epoch: unless_zero(position.epoch).map(Epoch),
-            });
-            Operation::Read(Read {
-                topic: TopicId(read.topic_id),
-                positions: positions.collect(),
-                limit: amount(read.max_messages, read.max_bytes),
-                wait: Duration::from_millis(read.wait_ms.into()),
-            })
-        }
-        Some(Kind::OpenConsumer(open)) => Operation::OpenConsumer {
+        Some(Kind::Settle(settle)) => Operation::Settle(settle_of(settle)?),
+        Some(Kind::Read(read)) => Operation::Read(Read {
+            topic: TopicId(read.topic_id),
+            positions: positions(&read.positions),
+            limit: amount(read.max_messages, read.max_bytes),
+            wait: Duration::from_millis(read.wait_ms.into()),
+        }),
+        Some(Kind::OpenConsumer(open)) => Operation::OpenConsumer(Open {
             consumer: open.consumer_id,
             group: GroupId(open.group_id),
             topic: TopicId(open.topic_id),
+            member: open.member,
             credit: amount(open.max_messages, open.max_bytes),
             filter_version: unless_zero(open.filter_version),
-        },
+            durable: open.durable,
+            start_at_end: open.start_at_end,
+        }),
+        Some(Kind::ResetGroup(reset)) => Operation::Reset(Reset {
+            group: GroupId(reset.group_id),
+            topic: TopicId(reset.topic_id),
+            positions: positions(&reset.positions),
+            drop_retries: reset.drop_retries,
+        }),
+        Some(Kind::ListPending(list)) => {
+            let topic = TopicId(list.topic_id);
+            let after = list.after.map(|place| DueKey {
+                time: Timestamp(place.due_ms),
+                queue: QueueId { topic, number: place.queue },
+                offset: QueueOffset(place.offset),
+            });
+            Operation::ListPending { topic, after, limit: list.limit }
+        }
+        Some(Kind::CancelPending(cancel)) => {
+            check_ranges(cancel.ranges.len())?;
+            Operation::CancelPending {
+                topic: TopicId(cancel.topic_id),
+                offsets: offsets(cancel.ranges),
+                epoch: unless_zero(cancel.epoch).map(Epoch),
+            }
+        }
+        Some(Kind::ReleaseDead(release)) => {
+            check_ranges(release.ranges.len())?;
+            Operation::ReleaseDead {
+                group: GroupId(release.group_id),
+                offsets: offsets(release.ranges),
+                epoch: unless_zero(release.epoch).map(Epoch),
+                replay: release.replay,
+            }
+        }
         Some(Kind::CloseConsumer(close)) => {
             Operation::CloseConsumer { consumer: close.consumer_id }
         }
@@ -149,7 +178,12 @@ fn operation(
                     ));
                 }
             };
-            Operation::Find { topic: TopicId(find.topic_id), needle, limit: find.limit }
+            Operation::Find {
+                topic: TopicId(find.topic_id),
+                needle,
+                limit: find.limit,
+                pending: find.pending,
+            }
         }
         Some(Kind::SwitchMaster(switch)) => {
             Operation::HandOver { successor: switch.successor, leaving: false }
@@ -168,6 +202,75 @@ fn operation(
             ));
         }
     })
+}
+
+fn unless_zero(number: u64) -> Option<u64> {
+    (number != 0).then_some(number)
+}
+
+fn target(target: &wire::Target) -> Target {
+    let delay = target.delay.map(|delay| match delay {
+        target::Delay::DelayMs(ms) => Delay::For(Duration::from_millis(ms)),
+        target::Delay::DeliverAtMs(ms) => Delay::Until(Timestamp(ms)),
+        target::Delay::DelayLevel(level) => Delay::Level(level),
+    });
+    Target { queue: QueueId { topic: TopicId(target.topic_id), number: target.queue }, delay }
+}
+
+fn positions(positions: &[wire::Position]) -> Vec<Position> {
+    let positions = positions.iter().map(|position| Position {
+        queue: position.queue,
+        offset: QueueOffset(position.offset),
+        epoch: unless_zero(position.epoch).map(Epoch),
+    });
+    positions.collect()
+}
+
+fn settle_of(settle: wire::Settle) -> Result<Settle, Refusal> {
+    let within = |what, ms, limit: Duration| match Duration::from_millis(ms) {
+        span if span <= limit => Ok(span),
+        _ => Err(Refusal::new(
+            RefusalCode::OverLimit,
+            format!("the {what} is {ms} ms but the limit is {} ms", limit.as_millis()),
+        )),
+    };
+    check_ranges(settle.failed.len() + settle.extended.len())?;
+    let failed = settle.failed.into_iter().map(|failure| {
+        Ok(Failure {
+            delay: failure.delay_ms.map(|ms| within("delay", ms, MAX_DELAY)).transpose()?,
+            reject: failure.reject,
+            reason: shortened(&failure.reason, MAX_REASON_BYTES).into(),
+            offsets: offsets(failure.ranges),
+        })
+    });
+    let extended = settle.extended.into_iter().map(|extension| {
+        Ok(Extension {
+            lease: within("extension", extension.lease_ms, MAX_LEASE)?,
+            offsets: offsets(extension.ranges),
+        })
+    });
+    let mut settle = Settle {
+        group: GroupId(settle.group_id),
+        topic: TopicId(settle.topic_id),
+        consumer: settle.consumer_id,
+        member: settle.member,
+        epoch: unless_zero(settle.epoch).map(Epoch),
+        generation: unless_zero(settle.generation),
+        acked: offsets(settle.acked),
+        failed: failed.collect::<Result<_, Refusal>>()?,
+        extended: extended.collect::<Result<_, Refusal>>()?,
+        begun: offsets(settle.begun),
+    };
+    check_ranges(settle.offsets_mut().count()).map(|()| settle)
+}
+
+fn check_ranges(ranges: usize) -> Result<(), Refusal> {
+    if ranges > MAX_RANGES_PER_SETTLE {
+        let reason =
+            format!("the request names {ranges} ranges but the limit is {MAX_RANGES_PER_SETTLE}");
+        return Err(Refusal::new(RefusalCode::OverLimit, reason));
+    }
+    Ok(())
 }
 
 fn numbering_of(numbering: &wire::Numbering) -> Result<Numbering, Refusal> {

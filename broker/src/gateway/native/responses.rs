@@ -6,8 +6,9 @@ use apogeemq_protocol::wire::{self, Refusal, RefusalCode, SendStatus};
 use apogeemq_store::Found;
 use bytes::Bytes;
 
-use crate::core::{Cause, Outcome, Output, Refused, Status, Ticket};
+use crate::core::{Cause, Delivery, Lag, Leased, Outcome, Output, Refused, Status, Stuck, Ticket};
 use crate::peers;
+use crate::state::queue_of;
 
 /// The request that an output answers, if any, and the frame's header and attachment.
 pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
@@ -19,14 +20,32 @@ pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
         Output::Answer(ticket, Err(refused)) => {
             (Some(ticket), Kind::Refusal(refusal(refused)), Vec::new())
         }
-        Output::Delivery { consumer, epoch, runs } => {
-            let spans = runs.iter().map(|(found, attempt)| span(found, *attempt)).collect();
-            let delivery = wire::Delivery { consumer_id: consumer, epoch: epoch.0, spans };
-            (
-                None,
-                Kind::Delivery(delivery),
-                Batch::encode(runs.iter().map(|(found, _)| &found.run)),
-            )
+        Output::Delivery(Delivery {
+            consumer,
+            epoch,
+            generation,
+            lease,
+            backlog,
+            ordered,
+            runs,
+        }) => {
+            let spans =
+                runs.iter().map(|&Leased { ref found, queue, attempt, suspect, fencing_token }| {
+                    wire::Span { queue, attempt, suspect, fencing_token, ..span(found) }
+                });
+            let delivery = wire::Delivery {
+                consumer_id: consumer,
+                epoch: epoch.0,
+                spans: spans.collect(),
+                generation,
+                lease_ms: lease.as_millis() as u64,
+                backlog,
+                ordered,
+            };
+            (None, Kind::Delivery(delivery), Batch::encode(runs.iter().map(|run| &run.found.run)))
+        }
+        Output::Expired { consumer, messages } => {
+            (None, Kind::Expired(wire::Expired { consumer_id: consumer, messages }), Vec::new())
         }
         Output::ConsumerEnded { consumer, cause } => {
             let ended = wire::ConsumerEnded { consumer_id: consumer, cause: Some(refusal(cause)) };
@@ -50,6 +69,7 @@ pub(super) fn refusal(Refused { cause, reason }: Refused) -> Refusal {
         Cause::Conflict => RefusalCode::Conflict,
         Cause::NotMaster => RefusalCode::NotMaster,
         Cause::OutOfOrder => RefusalCode::OutOfOrder,
+        Cause::Reset => RefusalCode::Reset,
         Cause::DiskFull => RefusalCode::DiskFull,
         Cause::Damaged => RefusalCode::Damaged,
         Cause::OutcomeUnknown => RefusalCode::OutcomeUnknown,
@@ -80,20 +100,22 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
             if !runs.is_empty() {
                 attachment = Batch::encode(runs.iter().map(|found| &found.run));
             }
-            let spans = runs.iter().map(|found| span(found, 0)).collect();
+            let spans = runs.iter().map(span).collect();
             let moved = moved
                 .into_iter()
                 .map(|(queue, offset)| wire::Moved { queue, offset: offset.0 })
                 .collect();
             Kind::Messages(wire::Messages { epoch: epoch.0, spans, moved })
         }
-        Outcome::Bounds { epoch, queues } => {
+        Outcome::Bounds { epoch, generation, queues } => {
             let queues = queues.iter().map(|queue| wire::QueueBounds {
                 start: queue.start.0,
                 end: queue.end.0,
                 floor: queue.floor.0,
+                messages: queue.messages,
+                pending: queue.pending,
             });
-            Kind::Queues(wire::Queues { epoch: epoch.0, queues: queues.collect() })
+            Kind::Queues(wire::Queues { epoch: epoch.0, generation, queues: queues.collect() })
         }
         Outcome::Offsets { epoch, offsets } => Kind::Offsets(wire::Offsets {
             epoch: epoch.0,
@@ -102,30 +124,65 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         Outcome::Diverged(at) => Kind::Diverged(wire::Diverged { sequence: at.0 }),
         Outcome::Snapshot(snapshot) => return peers::wire::snapshot(snapshot),
         Outcome::Records(shipment) => return peers::wire::shipment(&shipment),
-        Outcome::Lag(rows) => {
-            let queues = rows.iter().map(|row| wire::QueueLag {
-                group_id: row.group.0,
-                topic_id: row.queue.topic.0,
-                queue: row.queue.number,
-                floor: row.floor.0,
-                end: row.end.0,
-                waiting: row.waiting,
-                in_flight: row.in_flight,
-                expired: row.expired,
+        Outcome::Lag(report) => Kind::Lag(lag(report)),
+        Outcome::Counted(messages) => Kind::Counted(wire::Counted { messages }),
+        Outcome::Settled { lapsed } => {
+            let lapsed = lapsed.into_iter().map(|(queue, range)| wire::OffsetRange {
+                queue,
+                start: range.start,
+                end: range.end,
             });
-            Kind::Lag(wire::Lag { queues: queues.collect() })
+            Kind::Settled(wire::Settled { lapsed: lapsed.collect() })
         }
     };
     (kind, attachment)
 }
 
-fn span(found: &Found, attempt: u32) -> wire::Span {
+fn lag(report: Lag) -> wire::Lag {
+    let queues = report.queues.into_iter().map(|row| wire::QueueLag {
+        group_id: row.group.0,
+        topic_id: row.queue.topic.0,
+        queue: row.queue.number,
+        floor: row.floor.0,
+        end: row.end.0,
+        waiting: row.waiting,
+        in_flight: row.in_flight,
+        expired: row.expired,
+        oldest_age_ms: row.oldest_age_ms,
+    });
+    let subscriptions = report.subscriptions.into_iter().map(|row| {
+        let members = row.members.into_iter().map(|(name, member)| wire::Member {
+            name,
+            connected: member.connected,
+            in_flight: member.in_flight,
+            queues: member.queues,
+            behind: member.behind,
+        });
+        let stuck =
+            row.stuck.into_iter().map(|Stuck { queue, offset, order_key, attempts, reason }| {
+                wire::Stuck { queue, offset, order_key, attempts, reason }
+            });
+        wire::SubscriptionLag {
+            group_id: row.group.0,
+            topic_id: row.topic.0,
+            retrying: row.retrying,
+            in_flight: row.in_flight,
+            dead: row.dead,
+            members: members.collect(),
+            stuck: stuck.collect(),
+        }
+    });
+    wire::Lag { queues: queues.collect(), subscriptions: subscriptions.collect() }
+}
+
+fn span(found: &Found) -> wire::Span {
     wire::Span {
-        queue: found.queue.number,
+        queue: queue_of(found.queue).number,
         offset: found.offset.0,
         sequence: found.sequence.0,
         epoch: found.epoch.0,
         stored_at_ms: found.time.0,
-        attempt,
+        due_ms: found.due.unwrap_or_default().0,
+        ..wire::Span::default()
     }
 }

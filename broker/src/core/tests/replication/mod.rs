@@ -66,6 +66,7 @@ impl Set {
             ..Member::default()
         });
         let view = View {
+            delay_levels: Vec::new(),
             revision: 1,
             epoch: Epoch(1),
             lossy_epoch: Epoch(1),
@@ -238,7 +239,7 @@ impl Set {
             return false;
         }
         if outlook.seen_version < revision {
-            let catalog = whole_catalog(revision, self.view.clone());
+            let catalog = whole_catalog(revision, self.view.clone(), rules());
             self.rig(node).input(catalog);
             return true;
         }

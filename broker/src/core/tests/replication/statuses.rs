@@ -78,12 +78,12 @@ fn an_ack_is_confirmed_only_once_it_would_survive_a_failover() {
     set.send_ok(0, "a");
     set.send_ok(0, "b");
     set.nodes[1].is_cut_off = true;
-    let settle = Operation::Settle(set.rig(0).settlement(&[(0, 0..1)], &[]));
+    let settle = Operation::Settle(Settle { acked: vec![(0, 0..1)], ..set.rig(0).settlement(1) });
     let ticket = set.begin(0, settle);
     assert_eq!(set.rig(0).answer(ticket), None);
     set.nodes[1].is_cut_off = false;
     set.settle();
-    assert_eq!(set.rig(0).answer(ticket), Some(Ok(Outcome::Done)));
+    assert_eq!(set.rig(0).answer(ticket), Some(Ok(Outcome::Settled { lapsed: Vec::new() })));
 
     set.elect(1);
     set.rig(1).open(1, 10);

@@ -1,0 +1,209 @@
+//! Counting what each group has not acked.
+
+use std::collections::BTreeMap;
+
+use apogeemq_protocol::retries::RETRY_QUEUE;
+use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
+
+use super::leases::{Feed, FeedKey, LeaseTable, Leases};
+use super::{Cause, Refused};
+use crate::state::{Group, Position, Progress, State, Subscription, count, pending_lane};
+
+const MAX_ROWS: usize = 200_000;
+const MAX_STUCK: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Lag {
+    pub queues: Vec<QueueLag>,
+    pub subscriptions: Vec<SubscriptionLag>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct QueueLag {
+    pub group: GroupId,
+    pub queue: QueueId,
+    pub floor: QueueOffset,
+    pub end: QueueOffset,
+    pub waiting: u64,
+    pub in_flight: u64,
+    pub expired: u64,
+    pub first_waiting: Option<QueueOffset>,
+    /// Of that message. Only the store knows it.
+    pub oldest_age_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct SubscriptionLag {
+    pub group: GroupId,
+    pub topic: TopicId,
+    pub retrying: u64,
+    /// From the retry queue.
+    pub in_flight: u64,
+    pub dead: u64,
+    pub members: BTreeMap<String, MemberLag>,
+    pub stuck: Vec<Stuck>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct MemberLag {
+    pub connected: bool,
+    pub in_flight: u64,
+    pub queues: Vec<u32>,
+    pub behind: u64,
+}
+
+/// A failing message that holds up others.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Stuck {
+    pub queue: u32,
+    pub offset: u64,
+    pub order_key: String,
+    pub attempts: u32,
+    pub reason: String,
+}
+
+impl Lag {
+    /// About what it takes in memory.
+    pub fn size(&self) -> usize {
+        let texts =
+            self.subscriptions.iter().map(|row| 512 * row.members.len() + 2048 * row.stuck.len());
+        size_of_val(&self.queues[..]) + size_of_val(&self.subscriptions[..]) + texts.sum::<usize>()
+    }
+}
+
+pub(super) fn report(
+    state: &State,
+    leases: &Leases,
+    only_group: Option<GroupId>,
+    only_topic: Option<TopicId>,
+) -> Result<Lag, Refused> {
+    let (mut lag, mut members) = (Lag::default(), 0);
+    let groups = state
+        .groups
+        .range(only_group.unwrap_or(GroupId(0))..=only_group.unwrap_or(GroupId(u64::MAX)));
+    for (&id, group) in groups {
+        let subscriptions = group
+            .subscriptions
+            .iter()
+            .filter(|(topic, _)| only_topic.is_none_or(|only| only == **topic));
+        for (&topic, subscription) in
+            subscriptions.filter(|(topic, _)| state.topics.contains_key(topic))
+        {
+            let row = count_subscription(
+                state,
+                leases,
+                (id, group),
+                (topic, subscription),
+                &mut lag.queues,
+            );
+            members += row.members.len();
+            lag.subscriptions.push(row);
+            if lag.queues.len() + members > MAX_ROWS {
+                return Err(Cause::OverLimit.because(format_args!("the report would cover over {MAX_ROWS} queues and members of this set, which is the limit; ask for one group or topic")));
+            }
+        }
+    }
+    Ok(lag)
+}
+
+fn count_subscription(
+    state: &State,
+    leases: &Leases,
+    (id, group): (GroupId, &Group),
+    (topic, subscription): (TopicId, &Subscription),
+    rows: &mut Vec<QueueLag>,
+) -> SubscriptionLag {
+    let feed_of = |member: &str| leases.feed(&FeedKey { topic, group: id, member: member.into() });
+    let positions: Vec<(&str, &Position, Option<&Feed>)> = if group.rules.broadcasting {
+        subscription
+            .members
+            .iter()
+            .map(|(name, position)| (&**name, position, feed_of(name)))
+            .collect()
+    } else {
+        vec![("", &subscription.position, feed_of(""))]
+    };
+    let retries = group.retry_queue(subscription);
+    let due = state.pins.count(retries);
+    let in_flight = feed_of("")
+        .and_then(|feed| feed.table(RETRY_QUEUE))
+        .map_or(0, LeaseTable::in_flight)
+        .min(due);
+    let mut lag = SubscriptionLag {
+        group: id,
+        topic,
+        retrying: state.pins.count(pending_lane(retries)) + due - in_flight,
+        in_flight,
+        dead: state.pins.count(group.dead_queue(subscription)),
+        ..SubscriptionLag::default()
+    };
+
+    let mut behind = vec![0; positions.len()];
+    for (number, queue) in (0..).zip(&state.topics[&topic].queues) {
+        let blank = QueueLag {
+            group: id,
+            queue: QueueId { topic, number },
+            floor: queue.end,
+            end: queue.end,
+            ..QueueLag::default()
+        };
+        let counted = positions.iter().zip(&mut behind).map(|((_, position, feed), behind)| {
+            let (row, retrying) = count_queue(
+                &blank,
+                position.queues.get(&number),
+                feed.and_then(|feed| feed.table(number)),
+            );
+            *behind += row.waiting + row.in_flight + retrying;
+            (row, retrying)
+        });
+        let furthest = counted
+            .max_by_key(|(row, retrying)| (row.waiting + row.in_flight + retrying, row.expired));
+        let (row, retrying) = furthest.unwrap_or((blank, 0));
+        lag.retrying += retrying;
+        rows.push(row);
+    }
+
+    for ((name, _, feed), behind) in positions.into_iter().zip(behind) {
+        if group.rules.broadcasting {
+            lag.members.insert(name.into(), MemberLag { behind, ..MemberLag::default() });
+        }
+        for (name, held) in feed.into_iter().flat_map(Feed::holders) {
+            let member = lag.members.entry(name.into()).or_default();
+            (member.connected, member.in_flight) = (true, held.into());
+        }
+        let stuck = feed.into_iter().flat_map(Feed::tables).flat_map(LeaseTable::stuck);
+        lag.stuck.extend(stuck.take(MAX_STUCK - lag.stuck.len()).cloned());
+    }
+    for (&queue, owner) in subscription.owners.range(..RETRY_QUEUE) {
+        lag.members.get_mut(&owner.member).into_iter().for_each(|member| member.queues.push(queue));
+    }
+    lag
+}
+
+/// Also returns how many messages wait in the queue for another attempt.
+fn count_queue(
+    blank: &QueueLag,
+    progress: Option<&Progress>,
+    table: Option<&LeaseTable>,
+) -> (QueueLag, u64) {
+    let untouched = Progress::default();
+    let (progress, end) = (progress.unwrap_or(&untouched), blank.end);
+    let unacked = count(progress.done.gaps(&(0..end.0)));
+    let in_flight = table.map_or(0, LeaseTable::in_flight).min(unacked);
+    let retrying = table.map_or(0, LeaseTable::retrying).min(unacked - in_flight);
+    let (floor, waiting) = (progress.floor(), unacked - in_flight - retrying);
+    let first_waiting = table
+        .map_or(Some(floor), |table| table.first_waiting(end).map(QueueOffset))
+        .filter(|_| waiting > 0);
+    (
+        QueueLag {
+            floor,
+            waiting,
+            in_flight,
+            expired: progress.expired,
+            first_waiting,
+            ..blank.clone()
+        },
+        retrying,
+    )
+}

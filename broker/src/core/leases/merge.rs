@@ -1,0 +1,315 @@
+//! Choosing the next messages to deliver.
+//!
+//! A set hands out a topic's messages in the order of its log, by merging the queues. So the oldest
+//! message never waits behind another queue's backlog, and a backlog is read from the disk in order.
+//! Retries that are due go before all of those.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use apogeemq_protocol::filter::Filter;
+use apogeemq_protocol::limits::MAX_CREDIT_MESSAGES;
+use apogeemq_protocol::{QueueOffset, Sequence};
+use apogeemq_store::Found;
+
+use super::strands::Key;
+use super::table::{Lease, LeaseTable};
+use crate::core::cache::{Cache, Lookup};
+use crate::core::{Amount, Leased, Offsets, Refused};
+use crate::state::stored::{self, Order};
+use crate::state::{Queue, Tries};
+
+/// How much is looked at and passed by before other work has a turn. A message that a filter tests
+/// counts as its entry's bytes times the filter's, which bounds what testing it takes.
+const MAX_EXAMINED: usize = 8 << 20;
+const PARKING_COST: usize = 1 << 10;
+/// How many stretches of messages a feed parks behind their keys before it stops looking further,
+/// and how many while a key is failing. Each costs about 100 bytes.
+const LOOK_AHEAD: usize = 1 << 15;
+const LOOK_AHEAD_PAST_FAILURES: usize = 1 << 20;
+
+/// A feed's free messages in the order of delivery.
+pub(super) struct Merge<'a> {
+    /// The end of the retry queue, and the topic's queues.
+    ends: (QueueOffset, &'a [Queue]),
+    tables: &'a mut [LeaseTable],
+    order: Order,
+    /// Each table that has a free message, under a sequence number that the message is not before.
+    /// The true one is learnt when the table comes to the top.
+    heads: BinaryHeap<Reverse<(Sequence, usize)>>,
+    /// The earliest message is still on the disk.
+    stalled: bool,
+    fault: Option<Refused>,
+    /// With the length of its text.
+    filter: Option<(&'a Filter, usize)>,
+    examined: usize,
+    pub max_run: u32,
+    pub passed_over: Vec<Offsets>,
+}
+
+/// What becomes of the first free messages of a table.
+enum Step {
+    Deliver(Found),
+    /// This many have been filtered out or parked.
+    Pass(u32),
+    /// It has parked as much as it may.
+    Halt,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(
+        ends: (QueueOffset, &'a [Queue]),
+        tables: &'a mut [LeaseTable],
+        (source, filter): &'a (stored::Filter, Filter),
+        order: Order,
+    ) -> Self {
+        let filter =
+            (!filter.takes_all()).then_some((filter, source.tags.len() + source.selector.len()));
+        let (heads, stalled, fault, examined, passed_over) = Default::default();
+        Self {
+            ends,
+            tables,
+            order,
+            heads,
+            stalled,
+            fault,
+            filter,
+            examined,
+            max_run: u32::MAX,
+            passed_over,
+        }
+    }
+
+    /// Starts on the chosen tables, and returns how many they are.
+    pub fn begin(&mut self, chosen: impl Fn(&LeaseTable) -> bool) -> usize {
+        self.heads.clear();
+        (self.stalled, self.fault) = (false, None);
+        let mut count = 0;
+        for at in 0..self.tables.len() {
+            if chosen(&self.tables[at]) {
+                self.enter(at);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    pub fn has_more(&self) -> bool {
+        !self.stalled && !self.heads.is_empty()
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.order != Order::None
+    }
+
+    /// Whether it stopped to let other work have a turn.
+    pub fn is_spent(&self) -> bool {
+        self.examined >= MAX_EXAMINED
+    }
+
+    /// Set if only unreadable messages are left.
+    pub fn only_fault(&self) -> Option<&Refused> {
+        self.fault.as_ref().filter(|_| self.heads.is_empty())
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.tables.iter().enumerate().map(|(at, table)| table.backlog(self.end(at))).sum()
+    }
+
+    /// The most that one of `ready` consumers takes in a turn, so that a burst is spread over all.
+    pub fn fair_share(&self, ready: usize) -> u32 {
+        const PLENTY: u64 = 4096;
+        if ready == 1 {
+            return u32::MAX;
+        }
+        let free = self
+            .tables
+            .iter()
+            .enumerate()
+            .map(|(at, table)| table.free_count(self.end(at), PLENTY));
+        free.sum::<u64>().div_ceil(ready as u64).max(1) as u32
+    }
+
+    /// Leases the earliest free messages that fit `room`.
+    pub fn lease(
+        &mut self,
+        cache: &mut Cache,
+        room: Amount,
+        terms: Lease,
+    ) -> Option<(Leased, Amount)> {
+        while !self.is_spent()
+            && let Some(&Reverse((earliest, at))) = self.heads.peek()
+        {
+            let (free, tries) = self.tables[at].next_free(self.end(at))?;
+            if self.park_known(at, &free) {
+                self.reenter(at);
+                continue;
+            }
+            let offset = QueueOffset(free.start);
+            let found = match cache.get(self.tables[at].queue, offset, self.tables.len()) {
+                Lookup::Hit(found) => found,
+                Lookup::Coming => {
+                    self.stalled = true;
+                    return None;
+                }
+                Lookup::Unreadable(fault) => {
+                    self.fault = Some(fault.clone());
+                    self.heads.pop();
+                    continue;
+                }
+            };
+            let skip = (offset.0 - found.offset.0) as u32;
+            let is_next = at == 0 || found.sequence.plus(skip) <= earliest;
+            let free = (free.end - free.start).min(MAX_CREDIT_MESSAGES.into()) as u32;
+            let step = if is_next {
+                self.step(at, (found, skip, free), tries, room)
+            } else {
+                Step::Pass(0)
+            };
+            let passed = match &step {
+                Step::Deliver(run) => run.run.count(),
+                Step::Pass(count) => *count,
+                Step::Halt => {
+                    self.heads.pop();
+                    continue;
+                }
+            };
+            let table = &mut self.tables[at];
+            table.set_earliest(offset.plus(passed), found.sequence.plus(skip + passed));
+            let Step::Deliver(found) = step else {
+                self.reenter(at);
+                continue;
+            };
+            let lease = Lease { bytes_each: found.run.size().div_ceil(passed as usize), ..terms };
+            let range = offset.0..found.end().0;
+            let (amount, fencing_token) = (lease.amount(&range), table.seat.token.unwrap_or(0));
+            table.lease(range, lease);
+            let leased = Leased {
+                found,
+                queue: table.number,
+                attempt: tries.attempts.saturating_add(1),
+                suspect: tries.is_suspect(),
+                fencing_token,
+            };
+            self.reenter(at);
+            return Some((leased, amount));
+        }
+        None
+    }
+
+    /// Decides on some of the `free` messages that follow the first `skip` of `found`.
+    fn step(
+        &mut self,
+        at: usize,
+        (found, skip, free): (&Found, u32, u32),
+        tries: Tries,
+        room: Amount,
+    ) -> Step {
+        let offset = found.offset.plus(skip);
+        // The rest of an ordered run would share the blame for a suspect.
+        let most = if self.is_ordered() && tries.is_suspect() {
+            1
+        } else {
+            room.messages.min(self.max_run)
+        };
+        // A retry has passed the filter before.
+        let wanted = match self.filter.filter(|_| at > 0) {
+            None => free.min(most),
+            Some(filter) => match self.examine(filter, found, skip, free, most) {
+                Ok(wanted) => wanted,
+                Err(rejected) => {
+                    let (table, range) = (&mut self.tables[at], offset.0..offset.plus(rejected).0);
+                    table.finish(range.clone());
+                    self.passed_over.push((table.number, range));
+                    return Step::Pass(rejected);
+                }
+            },
+        };
+        let slice = |count| found.slice(skip, count, room.bytes).expect("the run holds the offset");
+        if self.order != Order::Key {
+            return Step::Deliver(slice(wanted));
+        }
+
+        let mut keys = found.run.entries().skip(skip as usize).map(|entry| entry.order_key());
+        let Some(order_key) = keys.next().flatten() else { return Step::Deliver(slice(1)) };
+        let count =
+            1 + keys.take(wanted as usize - 1).take_while(|key| *key == Some(order_key)).count()
+                as u32;
+        let (key, tables, table) = (Key::of(order_key), self.tables.len(), &mut self.tables[at]);
+        if table.strands.may_go(key, offset.0) {
+            let run = slice(count);
+            table.strands.add(key, offset.0..run.end().0);
+            return Step::Deliver(run);
+        }
+        let limit = if table.has_failures() { LOOK_AHEAD_PAST_FAILURES } else { LOOK_AHEAD };
+        if table.strands.size().max(table.strands.parked_count() as usize / 64) >= limit / tables {
+            return Step::Halt;
+        }
+        table.strands.add(key, offset.0..offset.plus(count).0);
+        table.park(offset.0..offset.plus(count).0);
+        self.examined += PARKING_COST;
+        Step::Pass(count)
+    }
+
+    /// Parks the first of `free` without reading them, if their key is known and busy.
+    fn park_known(&mut self, at: usize, free: &Range<u64>) -> bool {
+        let table = &mut self.tables[at];
+        let is_behind = table
+            .strands
+            .key_at(free.start)
+            .is_some_and(|key| !table.strands.may_go(key, free.start));
+        if is_behind {
+            table.park(
+                free.start..table.strands.stretch_end(free.start).unwrap_or(free.end).min(free.end),
+            );
+        }
+        is_behind
+    }
+
+    /// Of the `free` messages after `skip`, how many in a row the filter takes, up to `most`; or
+    /// else how many it rejects.
+    fn examine(
+        &mut self,
+        (filter, length): (&Filter, usize),
+        found: &Found,
+        skip: u32,
+        free: u32,
+        most: u32,
+    ) -> Result<u32, u32> {
+        let (mut is_wanted, mut count) = (false, 0);
+        for entry in found.run.entries().skip(skip as usize).take(free as usize) {
+            self.examined += (64 + length) * entry.size();
+            let verdict = filter.matches(&entry);
+            if count > 0 && verdict != is_wanted {
+                break;
+            }
+            (is_wanted, count) = (verdict, count + 1);
+            if is_wanted && count == most || self.is_spent() {
+                break;
+            }
+        }
+        if is_wanted { Ok(count) } else { Err(count) }
+    }
+
+    /// Puts the table at the top where its next free message belongs.
+    fn reenter(&mut self, at: usize) {
+        self.heads.pop();
+        self.enter(at);
+    }
+
+    fn enter(&mut self, at: usize) {
+        if let Some((free, _)) = self.tables[at].next_free(self.end(at)) {
+            let earliest = if at == 0 {
+                Sequence(0)
+            } else {
+                self.tables[at].earliest(QueueOffset(free.start))
+            };
+            self.heads.push(Reverse((earliest, at)));
+        }
+    }
+
+    fn end(&self, at: usize) -> QueueOffset {
+        at.checked_sub(1).map_or(self.ends.0, |number| self.ends.1[number].end)
+    }
+}
