@@ -11,6 +11,7 @@ use tracing::info;
 use crate::core::{Rebuild, Snapshot};
 use crate::error::Failure;
 use crate::life::Life;
+use crate::state::State;
 use crate::{BrokerError, Config, Flush, Role};
 
 /// A running broker. Dropping it stops it, but only [`Broker::shutdown`] waits for that.
@@ -100,7 +101,8 @@ impl Supervisor {
                 Rebuild::Distrust => store.distrust(),
                 Rebuild::Rewind(end) => store.rewind(end),
                 Rebuild::Replace(Snapshot { start, tip, state }) => {
-                    store.replace(start, tip, state)
+                    let pins = State::restore(&state, tip).expect("the slave has read it").pins;
+                    store.replace(start, tip, state, &pins)
                 }
             });
             match async {

@@ -278,7 +278,7 @@ fn a_snapshot_from_a_master_whose_log_has_since_been_given_up_is_replaced() {
 
     let fs = SimulatedFileSystem::default();
     let fresh = Rig::unregistered(fs.clone(), Config::new("/data"), 0);
-    fresh.store.replace(Tip::default(), state.tip, state.save()).unwrap();
+    fresh.store.replace(Tip::default(), state.tip, state.save(), &state.pins).unwrap();
     set.rig(2).fs = fs;
     (1..3).for_each(|node| set.restart(node, false));
     set.force(1);
