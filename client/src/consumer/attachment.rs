@@ -13,7 +13,7 @@ use super::settler::Settler;
 use crate::backoff::Backoff;
 use crate::cluster::{Route, Share};
 use crate::link::Session;
-use crate::{Error, RefusalCode, Start};
+use crate::{Error, RefusalCode, Sharing, Start};
 
 /// Keeps `member` attached to a set until it is closed. Returns whether its acks were confirmed.
 pub(super) async fn maintain(
@@ -44,7 +44,7 @@ pub(super) async fn maintain(
             leftovers = attachment.intake.leftovers();
             // On a connection that lives on, this frees the messages whose acks were lost. A
             // broadcasting member might lose its position by it, and leaves that to the next open.
-            if !member.terms.is_broadcast {
+            if member.terms.sharing == Sharing::Clustering {
                 _ = attachment.close(core.context.deadline()).await;
             }
             open = None;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use apogeemq_protocol::limits::{MAX_CREDIT_MESSAGES, MAX_MEMBER_BYTES};
-use apogeemq_protocol::wire;
 use tokio_util::sync::CancellationToken;
 
 use super::feed::Feed;
@@ -226,7 +225,7 @@ impl ConsumerBuilder {
             group: self.group.as_str().into(),
             group_id: subscribed.group_id,
             filter_version: subscribed.filter_version,
-            is_broadcast: sharing == wire::Sharing::Broadcasting,
+            sharing: Sharing::from_wire(sharing),
             name: self.member.clone().unwrap_or_else(|| unique_name(&core.context)),
             is_named: self.member.is_some(),
             start: self.start,

@@ -89,7 +89,8 @@ impl Lease {
     pub fn must_wait(&self, now: Instant) -> bool {
         self.chain.as_ref().is_some_and(|chain| {
             let link = &self.tenure.settler.share.link;
-            link.is_down() || now > link.last_heard() + MAX_SILENCE
+            link.is_down()
+                || now > link.last_heard() + MAX_SILENCE
                 || chain.follows_running_work(now)
         })
     }

@@ -18,14 +18,14 @@ use crate::client::Core;
 use crate::cluster::Route;
 use crate::context::OnDrop;
 use crate::outcome::Outcome;
-use crate::{Error, RefusalCode, Start};
+use crate::{Error, RefusalCode, Sharing, Start};
 
 /// Who it is, and what it asks of each set.
 pub(super) struct Terms {
     pub group: Arc<str>,
     pub group_id: u64,
     pub filter_version: u64,
-    pub is_broadcast: bool,
+    pub sharing: Sharing,
     pub name: String,
     /// Whether the user chose the name, so that another consumer may have it too.
     pub is_named: bool,

@@ -104,6 +104,11 @@ impl Consumer {
         &self.feed.member.terms.name
     }
 
+    /// How its group shares messages, whether this member stated that or adopted it.
+    pub fn sharing(&self) -> Sharing {
+        self.feed.member.terms.sharing
+    }
+
     /// Confirms the acks made so far and leaves the group. Messages that are not settled go back
     /// without counting as an attempt. An error means that one of this consumer's acks was never
     /// confirmed, so that its message may be delivered again.

@@ -39,7 +39,9 @@ pub(super) enum Fate {
 
 impl Failure {
     pub fn new(fate: Fate, mut reason: String) -> Self {
-        let cut = (0..=reason.len().min(MAX_REASON_BYTES)).rev().find(|&end| reason.is_char_boundary(end));
+        let cut = (0..=reason.len().min(MAX_REASON_BYTES))
+            .rev()
+            .find(|&end| reason.is_char_boundary(end));
         reason.truncate(cut.unwrap_or_default());
         Self { fate, reason }
     }

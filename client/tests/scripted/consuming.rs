@@ -2,52 +2,13 @@
 
 use std::time::Duration;
 
-use apogeemq_client::{Consumer, MessageId, Verdict};
-use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
-use apogeemq_protocol::wire::{self, RefusalCode, request, response};
+use apogeemq_protocol::wire::{RefusalCode, request, response};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use crate::network::{Asked, DONE, Host};
+use crate::leasing::*;
+use crate::network::DONE;
 use crate::{Rig, idle, route};
-
-/// Answers a Subscribe and an OpenConsumer, and returns the latter.
-async fn admit(nameserver: &mut Host, broker: &mut Host) -> Asked {
-    let subscribed =
-        wire::Subscribed { group_id: 3, filter_version: 1, route: Some(route(10, &["a:1"])) };
-    nameserver.asked().await.answer(response::Kind::Subscribed(subscribed));
-    let open = broker.asked().await;
-    open.answer(DONE);
-    open
-}
-
-async fn consumer() -> (Rig, Host, Consumer, Asked) {
-    let mut rig = Rig::new().await;
-    let mut broker = rig.network.host("a:1");
-    let subscribe = rig.client.consumer("billing").topic("orders").subscribe();
-    let (consumer, open) = tokio::join!(subscribe, admit(&mut rig.nameserver, &mut broker));
-    (rig, broker, consumer.unwrap(), open)
-}
-
-/// Delivers the first `count` offsets of queue 0.
-fn deliver(open: &Asked, count: u32) {
-    let request::Kind::OpenConsumer(wire::OpenConsumer { consumer_id, .. }) = open.kind else {
-        panic!("not an OpenConsumer: {open:?}");
-    };
-    let mut run = RunBuilder::default();
-    (0..count)
-        .for_each(|_| run.push(&MessageId::from_bytes([1; 16]), &Attributes::default(), b"x"));
-    let spans = vec![wire::Span { attempt: 1, ..Default::default() }];
-    let delivery = response::Kind::Delivery(wire::Delivery { consumer_id, epoch: 1, spans });
-    open.push(delivery, Batch::from_runs(&[run.finish().unwrap()]).bytes().clone());
-}
-
-/// The acked and the failed ranges of a Settle, as text.
-fn ranges(asked: &Asked) -> String {
-    let request::Kind::Settle(settle) = &asked.kind else { panic!("not a Settle: {asked:?}") };
-    let list = |ranges: &[wire::OffsetRange]| Vec::from_iter(ranges.iter().map(|r| r.start..r.end));
-    format!("{:?} {:?}", list(&settle.acked), list(&settle.failed))
-}
 
 #[tokio::test(start_paused = true)]
 async fn acks_leave_as_ranges_and_are_confirmed_before_the_consumer_closes() {
@@ -62,8 +23,8 @@ async fn acks_leave_as_ranges_and_are_confirmed_before_the_consumer_closes() {
     let closing = tokio::spawn(consumer.close());
 
     let [settle] = &broker.asked_until_idle().await[..] else { panic!("not one request") };
-    assert_eq!(ranges(settle), "[0..4, 5..10] [4..5]");
-    settle.answer(DONE);
+    assert_eq!(said(settle), "ack 0..4 5..10, retry 4..5 after 0");
+    settle.answer(SETTLED);
     let close = broker.asked().await;
     assert!(matches!(close.kind, request::Kind::CloseConsumer(_)));
     close.answer(DONE);
@@ -76,7 +37,7 @@ async fn a_lost_ack_reopens_the_consumer_so_that_its_credit_is_not_stuck() {
     deliver(&open, 5);
     let confirmation = consumer.try_next().await.unwrap().unwrap().ack();
     broker.asked().await.refuse(RefusalCode::Unavailable, "not now");
-    assert_eq!(ranges(&broker.asked().await), "[0..1] []");
+    assert_eq!(said(&broker.asked().await), "ack 0..1");
     let error = confirmation.await.unwrap_err();
     assert_eq!(error.to_string(), "gave up after 10s: broker set set-0: not now");
 
@@ -104,19 +65,19 @@ async fn unconfirmed_acks_reach_the_new_master_before_the_consumer_does() {
     deliver(&open, 3);
     let lost = consumer.try_next().await.unwrap().unwrap().ack();
     drop(consumer.try_next().await);
-    assert_eq!(ranges(&old.asked().await), "[0..1] [1..2]");
+    assert_eq!(said(&old.asked().await), "ack 0..1, retry 1..2 after 0");
 
     pushes.push_route(route(11, &["a:2"]));
     for code in [RefusalCode::NotMaster, RefusalCode::OutcomeUnknown] {
         let settle = new.asked().await;
-        assert_eq!(ranges(&settle), "[0..1] []");
+        assert_eq!(said(&settle), "ack 0..1");
         settle.refuse(code, "not yet");
     }
     let settle = new.asked().await;
     assert!(matches!(&settle.kind, request::Kind::Settle(settle) if settle.epoch == 1));
     sleep(Duration::from_secs(1)).await;
     assert!(new.asked_until_idle().await.is_empty());
-    settle.answer(DONE);
+    settle.answer(SETTLED);
     lost.await.unwrap();
 
     let reopened = new.asked().await;
@@ -128,12 +89,7 @@ async fn unconfirmed_acks_reach_the_new_master_before_the_consumer_does() {
 #[tokio::test(start_paused = true)]
 async fn a_consumer_that_its_master_ends_is_opened_again_within_milliseconds() {
     let (_rig, mut broker, mut consumer, open) = consumer().await;
-    let request::Kind::OpenConsumer(wire::OpenConsumer { consumer_id, .. }) = open.kind else {
-        panic!("not an OpenConsumer");
-    };
-    let cause = Some(wire::Refusal::new(RefusalCode::NotMaster, "handing over"));
-    let ended = wire::ConsumerEnded { consumer_id, cause };
-    open.push(response::Kind::ConsumerEnded(ended), Default::default());
+    end(&open, RefusalCode::NotMaster);
     let started = Instant::now();
     for _ in 0..5 {
         broker.asked().await.answer(DONE);
@@ -145,32 +101,6 @@ async fn a_consumer_that_its_master_ends_is_opened_again_within_milliseconds() {
     reopened.answer(DONE);
     deliver(&reopened, 1);
     consumer.try_next().await.unwrap().unwrap();
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_listener_holds_a_failed_message_for_a_second_and_cancels_a_stuck_handler() {
-    let mut rig = Rig::new().await;
-    let mut broker = rig.network.host("a:1");
-    let listen = rig.client.consumer("billing").topic("orders").listen(2, |message| async move {
-        if message.offset() == 1 {
-            std::future::pending::<()>().await;
-        }
-        Ok(Verdict::ReconsumeLater)
-    });
-    let (listener, open) = tokio::join!(listen, admit(&mut rig.nameserver, &mut broker));
-    let started = Instant::now();
-    deliver(&open, 2);
-    let settle = broker.asked().await;
-    assert_eq!((&*ranges(&settle), started.elapsed()), ("[] [0..1]", Duration::from_secs(1)));
-    settle.answer(DONE);
-
-    let (stopped, ()) = tokio::join!(listener.unwrap().shutdown(), async {
-        let settle = broker.asked().await;
-        assert_eq!(ranges(&settle), "[] [1..2]");
-        settle.answer(DONE);
-        broker.asked().await.answer(DONE);
-    });
-    assert_eq!(stopped.unwrap_err().to_string(), "gave up after 10s: a handler was still running");
 }
 
 #[tokio::test(start_paused = true)]

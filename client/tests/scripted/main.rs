@@ -3,13 +3,20 @@
 
 mod connections;
 mod consuming;
+mod cursors;
 mod delaying;
+mod joining;
+mod leasing;
+mod listening;
 mod model;
 mod moving;
 mod network;
+mod ordering;
 mod reading;
 mod retrying;
 mod sending;
+mod settling;
+mod suspects;
 
 use std::time::Duration;
 
@@ -94,7 +101,11 @@ const _: fn(Client) = |client| {
         reader.seek(apogeemq_client::Seek::First).await?;
         reader.next().await;
         reader.commit().await?;
-        client.consumer("g").subscribe().await?.close().await?;
+        let mut consumer = client.consumer("g").subscribe().await?;
+        for delivery in consumer.next_batch(2, Duration::ZERO).await?.unwrap_or_default() {
+            delivery.extend(Duration::ZERO).await?;
+        }
+        consumer.close().await?;
         Ok::<_, apogeemq_client::HandlerError>(client.shutdown().await?)
     });
 };

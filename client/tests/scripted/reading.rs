@@ -28,8 +28,8 @@ fn trio(version: u64, epoch: u64, master: Option<u32>) -> wire::Route {
 }
 
 fn tell_ends(asked: &Asked, epoch: u64, end: u64) {
-    let queues = vec![wire::QueueBounds { start: 0, end, floor: 0 }; 4];
-    asked.answer(response::Kind::Queues(wire::Queues { epoch, queues }));
+    let queues = vec![wire::QueueBounds { end, ..Default::default() }; 4];
+    asked.answer(response::Kind::Queues(wire::Queues { epoch, queues, generation: 0 }));
 }
 
 /// Answers a Read with the next message of queue 0.
@@ -105,8 +105,12 @@ async fn lag_follows_a_change_of_master() {
     let admin = rig.client.admin();
     let servers = async {
         let subscriptions = vec![wire::Subscription { topic_id: 7, ..Default::default() }];
-        let groups =
-            vec![wire::Group { id: 3, name: "billing".into(), subscriptions, paused: false }];
+        let groups = vec![wire::Group {
+            id: 3,
+            name: "billing".into(),
+            subscriptions,
+            ..Default::default()
+        }];
         let groups = wire::Groups { groups, ..Default::default() };
         rig.nameserver.asked().await.answer(response::Kind::Groups(groups));
         let topics = Vec::from_iter(trio(10, 1, None).topic);
@@ -117,7 +121,9 @@ async fn lag_follows_a_change_of_master() {
         idle().await;
         show(trio(11, 2, Some(2)));
         let row = wire::QueueLag { group_id: 3, topic_id: 7, waiting: 4, ..Default::default() };
-        new.asked().await.answer(response::Kind::Lag(wire::Lag { queues: vec![row] }));
+        new.asked()
+            .await
+            .answer(response::Kind::Lag(wire::Lag { queues: vec![row], subscriptions: vec![] }));
     };
     assert_eq!(tokio::join!(admin.lag(None, None), servers).0.unwrap().total(), Some(4));
 }
