@@ -1,4 +1,4 @@
-//! The store's background work: indexing, checkpoints, retention, and watching the free space.
+//! The store's background work: indexing, checkpoints, retention, mending, and watching the free space.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,13 +31,30 @@ pub(crate) struct Janitor {
 impl Janitor {
     /// Runs until `stop`, finishing the step that it is at.
     pub async fn run(self) {
-        tokio::join!(self.watch_space(), self.tidy());
+        tokio::join!(self.watch_space(), self.mend(), self.tidy());
     }
 
     async fn watch_space(&self) {
         while self.pause().await {
             if let Ok(space) = self.with_store(Store::space).await {
                 self.core.input(Input::Space(space)).await;
+            }
+        }
+    }
+
+    /// Apart from the rest, since a new slave may have gigabytes of pinned messages to fetch.
+    async fn mend(&self) {
+        let mut next_warning = Instant::now() + WARNING_INTERVAL;
+        while self.pause().await {
+            self.mender.try_again().await;
+            if Instant::now() >= next_warning {
+                next_warning = Instant::now() + WARNING_INTERVAL;
+                for file in self.store.missing_files() {
+                    tracing::error!(
+                        ?file,
+                        "pinned messages are missing, and no replica in sync has supplied them"
+                    );
+                }
             }
         }
     }
@@ -49,7 +66,6 @@ impl Janitor {
             self.core
                 .input(Input::LogStart(self.store.segment_start(committed.expired_before)))
                 .await;
-            self.mender.try_again().await;
             // Each goes on if another fails: on a full disk, retention is what makes room.
             let results = [
                 self.checkpoint(&committed).await,

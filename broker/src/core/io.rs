@@ -104,6 +104,12 @@ pub(crate) enum Effect {
         range: Range<Sequence>,
         empty: Shipment,
     },
+    /// Answer with [`Input::Searched`], giving the first of the messages in `range` that have `pins`.
+    FetchPinned {
+        ticket: Ticket,
+        range: Range<Sequence>,
+        pins: Pins,
+    },
     /// For the connection to the master that has this number.
     ToMaster(u64, SlaveMessage),
     /// The core's life ends with this.

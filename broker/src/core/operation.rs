@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
-use apogeemq_store::{DueKey, Found, Needle};
+use apogeemq_store::{DueKey, Found, Needle, PinnedPage};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Follow, Lag, Peer, Progress, Shipment, Snapshot};
@@ -136,6 +136,7 @@ pub(crate) enum PeerOperation {
     Follow(Peer, Follow),
     Progress(Progress),
     Fetch { peer: Peer, from: Sequence, uncommitted: bool },
+    FetchPinned { peer: Peer, range: Range<Sequence> },
 }
 
 /// A number of messages and of bytes.
@@ -259,6 +260,7 @@ pub(crate) enum Outcome {
     Diverged(Sequence),
     Snapshot(Snapshot),
     Records(Shipment),
+    Pinned(PinnedPage),
 }
 
 /// How safe a stored message is.

@@ -195,7 +195,10 @@ impl Core {
         ticket: Ticket,
         operation: PeerOperation,
     ) -> Result<Option<Outcome>, Refused> {
-        if let PeerOperation::Follow(peer, _) | PeerOperation::Fetch { peer, .. } = &operation {
+        if let PeerOperation::Follow(peer, _)
+        | PeerOperation::Fetch { peer, .. }
+        | PeerOperation::FetchPinned { peer, .. } = &operation
+        {
             self.check_peer(peer)?;
         }
         match (operation, &mut self.role) {
@@ -206,6 +209,16 @@ impl Core {
                     ticket,
                     range,
                     empty: Shipment { epoch, committed, records: Vec::new() },
+                });
+                Ok(None)
+            }
+            (PeerOperation::FetchPinned { range, .. }, _) => {
+                // The pins say nothing of later messages.
+                let range = range.start..range.end.min(self.state.tip.next);
+                self.outbox.effect(Effect::FetchPinned {
+                    ticket,
+                    range,
+                    pins: self.state.pins.clone(),
                 });
                 Ok(None)
             }

@@ -28,6 +28,8 @@ use crate::peers::{Mender, Peers};
 
 const TICK: Duration = Duration::from_millis(25);
 const INBOX_CAPACITY: usize = 1024;
+/// Each page reads its file's whole table of runs.
+const PINNED_PAGE_BYTES: usize = 4 << 20;
 const MAX_SEARCHES: usize = 2;
 
 /// What other tasks send to the driver.
@@ -252,6 +254,14 @@ impl Driver {
                 });
                 Ok(Input::Searched(ticket, shipment.map_err(unreadable)))
             }),
+            Effect::FetchPinned { ticket, range, pins } => {
+                let mender = self.mender.clone();
+                self.start(move |store| {
+                    let page = store.read_pinned(range, &pins, PINNED_PAGE_BYTES);
+                    let page = page.inspect_err(|error| mender.note(error)).map_err(unreadable);
+                    Ok(Input::Searched(ticket, page.map(Outcome::Pinned)))
+                })
+            }
             Effect::Search(ticket, search) => {
                 let (mender, searches, search) =
                     (self.mender.clone(), self.searches.clone(), Arc::new(search));

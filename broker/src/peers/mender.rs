@@ -1,16 +1,17 @@
-//! Mending damage in the log with another replica's copy of the records.
+//! Mending damage in the log with another replica's copy of the records, and fetching kept files.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use apogeemq_store::{Hole, Store, StoreError};
+use apogeemq_store::{Hole, Refill, Store, StoreError};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use super::Peers;
+use crate::core::Member;
 use crate::line::Broken;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -27,7 +28,10 @@ pub(crate) struct Mender {
 
 impl Mender {
     pub fn new(peers: Peers, stop: CancellationToken) -> Self {
-        Self { peers, stop, damaged: Mutex::default(), turn: tokio::sync::Mutex::default() }
+        // From the first moment, so that a replica which lacks any never passes for fit.
+        let missing = peers.store.missing_files().into_iter().map(|path| (path, Instant::now()));
+        let damaged = Mutex::new(missing.collect());
+        Self { peers, stop, damaged, turn: tokio::sync::Mutex::default() }
     }
 
     pub fn has_damage(&self) -> bool {
@@ -48,15 +52,38 @@ impl Mender {
     /// Returns whether `error` was damage to a file that is now whole.
     pub async fn mend(&self, error: &StoreError) -> bool {
         let StoreError::Damaged { path, .. } = error else { return false };
-        self.peers.outlook.borrow().view.members.len() > 1 && self.mend_if_due(path).await
+        self.has_peers() && self.mend_if_due(path).await
+    }
+
+    /// Leaves `error`, if it is damage, to [`Self::try_again`].
+    pub fn note(&self, error: &StoreError) {
+        if let StoreError::Damaged { path, .. } = error {
+            self.damaged.lock().entry(path.clone()).or_insert_with(Instant::now);
+        }
     }
 
     /// Tries once more the files that no peer could help with.
     pub async fn try_again(&self) {
+        if !self.has_peers() {
+            return;
+        }
         let paths: Vec<_> = self.damaged.lock().keys().cloned().collect();
         for path in paths {
             self.mend_if_due(&path).await;
         }
+    }
+
+    fn has_peers(&self) -> bool {
+        self.peers.outlook.borrow().view.members.len() > 1
+    }
+
+    /// The other replicas, those likeliest to help first.
+    fn others(&self) -> Vec<Member> {
+        let (view, me) = (self.peers.outlook.borrow().view.clone(), self.peers.me().broker_id);
+        let mut others: Vec<_> =
+            view.members.iter().filter(|member| member.id != me).cloned().collect();
+        others.sort_by_key(|member| (!member.alive, !member.in_sync));
+        others
     }
 
     async fn mend_if_due(&self, path: &Path) -> bool {
@@ -75,6 +102,9 @@ impl Mender {
     }
 
     async fn mend_file(&self, path: &Path) -> bool {
+        if self.peers.store.begin_refill(path).is_some() {
+            return self.refill(path).await;
+        }
         let mut last = None;
         loop {
             let file = path.to_owned();
@@ -89,10 +119,7 @@ impl Mender {
     }
 
     async fn fill(&self, path: &Path, hole: Hole) -> bool {
-        let (view, me) = (self.peers.outlook.borrow().view.clone(), self.peers.me().broker_id);
-        let mut others: Vec<_> = view.members.iter().filter(|member| member.id != me).collect();
-        others.sort_by_key(|member| (!member.alive, !member.in_sync));
-        for peer in others {
+        for peer in self.others() {
             let attempt = async {
                 let records = self
                     .peers
@@ -110,6 +137,37 @@ impl Mender {
             }
         }
         false
+    }
+
+    async fn refill(&self, path: &Path) -> bool {
+        // Pinned messages come without a chain of checksums, and a replica that is out of sync may be on a fork.
+        for peer in self.others().into_iter().filter(|peer| peer.in_sync) {
+            let Some(refill) = self.peers.store.begin_refill(path) else { return true };
+            match self.refill_from(&peer, refill).await {
+                Ok(()) => {
+                    info!(file = ?path, peer = peer.id, "fetched pinned messages from a peer");
+                    return true;
+                }
+                Err(broken) => {
+                    warn!(file = ?path, peer = peer.id, "cannot fetch pinned messages: {}", broken.reason)
+                }
+            }
+        }
+        false
+    }
+
+    async fn refill_from(&self, peer: &Member, refill: Refill) -> Result<(), Broken> {
+        let mut unfinished = Some(refill);
+        while let Some(refill) = unfinished {
+            // A line for each page, since writing one may take longer than a line may be silent.
+            let mut line = self.peers.call(&peer.address).await?;
+            let page = self.peers.fetch_pinned(&mut line, refill.wanted()).await?;
+            if !refill.accepts(&page) {
+                return Err("it has not committed that far, or sent other messages".into());
+            }
+            unfinished = self.with_store(move |store| store.refill(refill, &page)).await?;
+        }
+        Ok(())
     }
 
     async fn with_store<T: Send + 'static>(

@@ -5,13 +5,14 @@ mod mender;
 mod tail;
 pub(crate) mod wire;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::Env;
 use apogeemq_protocol::Sequence;
-use apogeemq_protocol::wire::{FetchRecords, request, response};
-use apogeemq_store::{Record, Store};
+use apogeemq_protocol::wire::{FetchPinned, FetchRecords, request, response};
+use apogeemq_store::{PinnedPage, Record, Store};
 use tokio::sync::watch;
 
 pub(crate) use self::follower::do_duties;
@@ -52,6 +53,23 @@ impl Peers {
         match line.receive().await? {
             (response::Kind::Shipment(_), records) => Ok(wire::records_from(records)?),
             _ => Err("it gave an answer that is not a shipment".into()),
+        }
+    }
+
+    /// The first of another replica's pinned messages in `range`.
+    async fn fetch_pinned(
+        &self,
+        line: &mut Line,
+        range: Range<Sequence>,
+    ) -> Result<PinnedPage, Broken> {
+        let fetch = FetchPinned { peer: Some(self.me()), start: range.start.0, end: range.end.0 };
+        line.ask(0, request::Kind::FetchPinned(fetch)).await?;
+        match line.receive().await? {
+            (response::Kind::Pinned(pinned), records) => Ok(PinnedPage {
+                records: wire::records_from(records)?,
+                next: Sequence(pinned.next),
+            }),
+            _ => Err("it gave an answer that is not pinned messages".into()),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use apogeemq_protocol::wire::{self, request, response};
 use apogeemq_protocol::{Epoch, Sequence};
-use apogeemq_store::{Record, Tip};
+use apogeemq_store::{PinnedPage, Record, Tip};
 use bytes::Bytes;
 
 use crate::core::{Follow, MasterEvent, Peer, PeerOperation, Progress, Shipment, Snapshot};
@@ -62,6 +62,18 @@ pub(crate) fn fetch_from(fetch: wire::FetchRecords) -> PeerOperation {
         from: Sequence(fetch.sequence),
         uncommitted: fetch.uncommitted,
     }
+}
+
+pub(crate) fn fetch_pinned_from(fetch: wire::FetchPinned) -> PeerOperation {
+    let range = Sequence(fetch.start)..Sequence(fetch.end);
+    PeerOperation::FetchPinned { peer: peer_from(fetch.peer), range }
+}
+
+pub(crate) fn pinned(page: &PinnedPage) -> (response::Kind, Vec<Bytes>) {
+    // One buffer, since a page may have tens of thousands of small records.
+    let parts: Vec<&[u8]> =
+        page.records.iter().flat_map(Record::parts).map(|part| &part[..]).collect();
+    (response::Kind::Pinned(wire::Pinned { next: page.next.0 }), vec![parts.concat().into()])
 }
 
 pub(crate) fn shipment(shipment: &Shipment) -> (response::Kind, Vec<Bytes>) {

@@ -39,7 +39,9 @@ impl Translated {
                 | Operation::OffsetsAt { .. },
             ) => WINDOW / 4,
             Self::Operation(Operation::Peer(
-                PeerOperation::Follow(..) | PeerOperation::Fetch { .. },
+                PeerOperation::Follow(..)
+                | PeerOperation::Fetch { .. }
+                | PeerOperation::FetchPinned { .. },
             )) => WINDOW / 2,
             Self::Operation(Operation::Bounds { .. }) => 64,
             Self::Operation(Operation::Read(read)) => {
@@ -190,6 +192,7 @@ fn operation(
         }
         Some(Kind::Follow(follow)) => Operation::Peer(peers::wire::follow_from(follow)),
         Some(Kind::Progress(progress)) => Operation::Peer(peers::wire::progress_from(progress)),
+        Some(Kind::FetchPinned(fetch)) => Operation::Peer(peers::wire::fetch_pinned_from(fetch)),
         Some(Kind::FetchRecords(fetch)) => Operation::Peer(peers::wire::fetch_from(fetch)),
         Some(_) => {
             let reason = "this is a broker, and the request is for a nameserver; check the address";

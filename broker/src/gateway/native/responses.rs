@@ -123,6 +123,7 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         }),
         Outcome::Diverged(at) => Kind::Diverged(wire::Diverged { sequence: at.0 }),
         Outcome::Snapshot(snapshot) => return peers::wire::snapshot(snapshot),
+        Outcome::Pinned(page) => return peers::wire::pinned(&page),
         Outcome::Records(shipment) => return peers::wire::shipment(&shipment),
         Outcome::Lag(report) => Kind::Lag(lag(report)),
         Outcome::Counted(messages) => Kind::Counted(wire::Counted { messages }),
