@@ -78,7 +78,7 @@ fn log(change: &Change) {
             info!(set, epoch, master, ?in_sync, ?suspect, ?dead, "broker set changed");
         }
         Change::SetRemoved(set) => info!(set, "broker set removed"),
-        Change::Topic(topic) => debug!(topic = topic.name, "topic created"),
+        Change::Topic(topic) => debug!(topic = topic.name, "topic created or changed"),
         Change::TopicRemoved(topic) => info!(topic = topic.name, "topic deleted"),
         Change::Group(group) => debug!(group = group.name, "group created or changed"),
         Change::GroupRemoved(group) => info!(group = group.name, "group deleted"),

@@ -218,7 +218,7 @@ impl Version {
 mod tests {
     use super::*;
     use crate::catalog::Action;
-    use crate::catalog::tests::{command, with_sets};
+    use crate::catalog::tests::{command, create_group, with_sets};
 
     struct Watched(Catalog, Watchers, WatcherId);
 
@@ -266,7 +266,7 @@ mod tests {
         watched.1.watch_catalog(watched.2);
         assert_eq!(watched.pushes().count(), 1);
         for number in 0..1500 {
-            watched.run(Action::CreateGroup(format!("{number:0255}")));
+            watched.run(create_group(&format!("{number:0255}")));
         }
         let summary = |push| match push {
             response::Kind::CatalogUpdate(u) => {
@@ -276,7 +276,7 @@ mod tests {
         };
         let (version, first) = (watched.0.version(), watched.pushes().next().map(summary).unwrap());
         assert_eq!((first.0, first.1, first.2), (version, true, true));
-        watched.run(Action::CreateGroup("between-pages".into()));
+        watched.run(create_group("between-pages"));
         assert_eq!(
             watched.pushes().map(summary).collect::<Vec<_>>(),
             [(version, false, false, 1500 - first.3), (version + 1, false, false, 1)]

@@ -3,6 +3,7 @@
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{Broker, Refusal, Register, RemoveBroker, Standing};
 
+use super::group_settings::check_delays;
 use super::set::{CONFIGURED_MASTER, LogEnd};
 use super::topics::check_queues;
 use super::{
@@ -178,8 +179,8 @@ impl SetRecord {
         in_sync &= standing != Standing::Cut || self.view.brokers.is_empty();
         suspect |= standing != Standing::Whole;
         if id == CONFIGURED_MASTER {
-            let kept = self.view.settings.filter(|_| !self.view.brokers.is_empty());
-            self.view.settings = request.settings;
+            let kept = self.view.settings.take().filter(|_| !self.view.brokers.is_empty());
+            self.view.settings = request.settings.clone();
             // A machine that replaces broker 0 must not weaken the set by leaving a flag out.
             if let (Some(kept), Some(new)) = (kept, &mut self.view.settings) {
                 if request.default_flush {
@@ -213,7 +214,10 @@ fn check_request(request: &Register) -> Result<(), Refusal> {
     if Standing::try_from(request.standing).is_err() {
         return Err(invalid(format_args!("{} is not a known standing", request.standing)));
     }
-    match request.settings.map(|settings| settings.default_queues) {
+    if let Some(settings) = &request.settings {
+        check_delays("delay levels", &settings.delay_levels_ms)?;
+    }
+    match request.settings.as_ref().map(|settings| settings.default_queues) {
         _ if request.broker_id != CONFIGURED_MASTER => Ok(()),
         Some(queues @ 1..) => check_queues(queues),
         _ => Err(invalid("a registration needs settings, with at least one default queue")),

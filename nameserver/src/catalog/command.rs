@@ -10,7 +10,10 @@ pub struct Command {
     /// still decide alike.
     #[prost(message, required, tag = "1")]
     pub limits: Limits,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    #[prost(
+        oneof = "Action",
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20"
+    )]
     pub action: Option<Action>,
 }
 
@@ -49,8 +52,8 @@ pub enum Action {
     DeleteTopic(String),
     #[prost(message, tag = "7")]
     Subscribe(wire::Subscribe),
-    #[prost(string, tag = "8")]
-    CreateGroup(String),
+    #[prost(message, tag = "8")]
+    CreateGroup(wire::CreateGroup),
     #[prost(string, tag = "9")]
     DeleteGroup(String),
     #[prost(message, tag = "10")]
@@ -71,6 +74,10 @@ pub enum Action {
     SetFilter(wire::SetFilter),
     #[prost(message, tag = "18")]
     PauseGroup(wire::PauseGroup),
+    #[prost(message, tag = "19")]
+    UpdateGroup(wire::UpdateGroup),
+    #[prost(message, tag = "20")]
+    GrowTopic(wire::GrowTopic),
 }
 
 /// Starts the cluster. Each leader that finds none proposes one, and the first to commit holds.

@@ -5,24 +5,46 @@ use std::sync::Arc;
 use apogeemq_protocol::filter::Filter;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{
-    self, BrokerSet, Group, PauseGroup, Refusal, RefusalCode, SetFilter, Start, Subscribe,
-    Subscription,
+    self, BrokerSet, CreateGroup, Group, GroupSettings, PauseGroup, Refusal, RefusalCode,
+    SetFilter, Start, Subscribe, Subscription, UpdateGroup,
 };
 use prost::Message;
 
-use super::{Catalog, Change, Limits, Plan, check_name, conflict, invalid, unknown_topic};
+use super::{
+    Catalog, Change, Limits, Plan, check_name, conflict, group_settings, group_topics, invalid,
+    unknown_topic,
+};
 
 impl Catalog {
-    pub(super) fn create_group(&self, name: &str, limits: &Limits) -> Plan {
+    pub(super) fn create_group(&self, request: &CreateGroup, limits: &Limits) -> Plan {
+        let CreateGroup { name, settings } = request;
         check_name(NameKind::Group, name)?;
-        if self.groups.contains_key(name) {
+        settings.iter().try_for_each(group_settings::check)?;
+        if let Some(group) = self.group(name) {
+            settings.iter().try_for_each(|wanted| group_settings::check_same(group, wanted))?;
             return Ok(Vec::new());
         }
-        Ok(vec![Change::Group(self.new_group(name, self.last_id + 1, limits)?.into())])
+        let mut group = self.new_group(name, self.last_id + 1, limits)?;
+        group.settings = Some(settings.clone().unwrap_or_default());
+        Ok(vec![Change::Group(group.into())])
+    }
+
+    pub(super) fn update_group(&self, request: &UpdateGroup) -> Plan {
+        let old = self.named_group(&request.name)?;
+        let settings = Some(group_settings::updated(old, request)?);
+        if settings == old.settings {
+            return Ok(Vec::new());
+        }
+        let group = Group { settings, ..Group::clone(old) };
+        self.check_bytes(group.encoded_len().saturating_sub(old.encoded_len()))?;
+        Ok(vec![Change::Group(group.into())])
     }
 
     pub(super) fn delete_group(&self, name: &str) -> Plan {
-        Ok(vec![Change::GroupRemoved(self.named_group(name)?.clone())])
+        let group = self.named_group(name)?;
+        let mut changes = vec![Change::GroupRemoved(group.clone())];
+        changes.extend(self.remove_topics(&Vec::from_iter(self.topics_of(name))));
+        Ok(changes)
     }
 
     pub(super) fn pause_group(&self, request: &PauseGroup) -> Plan {
@@ -46,7 +68,7 @@ impl Catalog {
             );
         };
         if parse(&subscription.filter)? != wanted {
-            self.check_room("subscriptions", 0, limits.subscriptions)?;
+            self.check_bytes(1)?;
             let previous = std::mem::replace(&mut subscription.filter, filter).unwrap_or_default();
             subscription.previous_filter = rolling.then_some(previous);
             subscription.filter_version += 1;
@@ -84,15 +106,20 @@ impl Catalog {
     }
 
     pub(super) fn subscribe(&self, request: &Subscribe, limits: &Limits) -> Plan {
-        let Subscribe { group: name, start, filter, .. } = request;
+        let Subscribe { group: name, start, filter, sharing, order, .. } = request;
         check_name(NameKind::Group, name)?;
         Start::try_from(*start).map_err(|_| invalid(format_args!("start {start} is not known")))?;
         parse(filter)?;
+        group_topics::check_subscriber(name, &request.topic)?;
+        let never_subscribed = Group::default();
+        let known = self.group(name).unwrap_or(&never_subscribed);
+        let settings = group_settings::with_modes(known, *sharing, *order)?;
         let (topic, mut changes) = self.use_topic(&request.topic, limits)?;
         if self.subscriptions.contains(&(topic.id, name.clone())) {
             return self.agreed_filter(request).map(|_| changes);
         }
-        let forbids = |set: &&BrokerSet| !set.settings.is_some_and(|s| s.auto_create_groups);
+        let forbids =
+            |set: &&BrokerSet| !set.settings.as_ref().is_some_and(|s| s.auto_create_groups);
         let mut group = match (self.group(name), self.sets_of(&topic).find(forbids)) {
             (Some(group), _) => group.clone(),
             (None, None) => self.new_group(name, self.last_id.max(topic.id) + 1, limits)?,
@@ -106,15 +133,26 @@ impl Catalog {
             }
         };
         self.check_room("subscriptions", self.subscriptions.len(), limits.subscriptions)?;
+        let retry_queue = group.retry_queues;
+        // The topics come first, so that a broker never knows a subscription without its queues.
+        changes.extend(self.add_retry_queue(&mut group, &topic)?);
+        group.settings = Some(settings);
         group.subscriptions.push(Subscription {
             topic_id: topic.id,
             start: *start,
             filter: filter.clone(),
             filter_version: 1,
             previous_filter: None,
+            retry_queue,
         });
         changes.push(Change::Group(group.into()));
         Ok(changes)
+    }
+
+    /// The groups that subscribe to the topic with this id.
+    pub(super) fn subscribers(&self, topic_id: u64) -> impl Iterator<Item = &Group> {
+        let range = (topic_id, String::new())..(topic_id + 1, String::new());
+        self.subscriptions.range(range).filter_map(|(_, group)| self.group(group))
     }
 
     pub(super) fn replace_group(&mut self, name: &str, new: Option<Arc<Group>>) {
@@ -136,7 +174,12 @@ impl Catalog {
 
     fn new_group(&self, name: &str, id: u64, limits: &Limits) -> Result<Group, Refusal> {
         self.check_room("groups", self.groups.len(), limits.groups)?;
-        Ok(Group { id, name: name.into(), ..Group::default() })
+        Ok(Group {
+            id,
+            name: name.into(),
+            settings: Some(GroupSettings::default()),
+            ..Group::default()
+        })
     }
 
     fn named_group(&self, name: &str) -> Result<&Arc<Group>, Refusal> {

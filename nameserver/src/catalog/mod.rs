@@ -7,11 +7,14 @@
 
 mod brokers;
 mod command;
+mod group_settings;
+mod group_topics;
 mod groups;
 mod image;
 mod nameservers;
 mod roles;
 mod set;
+mod shares;
 #[cfg(test)]
 pub mod tests;
 mod topics;
@@ -82,6 +85,8 @@ pub struct Catalog {
     /// A topic's id and a group's name.
     subscriptions: BTreeSet<(u64, String)>,
     topics_per_set: BTreeMap<String, usize>,
+    /// How many of the topics belong to groups. The limit on groups bounds those.
+    group_topics: usize,
     bytes: usize,
 }
 
@@ -146,9 +151,11 @@ impl Catalog {
             Some(Action::UseTopic(name)) => {
                 self.use_topic(name, limits).map(|(_, changes)| changes)
             }
+            Some(Action::GrowTopic(request)) => self.grow_topic(request),
             Some(Action::DeleteTopic(name)) => self.delete_topic(name),
             Some(Action::Subscribe(request)) => self.subscribe(request, limits),
-            Some(Action::CreateGroup(name)) => self.create_group(name, limits),
+            Some(Action::CreateGroup(request)) => self.create_group(request, limits),
+            Some(Action::UpdateGroup(request)) => self.update_group(request),
             Some(Action::DeleteGroup(name)) => self.delete_group(name),
             Some(Action::SetFilter(request)) => self.set_filter(request, limits),
             Some(Action::PauseGroup(request)) => self.pause_group(request),
@@ -206,21 +213,25 @@ impl Catalog {
 
     /// Refuses one more of `things` if there are `count` already. Their setting is `max_<things>`.
     fn check_room(&self, things: &str, count: usize, limit: u64) -> Result<(), Refusal> {
-        let reason = if count as u64 >= limit {
-            format!(
+        if count as u64 >= limit {
+            return Err(over_limit(format_args!(
                 "this would make {} {things} but the limit is {limit}; remove some or raise the \
                  nameservers' `max_{things}`",
                 count + 1
-            )
-        } else if self.bytes >= MAX_BYTES {
-            format!(
-                "the topics and groups take {} bytes but the limit is {MAX_BYTES}; remove some",
-                self.bytes
-            )
-        } else {
+            )));
+        }
+        self.check_bytes(1)
+    }
+
+    /// Refuses to let the topics and groups grow by `more` bytes if they would be too large.
+    fn check_bytes(&self, more: usize) -> Result<(), Refusal> {
+        if more == 0 || self.bytes + more <= MAX_BYTES {
             return Ok(());
-        };
-        Err(Refusal::new(RefusalCode::OverLimit, reason))
+        }
+        Err(over_limit(format_args!(
+            "the topics and groups would take {} bytes but the limit is {MAX_BYTES}; remove some",
+            self.bytes + more
+        )))
     }
 }
 
@@ -254,6 +265,10 @@ pub fn check_address(address: &str) -> Result<(), Refusal> {
 
 fn invalid(reason: impl std::fmt::Display) -> Refusal {
     Refusal::new(RefusalCode::Invalid, reason)
+}
+
+fn over_limit(reason: impl std::fmt::Display) -> Refusal {
+    Refusal::new(RefusalCode::OverLimit, reason)
 }
 
 pub fn conflict(reason: impl std::fmt::Display) -> Refusal {

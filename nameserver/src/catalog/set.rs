@@ -110,7 +110,7 @@ impl SetRecord {
         let holder = self.holder.as_ref();
         let was_master = |broker: &Broker| holder.is_some_and(|held| held.broker_id == broker.id);
         let mut alive = self.in_sync().filter(|broker| broker.alive);
-        if !self.view.settings?.auto_failover {
+        if !self.view.settings.as_ref()?.auto_failover {
             alive.find(|broker| broker.id == CONFIGURED_MASTER)
         } else if self.in_sync().any(|broker| !broker.suspect) {
             let sound = alive.filter(|broker| !broker.suspect);

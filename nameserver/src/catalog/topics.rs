@@ -1,6 +1,6 @@
 //! Creating and deleting topics.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use apogeemq_protocol::limits::MAX_QUEUES_PER_SET;
@@ -10,10 +10,17 @@ use apogeemq_protocol::wire::{
 };
 use prost::Message;
 
+use super::group_topics::{check_own_topic, owner_of};
+use super::shares::keyed_queues;
 use super::{Catalog, Change, Limits, Plan, check_name, conflict, unavailable};
 
 pub fn unknown_topic(name: &str) -> Refusal {
-    let reason = format!("there is no topic {name:?}; `apogee topic create` makes one");
+    let reason = match owner_of(name) {
+        Some(group) => format!(
+            "there is no topic {name:?}; it is made only when group {group:?} first subscribes"
+        ),
+        None => format!("there is no topic {name:?}; `apogee topic create` makes one"),
+    };
     Refusal::new(RefusalCode::UnknownTopic, reason)
 }
 
@@ -29,7 +36,7 @@ pub(super) fn check_queues(queues: u32) -> Result<(), Refusal> {
 impl Catalog {
     pub(super) fn create_topic(&self, request: &CreateTopic, limits: &Limits) -> Plan {
         let CreateTopic { name, queues, sets } = request;
-        check_name(NameKind::Topic, name)?;
+        check_own_topic(name, "created")?;
         check_queues(*queues)?;
         sets.iter().try_for_each(|set| check_name(NameKind::BrokerSet, set))?;
         let named: BTreeSet<&String> = sets.iter().collect();
@@ -37,13 +44,7 @@ impl Catalog {
             return check_same(topic, *queues, &named).map(|()| Vec::new());
         }
         let mut sets = self.sets_with_brokers(name)?;
-        if let Some(missing) = named.iter().find(|name| !sets.iter().any(|set| set.name == ***name))
-        {
-            return Err(conflict(format_args!(
-                "no broker of set {missing:?} is registered, or its broker 0 never was; `apogee \
-                 cluster status` lists the sets"
-            )));
-        }
+        named.iter().try_for_each(|set| self.check_takes_queues(set))?;
         sets.retain(|set| named.is_empty() || named.contains(&set.name));
         Ok(vec![Change::Topic(self.new_topic(name, *queues, &sets, limits)?)])
     }
@@ -58,8 +59,13 @@ impl Catalog {
         if let Some(topic) = self.topics.get(name) {
             return Ok((topic.clone(), Vec::new()));
         }
+        if owner_of(name).is_some() {
+            return Err(unknown_topic(name));
+        }
         let mut sets = self.sets_with_brokers(name)?;
-        sets.retain(|set| set.settings.is_some_and(|settings| settings.auto_create_topics));
+        sets.retain(|set| {
+            set.settings.as_ref().is_some_and(|settings| settings.auto_create_topics)
+        });
         if sets.is_empty() {
             return Err(unknown_topic(name));
         }
@@ -68,54 +74,35 @@ impl Catalog {
     }
 
     pub(super) fn delete_topic(&self, name: &str) -> Plan {
-        check_name(NameKind::Topic, name)?;
-        let topic = self.topics.get(name).ok_or_else(|| unknown_topic(name))?;
-        let subscriptions =
-            self.subscriptions.range((topic.id, String::new())..(topic.id + 1, String::new()));
-        let groups = subscriptions.filter_map(|(_, group)| self.group(group)).map(|group| {
-            let mut group = Group::clone(group);
-            group.subscriptions.retain(|subscription| subscription.topic_id != topic.id);
-            Change::Group(group.into())
-        });
-        let abandoned = self
-            .sets_of(topic)
-            .filter(|set| set.brokers.is_empty() && self.topics_per_set.get(&set.name) == Some(&1))
-            .map(|set| Change::SetRemoved(set.name.clone()));
-        Ok(groups.chain([Change::TopicRemoved(topic.clone())]).chain(abandoned).collect())
+        check_own_topic(name, "deleted")?;
+        Ok(self.remove_topics(&[self.topics.get(name).ok_or_else(|| unknown_topic(name))?]))
     }
 
-    pub(super) fn remove_set(&self, name: &str) -> Plan {
-        check_name(NameKind::BrokerSet, name)?;
-        let set = self
-            .sets
-            .get(name)
-            .ok_or_else(|| conflict(format_args!("there is no set {name:?}")))?;
-        if let Some(broker) = set.view.brokers.first() {
-            return Err(conflict(format_args!(
-                "set {name:?} still has brokers; stop them and run `apogee broker remove {name} {}`",
-                broker.id
-            )));
-        }
-        let topics =
-            self.topics.values().filter(|topic| topic.shares.iter().any(|share| share.set == name));
-        let shrunk = topics.map(|topic| {
-            let mut topic = Topic::clone(topic);
-            topic.shares.retain(|share| share.set != name);
-            if topic.shares.is_empty() {
-                return Err(conflict(format_args!(
-                    "topic {:?} has queues on set {name:?} alone; delete it first",
-                    topic.name
-                )));
-            }
-            Ok(Change::Topic(topic.into()))
+    /// Removes `topics`, the subscriptions to them, and the sets that were kept for them alone.
+    pub(super) fn remove_topics(&self, topics: &[&Arc<Topic>]) -> Vec<Change> {
+        let subscribers = topics.iter().flat_map(|topic| self.subscribers(topic.id));
+        let groups = subscribers.map(|group| {
+            let mut group = Group::clone(group);
+            group.subscriptions.retain(|s| topics.iter().all(|topic| topic.id != s.topic_id));
+            Change::Group(group.into())
         });
-        shrunk.chain([Ok(Change::SetRemoved(name.into()))]).collect()
+        let mut leaving = BTreeMap::<&String, usize>::new();
+        for set in topics.iter().flat_map(|topic| self.sets_of(topic)) {
+            *leaving.entry(&set.name).or_default() += usize::from(set.brokers.is_empty());
+        }
+        let abandoned = leaving
+            .into_iter()
+            .filter(|(set, count)| self.topics_per_set.get(*set) == Some(count))
+            .map(|(set, _)| Change::SetRemoved(set.clone()));
+        let removed = topics.iter().map(|topic| Change::TopicRemoved(Arc::clone(topic)));
+        groups.chain(removed).chain(abandoned).collect()
     }
 
     pub(super) fn put_topic(&mut self, topic: Arc<Topic>) {
         self.take_topic(&topic.name);
         self.last_id = self.last_id.max(topic.id);
         self.bytes += topic.encoded_len();
+        self.group_topics += usize::from(topic.group_id != 0);
         for share in &topic.shares {
             *self.topics_per_set.entry(share.set.clone()).or_default() += 1;
         }
@@ -125,6 +112,7 @@ impl Catalog {
     pub(super) fn take_topic(&mut self, name: &str) {
         let Some(topic) = self.topics.remove(name) else { return };
         self.bytes -= topic.encoded_len();
+        self.group_topics -= usize::from(topic.group_id != 0);
         for share in &topic.shares {
             match self.topics_per_set.get_mut(&share.set) {
                 Some(count @ 2..) => *count -= 1,
@@ -133,11 +121,18 @@ impl Catalog {
         }
     }
 
-    /// Dead brokers count, or a topic's spread would depend on the moment of its creation. Slaves
-    /// that have come before their configured master do not.
+    pub(super) fn check_takes_queues(&self, set: &str) -> Result<(), Refusal> {
+        if self.sets.get(set).is_some_and(|set| takes_queues(&set.view)) {
+            return Ok(());
+        }
+        Err(conflict(format_args!(
+            "no broker of set {set:?} is registered, or its broker 0 never was; `apogee cluster \
+             status` lists the sets"
+        )))
+    }
+
     fn sets_with_brokers(&self, topic: &str) -> Result<Vec<&BrokerSet>, Refusal> {
-        let sets: Vec<_> =
-            self.sets().filter(|set| !set.brokers.is_empty() && set.settings.is_some()).collect();
+        let sets: Vec<_> = self.sets().filter(|set| takes_queues(set)).collect();
         if sets.is_empty() {
             return Err(unavailable(format_args!(
                 "topic {topic:?} cannot be created because no broker has registered yet as broker \
@@ -154,23 +149,47 @@ impl Catalog {
         sets: &[&BrokerSet],
         limits: &Limits,
     ) -> Result<Arc<Topic>, Refusal> {
-        self.check_room("topics", self.topics.len(), limits.topics)?;
+        self.check_room("topics", self.topics.len() - self.group_topics, limits.topics)?;
         let shares = sets.iter().map(|set| TopicShare {
             set: set.name.clone(),
             queues: if queues > 0 {
                 queues
             } else {
-                set.settings.unwrap_or_default().default_queues
+                set.settings.as_ref().map_or(0, |settings| settings.default_queues)
             },
+            keyless_queues: 0,
         });
-        Ok(Arc::new(Topic { id: self.last_id + 1, name: name.into(), shares: shares.collect() }))
+        Ok(Arc::new(Topic {
+            id: self.last_id + 1,
+            name: name.into(),
+            shares: shares.collect(),
+            group_id: 0,
+        }))
     }
 }
 
+/// Dead brokers count, or a topic's spread would depend on the moment of its creation. Slaves that
+/// have come before their configured master do not.
+fn takes_queues(set: &BrokerSet) -> bool {
+    !set.brokers.is_empty() && set.settings.is_some()
+}
+
 /// What a request leaves open matches anything, so that it stays harmless to repeat after a set has
-/// joined or a default has changed.
+/// joined or a default has changed. After the topic has grown it may also name what the topic had
+/// before, which is the queues that take order keys.
 fn check_same(topic: &Topic, queues: u32, sets: &BTreeSet<&String>) -> Result<(), Refusal> {
-    let Topic { name, shares, .. } = topic;
+    let keyed = topic.shares.iter().filter(|share| keyed_queues(share) > 0);
+    let before = keyed.map(|share| TopicShare { queues: keyed_queues(share), ..share.clone() });
+    check_shares(&topic.name, &Vec::from_iter(before), queues, sets)
+        .or_else(|_| check_shares(&topic.name, &topic.shares, queues, sets))
+}
+
+fn check_shares(
+    name: &str,
+    shares: &[TopicShare],
+    queues: u32,
+    sets: &BTreeSet<&String>,
+) -> Result<(), Refusal> {
     if let Some(share) = shares.iter().find(|share| queues > 0 && share.queues != queues) {
         return Err(conflict(format_args!(
             "topic {name:?} exists with {} queues on set {:?}, not {queues}",

@@ -4,8 +4,7 @@ use raft::eraftpb::{ConfState, Entry, EntryType, MessageType};
 
 use super::*;
 use crate::Peer;
-use crate::catalog::Action;
-use crate::catalog::tests::command;
+use crate::catalog::tests::{command, create_group};
 
 /// Nameserver 1 of three, on a disk in memory. The test plays the other two.
 fn group(seed: u64) -> (Consensus, Driver) {
@@ -82,7 +81,7 @@ async fn a_proposal_is_known_to_be_lost_once_a_later_term_commits_and_stays_void
     let (consensus, mut driver) = group(1);
     let from_leader = |msg_type, term| Message { msg_type, from: 2, to: 1, term, ..Message::new() };
     guard::step(&mut driver.node, from_leader(MessageType::MsgHeartbeat, 1)).unwrap();
-    let create = command(Action::CreateGroup("g".into()));
+    let create = command(create_group("g"));
     let (waiter, fate) = oneshot::channel();
     driver.take(Input::Propose { command: create.clone().into(), term: None, waiter });
 

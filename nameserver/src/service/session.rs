@@ -114,17 +114,20 @@ impl<'a> Session<'a> {
                 // Repeats would only swell the log.
                 request.sets.sort();
                 request.sets.dedup();
-                let name = request.name.clone();
-                change(Action::CreateTopic(request)).await?;
-                let route = registry.lock().catalog.route(&name);
-                route.map(Answer::Route).ok_or_else(|| unknown_topic(&name))
+                self.shape_topic(request.name.clone(), Action::CreateTopic(request)).await
+            }
+            Some(Ask::GrowTopic(mut request)) => {
+                request.add_sets.sort();
+                request.add_sets.dedup();
+                self.shape_topic(request.name.clone(), Action::GrowTopic(request)).await
             }
             Some(Ask::DeleteTopic(request)) => change(Action::DeleteTopic(request.name)).await,
             Some(Ask::ListTopics(page)) => {
                 Ok(Answer::Topics(self.read(|c| c.topics_after(&page.after)).await?))
             }
             Some(Ask::Subscribe(request)) => self.subscribe(request).await.map(Answer::Subscribed),
-            Some(Ask::CreateGroup(request)) => change(Action::CreateGroup(request.name)).await,
+            Some(Ask::CreateGroup(request)) => change(Action::CreateGroup(request)).await,
+            Some(Ask::UpdateGroup(request)) => change(Action::UpdateGroup(request)).await,
             Some(Ask::DeleteGroup(request)) => change(Action::DeleteGroup(request.name)).await,
             Some(Ask::SetFilter(request)) => change(Action::SetFilter(request)).await,
             Some(Ask::PauseGroup(request)) => change(Action::PauseGroup(request)).await,
@@ -183,6 +186,12 @@ impl<'a> Session<'a> {
         }
     }
 
+    async fn shape_topic(&self, name: String, action: Action) -> Result<Answer, Refusal> {
+        self.service.change(action).await?;
+        let route = self.service.registry.lock().catalog.route(&name);
+        route.map(Answer::Route).ok_or_else(|| unknown_topic(&name))
+    }
+
     async fn get_route(&self, request: GetRoute) -> Result<Route, Refusal> {
         let (GetRoute { topic, create }, Service { consensus, registry, .. }) =
             (request, self.service);
@@ -208,10 +217,14 @@ impl<'a> Session<'a> {
         let state = &mut *self.service.registry.lock();
         let holds = state.catalog.plan(&self.service.command(action)).is_ok_and(|c| c.is_empty());
         let group = state.catalog.group(&request.group).filter(|_| holds);
-        let group_id =
-            group.ok_or_else(|| unavailable("the topic or the group was deleted meanwhile"))?.id;
-        let filter_version = state.catalog.agreed_filter(&request)?;
-        Ok(Subscribed { group_id, filter_version, route: Some(self.watch(state, &request.topic)?) })
+        let group =
+            group.ok_or_else(|| unavailable("the topic or the group was deleted meanwhile"))?;
+        Ok(Subscribed {
+            group_id: group.id,
+            settings: group.settings.clone(),
+            filter_version: state.catalog.agreed_filter(&request)?,
+            route: Some(self.watch(state, &request.topic)?),
+        })
     }
 
     fn check_watch(&self, state: &State, topic: &str) -> Result<(), Refusal> {

@@ -184,7 +184,7 @@ pub fn delete_topic(name: &str) -> Ask {
 }
 
 pub fn create_group(name: &str) -> Ask {
-    Ask::CreateGroup(CreateGroup { name: name.into() })
+    Ask::CreateGroup(CreateGroup { name: name.into(), settings: None })
 }
 
 pub fn subscribe(group: &str, topic: &str) -> Ask {

@@ -29,7 +29,9 @@ async fn topics_and_groups_survive_a_kill_and_a_move_to_another_address() {
     assert_eq!(caller.cluster().await.nameservers, [Nameserver { id: 1, address }]);
     assert_eq!(caller.groups().await.groups, groups);
     let topics = payload!(Topics, caller.ask(Ask::ListTopics(ListTopics::default())).await);
-    assert_eq!((topics.topics, topics.more), (vec![route.topic.unwrap()], false));
+    let names: Vec<_> = topics.topics.iter().map(|topic| &topic.name).collect();
+    assert_eq!(names, ["%DLQ%g", "%RETRY%g", "t"]);
+    assert_eq!((topics.topics.last(), topics.more), (route.topic.as_ref(), false));
     assert_refused(caller.ask(get_route("u", false)).await, RefusalCode::UnknownTopic, "\"u\"");
 }
 
@@ -45,7 +47,7 @@ async fn routes_and_the_catalog_are_pushed_as_they_change() {
     assert_eq!(watcher.ask(WATCH_CATALOG).await, DONE);
     let whole = payload!(CatalogUpdate, watcher.push().await);
     assert_eq!((whole.catalog_version, whole.reset, whole.more), (version, true, false));
-    assert_eq!((&whole.topics[0], &whole.sets, whole.groups.len()), (&topic, &route.sets, 1));
+    assert_eq!((&whole.topics[2], &whole.sets, whole.groups.len()), (&topic, &route.sets, 1));
 
     assert_eq!(admin.ask(delete_topic("t")).await, DONE);
     let removed = RouteRemoved { catalog_version: version + 1, topic: "t".into() };

@@ -4,6 +4,7 @@ mod brokers;
 mod caller;
 mod embedded;
 mod failover;
+mod groups;
 mod lone;
 mod members;
 mod process;

@@ -141,7 +141,7 @@ fn the_settings_are_those_of_broker_0_at_its_last_registration_even_once_it_is_r
         run.settings.as_mut().unwrap().set_replication(ReplicationMode::Sync);
         run
     };
-    let mode = |set: &Set| set.view().settings.unwrap().replication();
+    let mode = |set: &Set| set.view().settings.as_ref().unwrap().replication();
     set.register(synchronous(set.next_run(1)));
     assert_eq!(set.kill(0), "2: 0x *1 2");
     assert_eq!(mode(&set), ReplicationMode::Async);

@@ -1,7 +1,12 @@
 mod elections;
+mod group_settings;
+mod group_topics;
+mod growth;
 mod nameservers;
 
-use apogeemq_protocol::wire::{CreateTopic, Register, RemoveBroker, SetSettings, Start, Subscribe};
+use apogeemq_protocol::wire::{
+    CreateGroup, CreateTopic, GrowTopic, Register, RemoveBroker, SetSettings, Start, Subscribe,
+};
 
 use super::*;
 
@@ -41,6 +46,11 @@ impl Catalog {
         self.topics[topic].shares.iter().map(|share| (&*share.set, share.queues)).collect()
     }
 
+    fn lose_broker(&mut self, set: &str) {
+        self.must(judge(&broker(set), false));
+        self.must(remove(set));
+    }
+
     fn epoch_and_master(&self, set: &str) -> (u64, Option<&str>) {
         (self.sets[set].view.epoch, self.sets[set].view.master_address())
     }
@@ -74,6 +84,15 @@ fn remove(set: &str) -> Action {
 fn create(name: &str, queues: u32, sets: &[&str]) -> Action {
     let sets = sets.iter().map(|set| set.to_string()).collect();
     Action::CreateTopic(CreateTopic { name: name.into(), queues, sets })
+}
+
+fn grow(name: &str, queues: u32, add_sets: &[&str], move_keys: bool) -> Action {
+    let add_sets = add_sets.iter().map(|set| set.to_string()).collect();
+    Action::GrowTopic(GrowTopic { name: name.into(), queues, add_sets, move_keys })
+}
+
+pub fn create_group(name: &str) -> Action {
+    Action::CreateGroup(CreateGroup { name: name.into(), settings: None })
 }
 
 fn subscribe(group: &str, topic: &str, start: Start) -> Action {
@@ -140,7 +159,7 @@ fn deleting_takes_the_subscriptions_and_never_frees_an_id() {
     catalog.must(subscribe("g", "kept", Start::First));
     catalog.must(Action::DeleteTopic("gone".into()));
     let subscribed: Vec<_> = catalog.groups["g"].subscriptions.iter().map(|s| s.topic_id).collect();
-    assert_eq!(subscribed, [3]);
+    assert_eq!(subscribed, [5]);
     catalog.must(Action::DeleteGroup("g".into()));
     catalog.must(Action::DeleteTopic("kept".into()));
     catalog.refuses(Action::DeleteGroup("g".into()), RefusalCode::UnknownGroup, "no group \"g\"");
@@ -148,19 +167,19 @@ fn deleting_takes_the_subscriptions_and_never_frees_an_id() {
 
     let mut catalog = Catalog::from_image(&catalog.to_image()).unwrap();
     catalog.must(subscribe("g", "gone", Start::First));
-    assert_eq!((catalog.topics["gone"].id, catalog.groups["g"].id), (4, 5));
+    assert_eq!((catalog.topics["gone"].id, catalog.groups["g"].id), (6, 7));
 }
 
 #[test]
 fn each_cap_gives_its_limit_and_the_count() {
     let mut catalog = with_sets(&["a"]);
     catalog.must(subscribe("g", "t", Start::First));
-    catalog.must(Action::CreateGroup("idle".into()));
+    catalog.must(create_group("idle"));
     let limits = Limits { topics: 1, groups: 2, subscriptions: 1, brokers: 1 };
     let plan = |action| catalog.plan(&Command { limits, action: Some(action) });
     for (action, words) in [
         (create("u", 0, &[]), "2 topics but the limit is 1"),
-        (Action::CreateGroup("h".into()), "3 groups but the limit is 2"),
+        (create_group("h"), "3 groups but the limit is 2"),
         (subscribe("idle", "t", Start::First), "2 subscriptions but the limit is 1"),
         (register(broker("b"), None), "2 brokers but the limit is 1"),
     ] {
@@ -210,6 +229,19 @@ fn a_broker_that_does_not_belong_is_told_why() {
 }
 
 #[test]
+fn a_set_takes_delay_levels_that_are_within_the_limits() {
+    let with_levels = |delay_levels_ms: Vec<u64>| {
+        let settings = broker("a").settings.map(|rest| SetSettings { delay_levels_ms, ..rest });
+        register(Register { settings, ..broker("a") }, None)
+    };
+    let mut catalog = with_sets(&[]);
+    catalog.refuses(with_levels(vec![1; 65]), RefusalCode::Invalid, "65 delay levels");
+    catalog.refuses(with_levels(vec![1, u64::MAX]), RefusalCode::Invalid, "366 days");
+    catalog.must(with_levels(vec![100, 5000]));
+    assert_eq!(catalog.sets["a"].view.settings.as_ref().unwrap().delay_levels_ms, [100, 5000]);
+}
+
+#[test]
 fn a_dead_broker_returns_in_a_new_epoch_unless_its_address_was_taken() {
     let mut catalog = with_sets(&["a"]);
     catalog.must(judge(&broker("a"), false));
@@ -227,10 +259,8 @@ fn a_set_outlives_its_broker_for_as_long_as_a_topic_needs_it() {
     let mut catalog = with_sets(&["a", "b"]);
     catalog.must(create("t", 0, &["a"]));
     catalog.refuses(remove("a"), RefusalCode::Conflict, "is alive at a:1");
-    for set in ["a", "b"] {
-        catalog.must(judge(&broker(set), false));
-        catalog.must(remove(set));
-    }
+    catalog.lose_broker("a");
+    catalog.lose_broker("b");
     assert_eq!(catalog.sets.keys().collect::<Vec<_>>(), ["a"]);
     catalog.refuses(register(broker("b"), None), RefusalCode::Conflict, "or removed");
 
@@ -245,7 +275,7 @@ fn a_set_outlives_its_broker_for_as_long_as_a_topic_needs_it() {
 fn pages_cover_a_long_list_once() {
     let mut catalog = with_sets(&[]);
     let names: Vec<_> = (0..2500).map(|number| format!("{number:0255}")).collect();
-    names.iter().for_each(|name| catalog.must(Action::CreateGroup(name.clone())));
+    names.iter().for_each(|name| catalog.must(create_group(name)));
     let (mut listed, mut pages) = (Vec::<String>::new(), Vec::new());
     while pages.last() != Some(&false) {
         let page = catalog.groups_after(listed.last().map_or("", |name| name));
@@ -264,22 +294,29 @@ fn after_any_commands_an_image_gives_the_same_catalog_and_damage_to_it_no_panic(
         let known =
             catalog.sets.get(a).and_then(|set| set.processes.first()).map(|p| p.incarnation);
         let start = |incarnation| Register { incarnation, ..broker(a) };
-        let action = match rng.u8(..9) {
+        let action = match rng.u8(..14) {
             0 => register(start(rng.u64(..)), known),
             1 => judge(&start(known.unwrap_or(0)), rng.bool()),
             2 => remove(a),
             3 => create(a, 1, &[b]),
             4 => Action::DeleteTopic(a.into()),
             5 => Action::DeleteGroup(a.into()),
+            6 => Action::RemoveSet(a.into()),
+            7 | 8 => grow(a, rng.u32(..12), &[b], rng.bool()),
+            9 | 10 => subscribe(a, &format!("%DLQ%{b}"), Start::First),
             _ => subscribe(a, b, Start::First),
         };
         let _ = catalog.run(&command(action));
+        catalog.assert_queues_are_in_place();
         let mut image = catalog.to_image();
         assert_eq!(Catalog::from_image(&image).as_ref(), Some(&catalog));
 
         let position = image.len() - 1 - rng.usize(..image.len().min(300));
         image[position] = rng.u8(..);
         if let Some(mut damaged) = Catalog::from_image(&image) {
+            let _ = damaged.run(&command(subscribe(b, a, Start::First)));
+            let _ = damaged.run(&command(grow(a, 12, &[b], false)));
+            let _ = damaged.run(&command(Action::DeleteGroup(a.into())));
             let _ = damaged.run(&command(Action::DeleteTopic(b.into())));
             let _ = damaged.run(&command(remove(b)));
         }
