@@ -28,7 +28,7 @@ const CUT: u8 = 3;
 pub enum Standing {
     /// It holds everything that was written to it.
     Whole,
-    /// It may have lost records that were not synced.
+    /// It may have lost records that were not synced, or it lacks a kept file.
     Suspect,
     /// Synced records were cut from it.
     Cut,

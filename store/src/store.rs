@@ -93,6 +93,10 @@ impl Store {
             }
             tracing::warn!(%error, "dropped the log from its damage on");
         };
+        if log.kept.iter().any(|file| file.state.read().missing) {
+            // So that a replica which has the messages is elected before this one.
+            custody.doubt(Standing::Suspect)?;
+        }
         let table = SegmentTable::new(folder, log.store_id, log.kept, log.segments);
         let (end, segment_bytes) =
             (table.active().extent().end, options.segment_bytes.min(Options::MAX_SEGMENT_BYTES));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use apogeemq_protocol::Sequence;
 use apogeemq_store::fs::{FileSystem, SimulatedFileSystem};
-use apogeemq_store::{PinnedPage, Store, StoreError};
+use apogeemq_store::{PinnedPage, Standing, Store, StoreError};
 
 use crate::kept::kept_files;
 use crate::rig::{Model, files_in, flip, open_simulated};
@@ -136,6 +136,7 @@ fn a_missing_kept_file_is_reported_until_it_is_fetched_or_nothing_in_it_is_pinne
         }
         let (store, _) = open_simulated(&fs).unwrap();
         model.settle(&store).unwrap();
+        assert_eq!(store.standing(), Standing::Suspect);
         assert_eq!(store.missing_files(), std::slice::from_ref(path));
         assert_eq!(damaged_file(model.compare_pinned(&store)), *path);
 
