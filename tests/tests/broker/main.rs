@@ -3,6 +3,7 @@
 mod bad_input;
 mod disk;
 mod lifecycle;
+mod pinned;
 mod replicas;
 mod retention;
 mod settings;
