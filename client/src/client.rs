@@ -109,7 +109,7 @@ impl Client {
         Admin::new(self.clone())
     }
 
-    /// Subscribes to the connections that are opened and lost from now on.
+    /// Subscribes to what happens from now on: connections that open or end, and expired messages.
     pub fn events(&self) -> Events {
         let context = &self.core.context;
         Events { receiver: context.events.subscribe(), stop: context.stop.clone() }

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::inbox::Leased;
-use super::lease::{Lease, lapsed};
+use super::lease::{Lease, Term, lapsed};
+use super::ranges::covers;
 use super::settlement::{Answer, Settlement};
 use crate::outcome::{Outcome, Watcher};
 use crate::stored::Arrivals;
@@ -19,7 +20,8 @@ pub(super) struct Chain {
     /// Leases of some of the same messages from before a reconnection. If a handler that is still
     /// running under one were not waited for, it could finish after its message's successor.
     earlier: Vec<Weak<Lease>>,
-    /// The inbox takes this lock, so it is never held while the inbox's is taken.
+    /// Apart from `state`, because it is used under the locks of the inbox and of the settler.
+    begin_by: Mutex<Instant>,
     state: Mutex<State>,
 }
 
@@ -34,7 +36,6 @@ struct State {
     is_broken: bool,
     /// What is to be handed out once everything in hand is acked.
     rest: Option<Arrivals>,
-    begin_by: Instant,
 }
 
 impl Chain {
@@ -54,17 +55,17 @@ impl Chain {
             early: BTreeMap::new(),
             is_broken: false,
             rest: None,
-            begin_by,
         });
-        Self { queue, earlier: earlier.cloned().collect(), offsets, state }
+        let begin_by = Mutex::new(begin_by);
+        Self { queue, earlier: earlier.cloned().collect(), offsets, begin_by, state }
     }
 
     pub fn begin_by(&self) -> Instant {
-        self.state.lock().begin_by
+        *self.begin_by.lock()
     }
 
     pub fn set_begin_by(&self, begin_by: Instant) {
-        self.state.lock().begin_by = begin_by;
+        *self.begin_by.lock() = begin_by;
     }
 
     pub fn follows_running_work(&self, now: Instant) -> bool {
@@ -121,9 +122,30 @@ impl Chain {
         let rest = if state.in_hand == 0 { state.rest.take() } else { None };
         drop(state);
         if let Some(messages) = rest {
+            self.renew(lease, messages.offsets.clone());
             lease.tenure.inbox.resume(Leased { lease: lease.clone(), messages });
         }
         answer
+    }
+
+    /// Keeps the time that earlier messages took from being held against the rest, which would
+    /// otherwise run out of lease under a handler that is slow but healthy.
+    fn renew(&self, lease: &Arc<Lease>, rest: Range<u64>) {
+        let (queue, offset) = (self.queue, rest.start);
+        let term = Term { since: Instant::now(), length: lease.term.length };
+        let is_worn = lease.end(queue, offset) + term.length / 10 < term.end();
+        if !is_worn || term.since >= self.begin_by() {
+            return;
+        }
+        let answer = lease.send_if_held(Settlement::Extended(0), queue, rest);
+        lease.set_end(queue, offset, term.end());
+        let lease = lease.clone();
+        answer.then(move |answer| match (answer, &lease.chain) {
+            (Ok(lapsed), Some(chain)) if !covers(lapsed, queue, offset) => {
+                chain.set_begin_by(chain.begin_by().max(term.begin_by()));
+            }
+            _ => lease.set_end(queue, offset, term.since),
+        });
     }
 
     fn pass_on(

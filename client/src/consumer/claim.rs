@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::hands::Round;
 use super::lease::{Lease, Term};
+use super::ranges::covers;
 use super::settlement::{Answer, Failure, Fate, Settlement, millis};
 use crate::Error;
 use crate::outcome::{Outcome, Watcher};
@@ -41,9 +42,7 @@ impl Future for Confirmation {
         let needs_lease = self.needs_lease;
         self.answer.poll(cx).map(|answer| {
             let lapsed = answer.as_ref().map_err(Clone::clone)?;
-            let has_lapsed = needs_lease.is_some_and(|(queue, offset)| {
-                lapsed.iter().any(|r| r.queue == queue && (r.start..r.end).contains(&offset))
-            });
+            let has_lapsed = needs_lease.is_some_and(|(queue, at)| covers(lapsed, queue, at));
             if has_lapsed { Err(Error::LeaseLapsed) } else { Ok(()) }
         })
     }

@@ -4,6 +4,10 @@ use std::ops::Range;
 
 use apogeemq_protocol::wire::OffsetRange;
 
+pub(super) fn covers(ranges: &[OffsetRange], queue: u32, offset: u64) -> bool {
+    ranges.iter().any(|range| range.queue == queue && (range.start..range.end).contains(&offset))
+}
+
 #[derive(Default)]
 pub(super) struct Ranges(Vec<OffsetRange>);
 

@@ -85,6 +85,18 @@ async fn the_rest_of_a_span_is_extended_with_its_head_and_is_not_begun_after_the
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_span_that_makes_progress_outlasts_its_first_lease() {
+    let (_rig, mut broker, mut consumer, open) = consumer().await;
+    Push::new(0, 0..9).ordered().to(&open);
+    for acked in 1..=5 {
+        let slow = next(&mut consumer).await;
+        sleep(LEASE / 2).await;
+        slow.ack();
+        confirm(&mut broker, &format!("ack 0..{acked}, extend {acked}..9 by 0")).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_is_begun_while_the_broker_is_silent() {
     let (_rig, broker, mut consumer, open) = consumer().await;
     Push::new(0, 0..3).ordered().to(&open);
