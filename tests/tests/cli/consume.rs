@@ -1,6 +1,7 @@
 use std::io::{PipeReader, Read};
 
-use apogeemq_tests::{Cluster, Process, Server, Signal, wait_until};
+use apogeemq_client::Client;
+use apogeemq_tests::{Cluster, DEADLINE, Process, Server, Signal, wait_until};
 use serde_json::{Value, json};
 
 use crate::{apogee, closed_pipe, cluster_with, column, numbered_lines, succeed, total_lag};
@@ -163,4 +164,50 @@ fn a_topic_that_never_had_a_message_is_pointed_out() {
     let output =
         Cluster::start().apogee(["consume", "ordrs", "--group", "g", "--idle", "10ms"]).run();
     output.assert_success().assert_stderr("ordrs has never had a message");
+}
+
+#[test]
+fn an_ordered_group_is_printed_in_order_and_keeps_its_order() {
+    let cluster = cluster_with(numbered_lines(5000));
+    let first = succeed(&cluster, "consume t --group g --order queue --count 7");
+    let rest = succeed(&cluster, "consume t --group g --idle 10ms");
+    assert!(format!("{}{}", first.stdout_text(), rest.stdout_text()) == numbered_lines(5000));
+    let other = apogee(&cluster, "consume t --group g --order key --count 0").run();
+    other.assert_exit(1).assert_stderr("order");
+
+    apogee(&cluster, "send u --order-key k").stdin(numbered_lines(3000)).run().assert_success();
+    let keyed = succeed(&cluster, "consume u --group h --order key --idle 10ms");
+    assert!(keyed.stdout_text() == numbered_lines(3000));
+}
+
+#[test]
+fn each_broadcasting_member_reads_everything_and_a_named_one_goes_on_where_it_was() {
+    let cluster = cluster_with("a\nb\nc\n");
+    let read =
+        |flags| succeed(&cluster, &format!("consume t --group g --broadcast {flags}")).stdout;
+    assert_eq!(read("--member one --count 1"), b"a\n");
+    assert_eq!(read("--idle 10ms"), b"a\nb\nc\n", "it does not wait for another member's lag");
+    assert_eq!(read("--member one --idle 10ms"), b"b\nc\n");
+    apogee(&cluster, "consume t --group g --member=").run().assert_exit(2).assert_stderr("255");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_letter_shows_its_origin() {
+    let cluster = cluster_with("bad\n");
+    let client = Client::builder(cluster.addresses()).timeout(DEADLINE).connect().await.unwrap();
+    let mut consumer = client.consumer("g").topic("t").subscribe().await.unwrap();
+    consumer.try_next().await.unwrap().unwrap().reject("not a number").await.unwrap();
+    let letter = succeed(&cluster, "consume %DLQ%g --group audit --count 1 --json").json();
+    let origin =
+        json!({"topic": "t", "queue": 0, "offset": 0, "attempts": 1, "reason": "not a number"});
+    assert_eq!((&letter["body"], &letter["origin"]), (&json!("bad"), &origin));
+}
+
+#[test]
+fn it_warns_of_messages_that_retention_took() {
+    let cluster = Cluster::builder().broker_flags(["--retention", "1s"]).start();
+    succeed(&cluster, "consume t --group g --count 0");
+    apogee(&cluster, "send t").stdin(numbered_lines(3)).run().assert_success();
+    wait_until("the messages to expire", || total_lag(&cluster) == 0);
+    apogee(&cluster, "consume t --group g").spawn().wait_for_stderr("retention removed 3 messages");
 }

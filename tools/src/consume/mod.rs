@@ -1,41 +1,44 @@
 //! `apogee consume`.
 
+mod idle;
+
+use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_client::{Admin, Confirmation, Consumer, Delivery, Error, Start};
+use apogeemq_client::{Confirmation, Consumer, Delivery, Error, Event, Events, Order, Start};
 use futures_util::FutureExt;
-use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep};
+use tokio::task::{spawn_blocking, unconstrained};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use self::idle::Idle;
 use crate::arguments::Global;
-use crate::failure::{Failure, MissingSets, stop_on_signal};
+use crate::failure::{Failure, stop_on_signal};
 use crate::filter::FilterFlags;
 use crate::in_order::InOrder;
 use crate::message::Shown;
 use crate::output::{
-    Escaped, Format, Progress, counted, note, push_json_line, unless_closed, write_stdout,
+    Escaped, Format, Progress, counted, push_json_line, unless_closed, write_stdout,
 };
 use crate::values;
 
 /// Enough to keep a fast reader busy, and few enough for a slow one to finish within their leases.
 const PREFETCH: u64 = 4096;
 /// What one write takes at most, give or take a message.
-const WRITE_MESSAGES: usize = 1024;
+const WRITE_MESSAGES: u64 = 1024;
 const WRITE_BYTES: usize = 256 << 10;
 /// How long a write that is under way may hold up a stop.
 const STOP_GRACE: Duration = Duration::from_secs(2);
-/// How soon to ask again when the brokers hold messages that have not arrived.
-const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a leased message may be on its way here. After that, another member must have it.
-const LONGEST_TRANSIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   apogee consume orders --group billing
   apogee consume orders --group export --idle 2s > orders.txt
   apogee consume orders --group refunds --tag refunded
+  apogee consume orders --group ledger --order key
+  apogee consume prices --group caches --broadcast --member cache-1
   apogee consume orders --group debug --from last --count 10 --json")]
 pub struct Consume {
     /// The topic to read
@@ -52,6 +55,15 @@ pub struct Consume {
     /// Accept whatever filter the group has
     #[arg(long, conflicts_with_all = ["tag", "selector"])]
     any_filter: bool,
+    /// Keep the order of each queue or order key. Without it, the group's order is adopted
+    #[arg(long, value_enum, ignore_case = true)]
+    order: Option<Ordering>,
+    /// Give every member of the group every message
+    #[arg(long)]
+    broadcast: bool,
+    /// This member's name, under which a broadcasting group remembers where it is
+    #[arg(long, value_name = "NAME", value_parser = member)]
+    member: Option<String>,
     /// End after N messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -64,6 +76,17 @@ pub struct Consume {
 enum Origin {
     First,
     Last,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Ordering {
+    Queue,
+    Key,
+}
+
+fn member(name: &str) -> Result<String, &'static str> {
+    let is_allowed = (1..=255).contains(&name.len());
+    is_allowed.then(|| name.into()).ok_or("it must have from 1 to 255 bytes")
 }
 
 impl Consume {
@@ -82,23 +105,40 @@ impl Consume {
                 Origin::Last => Start::Last,
             },
         );
-        let stop = stop_on_signal()?;
+        let consumer = match self.order {
+            None => consumer,
+            Some(Ordering::Queue) => consumer.ordered(Order::Queue),
+            Some(Ordering::Key) => consumer.ordered(Order::Key),
+        };
+        let consumer = if self.broadcast { consumer.broadcast() } else { consumer };
+        let consumer = self.member.iter().fold(consumer, |consumer, name| consumer.member(name));
+        let (stop, events) = (stop_on_signal()?, client.events());
         let Some(consumer) = stop.run_until_cancelled(consumer.subscribe()).await else {
             return Ok(());
         };
+        let consumer = consumer?;
+        let idle = Arc::new(Idle {
+            admin: client.admin(),
+            group: self.group.clone(),
+            topic: self.topic.clone(),
+            member: consumer.member().into(),
+            sharing: consumer.sharing(),
+            span: self.idle,
+            timeout: global.timeout,
+        });
         let is_watched = io::stdout().is_terminal();
         let mut session = Session {
-            consumer: consumer?,
-            admin: client.admin(),
+            consumer,
+            events,
+            idle,
             stop,
-            timeout: global.timeout,
             format: global.format(),
             is_watched,
             progress: match is_watched {
                 true => Progress::hidden(),
                 false => Progress::start("Consuming", self.count),
             },
-            unwritten: Vec::new(),
+            unwritten: VecDeque::new(),
             written: 0,
             acks: InOrder::new(),
             had_trouble: false,
@@ -116,15 +156,15 @@ impl Consume {
 struct Session {
     flags: Consume,
     consumer: Consumer,
-    admin: Admin,
+    events: Events,
+    idle: Arc<Idle>,
     stop: CancellationToken,
-    timeout: Duration,
     format: Format,
     /// Whether stdout is a terminal.
     is_watched: bool,
     progress: Progress,
     /// Dropping one of these before the consumer is closed would count as a failed attempt.
-    unwritten: Vec<Delivery>,
+    unwritten: VecDeque<Delivery>,
     written: u64,
     acks: InOrder<(), Confirmation>,
     /// Whether something went wrong without ending the run.
@@ -134,36 +174,38 @@ struct Session {
 impl Session {
     async fn print_messages(&mut self) -> Result<(), Failure> {
         let stop = self.stop.clone();
-        while self.flags.remaining(self.written) > 0 {
-            let Some(first) = stop.run_until_cancelled(self.wait_for_delivery()).await else {
-                break;
-            };
-            let Some(first) = first? else { break };
-            let (text, failure) = self.gather(first);
+        while self.flags.remaining(self.written) > 0 && !stop.is_cancelled() {
+            if self.unwritten.is_empty() {
+                let Some(batch) = stop.run_until_cancelled(self.wait_for_batch()).await else {
+                    break;
+                };
+                let Some(batch) = batch? else { break };
+                self.unwritten = batch.into();
+            }
+            let (text, messages) = self.render();
             let write = spawn_blocking(move || write_stdout(&text));
             tokio::select! {
                 written = write => match written.expect("writing does not panic") {
-                    Ok(()) => self.ack_written(),
+                    Ok(()) => self.ack_written(messages),
                     Err(error) => return unless_closed(error),
                 },
                 () = stop.cancelled().then(|()| sleep(STOP_GRACE)) => break,
             }
-            failure.map_or(Ok(()), |error| self.tolerate(error))?;
         }
         Ok(())
     }
 
-    /// The next delivery, or `None` once the topic has been idle for long enough.
-    async fn wait_for_delivery(&mut self) -> Result<Option<Delivery>, Failure> {
-        let Consume { group, topic, idle, .. } = &self.flags;
-        let drained =
-            until_drained(self.admin.clone(), group.clone(), topic.clone(), *idle, self.timeout);
-        let mut drained = std::pin::pin!(drained);
+    /// What has arrived, or `None` once the topic has been idle for long enough.
+    async fn wait_for_batch(&mut self) -> Result<Option<Vec<Delivery>>, Failure> {
+        let most = self.flags.remaining(self.written).min(WRITE_MESSAGES) as usize;
+        let idle = self.idle.clone();
+        let mut drained = std::pin::pin!(idle.until_drained());
         loop {
             tokio::select! {
                 biased;
-                next = self.consumer.try_next() => match next {
-                    Ok(delivery) => return Ok(delivery),
+                Some(event) = self.events.next() => warn_of_loss(event, &self.progress),
+                next = self.consumer.next_batch(most, Duration::ZERO) => match next {
+                    Ok(batch) => return Ok(batch),
                     Err(error) => self.tolerate(error)?,
                 },
                 outcome = &mut drained => return outcome.map(|()| None),
@@ -171,13 +213,13 @@ impl Session {
         }
     }
 
-    /// Renders `first` and what has arrived behind it, up to any error in the stream.
-    fn gather(&mut self, first: Delivery) -> (Vec<u8>, Option<Error>) {
-        let most = self.flags.remaining(self.written).min(WRITE_MESSAGES as u64) as usize;
-        let (mut text, mut delivery) = (Vec::new(), first);
-        loop {
+    /// The text of the next write, and how many messages that is.
+    fn render(&self) -> (Vec<u8>, usize) {
+        let (mut text, mut messages) = (Vec::new(), 0);
+        while let Some(delivery) = self.unwritten.get(messages).filter(|_| text.len() < WRITE_BYTES)
+        {
             match self.format {
-                Format::Json => push_json_line(&mut text, &Shown(&delivery)),
+                Format::Json => push_json_line(&mut text, &Shown(delivery)),
                 Format::People if self.is_watched => {
                     writeln!(text, "{}", Escaped(delivery.body()))
                         .expect("a Vec takes every write");
@@ -187,21 +229,15 @@ impl Session {
                     text.push(b'\n');
                 }
             }
-            self.unwritten.push(delivery);
-            if self.unwritten.len() == most || text.len() >= WRITE_BYTES {
-                return (text, None);
-            }
-            match tokio::task::unconstrained(self.consumer.next()).now_or_never().flatten() {
-                Some(Ok(next)) => delivery = next,
-                end => return (text, end.and_then(Result::err)),
-            }
+            messages += 1;
         }
+        (text, messages)
     }
 
-    fn ack_written(&mut self) {
-        self.written += self.unwritten.len() as u64;
+    fn ack_written(&mut self, messages: usize) {
+        self.written += messages as u64;
         self.progress.set(self.written);
-        self.unwritten.drain(..).for_each(|delivery| self.acks.push((), delivery.ack()));
+        self.unwritten.drain(..messages).for_each(|delivery| self.acks.push((), delivery.ack()));
         while let Some(((), confirmed)) = self.acks.try_next() {
             if let Err(error) = confirmed {
                 self.note_trouble(|| unconfirmed(error));
@@ -209,7 +245,7 @@ impl Session {
         }
     }
 
-    /// Lets the run go on past a message that cannot be read, which stays unacked.
+    /// Lets the run go on past a message that cannot be read, which the group retries.
     fn tolerate(&mut self, error: Error) -> Result<(), Failure> {
         let Error::Undecodable(message) = error else { return Err(error.into()) };
         self.note_trouble(|| Failure::new(message));
@@ -224,6 +260,9 @@ impl Session {
 
     async fn close(mut self) -> Result<(), Failure> {
         let mut confirmed = self.consumer.close().await;
+        while let Some(event) = unconstrained(self.events.next()).now_or_never().flatten() {
+            warn_of_loss(event, &self.progress);
+        }
         while confirmed.is_ok() && !self.acks.is_empty() {
             confirmed = self.acks.next().await.1;
         }
@@ -234,44 +273,15 @@ impl Session {
     }
 }
 
-fn unconfirmed(error: Error) -> Failure {
-    Failure::from(error).context("some printed messages may be delivered again")
+fn warn_of_loss(event: Event, progress: &Progress) {
+    if let Event::Expired { broker, messages, .. } = event {
+        let (lost, set) = (counted(messages, "message"), broker.escape_debug());
+        progress.note(format_args!(
+            "Warning: retention removed {lost} on {set} before the group had acked them."
+        ));
+    }
 }
 
-/// Waits out `idle`, and then until the brokers confirm that the silence means an empty topic.
-async fn until_drained(
-    admin: Admin,
-    group: String,
-    topic: String,
-    idle: Option<Duration>,
-    timeout: Duration,
-) -> Result<(), Failure> {
-    const DOUBT: &str = "cannot tell whether messages are left";
-    let Some(idle) = idle else { return std::future::pending().await };
-    let (mut silent_since, mut waited_before) = (Instant::now(), 0);
-    sleep(idle).await;
-    loop {
-        let lag = admin.lag(Some(&group), Some(&topic)).await;
-        let lag = lag.map_err(|error| Failure::from(error).context(DOUBT))?;
-        MissingSets::new(&lag.unreachable).check(DOUBT)?;
-        let waiting: u64 = lag.queues.iter().map(|queue| queue.waiting).sum();
-        let is_any_leased = lag.queues.iter().any(|queue| queue.in_flight > 0);
-        if waiting == 0 && (!is_any_leased || silent_since.elapsed() > LONGEST_TRANSIT) {
-            if lag.queues.iter().all(|queue| queue.end == 0) {
-                note(format_args!(
-                    "The topic {topic} has never had a message; `apogee topic list` shows the others."
-                ));
-            }
-            return Ok(());
-        }
-        if waiting < std::mem::replace(&mut waited_before, waiting) {
-            // A filter is working through messages that it rejects, or another member is taking them.
-            silent_since = Instant::now();
-        }
-        if waiting > 0 && silent_since.elapsed() > idle + timeout {
-            let left = counted(waiting, "message");
-            return Err(Failure::new(format!("nothing is being delivered, with {left} waiting")));
-        }
-        sleep(RECHECK_INTERVAL).await;
-    }
+fn unconfirmed(error: Error) -> Failure {
+    Failure::from(error).context("some printed messages may be delivered again")
 }
