@@ -1,5 +1,7 @@
 //! A consumer as a stream. Run it with `cargo run --example consume`.
 
+use std::time::Duration;
+
 use apogeemq_client::{Client, Message, Start};
 
 /// Sends three messages to the cluster at `APOGEE_NAMESERVERS`, and consumes them.
@@ -18,7 +20,7 @@ pub async fn main() -> Result<(), Box<dyn std::error::Error>> {
     {
         let body = String::from_utf8_lossy(delivery.body());
         if body == "flaky" && delivery.attempt() == 1 {
-            delivery.retry().await?;
+            delivery.retry_after(Duration::from_millis(100)).await?;
         } else {
             println!("charged {body} on attempt {}", delivery.attempt());
             delivery.ack().await?;

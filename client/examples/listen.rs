@@ -14,7 +14,7 @@ pub async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let listener = workers.listen(4, move |job| {
         let results = results.clone();
         async move {
-            // An error here has the job delivered again.
+            // An error here has the job retried on the group's schedule.
             let number: u64 = std::str::from_utf8(job.body())?.parse()?;
             results.send(number * number)?;
             Ok(Verdict::Success)

@@ -1,7 +1,6 @@
 //! Consumers as streams.
 
-use std::time::{Duration, Instant};
-
+use apogeemq_client::admin::GroupOptions;
 use apogeemq_client::{MessageId, RefusalCode, Start};
 use apogeemq_protocol::batch::{Attributes, Batch, Codec, Compressed, RunBuilder};
 use apogeemq_protocol::frame::{FrameDecoder, FrameQueue};
@@ -36,7 +35,7 @@ async fn a_retried_or_dropped_delivery_returns_as_a_further_attempt() {
     let (_cluster, client) = start().await;
     let id = send(&client, "x").await.message_id();
     let mut consumer = subscribe(&client).await;
-    next(&mut consumer).await.unwrap().retry().await.unwrap();
+    next(&mut consumer).await.unwrap().retry_after(Duration::ZERO).await.unwrap();
     assert_eq!(next(&mut consumer).await.unwrap().attempt(), 2);
     let third = next(&mut consumer).await.unwrap();
     assert_eq!((third.id(), third.attempt()), (id, 3));
@@ -123,7 +122,7 @@ async fn deleting_the_group_or_the_topic_ends_the_stream_with_the_cause() {
 }
 
 #[tokio::test]
-async fn a_body_that_cannot_be_decompressed_is_reported_until_it_is_discarded() {
+async fn a_body_that_cannot_be_decompressed_is_reported_and_retried_until_it_is_a_dead_letter() {
     let (cluster, client) = start().await;
     client.admin().create_topic(TOPIC, 1, &[]).await.unwrap();
     let id = send_corrupt_body(&cluster).await;
@@ -134,13 +133,15 @@ async fn a_body_that_cannot_be_decompressed_is_reported_until_it_is_discarded() 
     assert_eq!(text(&next(&mut reader).await.unwrap()), "fine");
     assert_eq!(client.admin().find_by_id(TOPIC, &id).await.unwrap().undecodable.len(), 1);
 
-    let (started, mut consumer) = (Instant::now(), subscribe(&client).await);
+    create_group(&client, GroupOptions::new().max_retries(1).retry_delays([SHORT / 10])).await;
+    let mut consumer = subscribe(&client).await;
     assert!(matches!(next(&mut consumer).await, Err(Error::Undecodable(_))));
     assert_eq!(text(&consume(&mut consumer, 1).await[0]), "fine");
-    let Err(Error::Undecodable(again)) = next(&mut consumer).await else { panic!("it is gone") };
-    assert!(started.elapsed() >= Duration::from_secs(1), "it came back in a hot loop");
-    assert_eq!((&again.message_id, again.offset), (&id, 0));
-    consumer.discard(&again).unwrap().await.unwrap();
+    let again = within_deadline("the retry", consumer.next_batch(5, Duration::ZERO)).await;
+    let Err(Error::Undecodable(again)) = again else { panic!("it is gone") };
+    assert_eq!((&again.message_id, again.queue, again.offset), (&id, 0, 0));
+    consumer.close().await.unwrap();
+    assert_eq!(client.admin().lag(Some(GROUP), None).await.unwrap().subscriptions[0].dead, 1);
     assert_eq!(lag(&client).await, Some(0));
 }
 
@@ -153,7 +154,7 @@ async fn send_corrupt_body(cluster: &Cluster) -> MessageId {
     let (id, mut run) = (MessageId::from_bytes([9; 16]), RunBuilder::default());
     let compressed = Some(Compressed { codec: Codec::Lz4, plain_bytes: 100 });
     run.push(&id, &Attributes { compressed, ..Attributes::default() }, b"not a frame");
-    let targets = vec![wire::Target { topic_id: route.topic.unwrap().id, queue: 0 }];
+    let targets = vec![wire::Target { topic_id: route.topic.unwrap().id, queue: 0, delay: None }];
     let (send, batch) =
         (wire::Send { targets, numbering: None }, Batch::encode([run.finish().unwrap()].iter()));
     let address = cluster.broker(0).address();

@@ -9,8 +9,12 @@ mod blocking;
 mod consume;
 #[path = "../../../client/examples/listen.rs"]
 mod listen;
+#[path = "../../../client/examples/ordered.rs"]
+mod ordered;
 #[path = "../../../client/examples/replay.rs"]
 mod replay;
+#[path = "../../../client/examples/retry.rs"]
+mod retry;
 #[path = "../../../client/examples/send.rs"]
 mod send;
 
@@ -22,11 +26,13 @@ use apogeemq_tests::{Cluster, wait_until};
 type Main = fn() -> Result<(), Box<dyn std::error::Error>>;
 
 /// Each example, with the last thing that it prints.
-const EXAMPLES: [(&str, Main, &str); 5] = [
+const EXAMPLES: [(&str, Main, &str); 7] = [
     ("blocking", blocking::main, "received hello"),
     ("consume", consume::main, "charged flaky on attempt 2"),
     ("listen", listen::main, "the squares add up to 385"),
+    ("ordered", ordered::main, "booked 17 refunded"),
     ("replay", replay::main, "order-17 is shipped"),
+    ("retry", retry::main, "dead after 3 attempts: no such mailbox"),
     ("send", send::main, "the audit message is stored"),
 ];
 const CHOICE: &str = "SDK_EXAMPLE";

@@ -82,8 +82,16 @@ fn the_blocking_facade_does_the_main_job() {
     assert!(consumer.receive(Duration::from_millis(20)).unwrap().is_none());
 
     let receipt = client.producer(TOPIC).send(Message::new("one")).unwrap();
-    consumer.receive(DEADLINE).unwrap().unwrap().retry().unwrap();
-    let delivery = consumer.receive(DEADLINE).unwrap().unwrap();
+    consumer
+        .receive(DEADLINE)
+        .unwrap()
+        .unwrap()
+        .because("busy")
+        .retry_after(Duration::ZERO)
+        .unwrap();
+    let delivery = consumer.receive_batch(5, DEADLINE).unwrap().remove(0);
+    delivery.extend(DEADLINE).unwrap();
+    assert_eq!(delivery.failure_reason(), Some("busy"));
     assert_eq!((delivery.id(), delivery.attempt()), (receipt.message_id(), 2));
     delivery.ack().unwrap();
     client.producer(TOPIC).send_batch([Message::new("two")]).unwrap();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use apogeemq_client::admin::GroupOptions;
 use apogeemq_client::{Listener, RefusalCode, Verdict};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -11,14 +12,15 @@ use tokio::sync::Semaphore;
 use super::*;
 
 #[tokio::test]
-async fn reconsume_later_an_error_and_a_panic_each_bring_the_message_back() {
+async fn reconsume_later_an_error_and_a_panic_each_bring_the_message_back_with_the_reason() {
     let (_cluster, client) = start().await;
+    create_group(&client, GroupOptions::new().retry_delays([Duration::from_millis(50)])).await;
     send_numbers(&client, 0..4).await;
     let calls = Arc::new(Mutex::new(Vec::new()));
     let record = calls.clone();
     let listener = client.consumer(GROUP).topic(TOPIC).listen(2, move |message| {
         let call = (number(&message), message.attempt());
-        record.lock().push(call);
+        record.lock().push(format!("{call:?} {}", message.failure_reason().unwrap_or("-")));
         async move {
             match call {
                 (1, 1) => Ok(Verdict::ReconsumeLater),
@@ -32,7 +34,38 @@ async fn reconsume_later_an_error_and_a_panic_each_bring_the_message_back() {
     wait_until_async("all are acked", async || lag(&client).await == Some(0)).await;
     listener.shutdown().await.unwrap();
     calls.lock().sort();
-    assert_eq!(*calls.lock(), [(0, 1), (1, 1), (1, 2), (2, 1), (2, 2), (3, 1), (3, 2)]);
+    assert_eq!(
+        *calls.lock(),
+        [
+            "(0, 1) -",
+            "(1, 1) -",
+            "(1, 2) the handler asked to consume it later",
+            "(2, 1) -",
+            "(2, 2) the database is away",
+            "(3, 1) -",
+            "(3, 2) the handler panicked: on purpose"
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_handler_that_always_hangs_holds_up_nothing_and_its_message_becomes_a_dead_letter() {
+    let (_cluster, client) = start().await;
+    let options = GroupOptions::new().consume_timeout(SHORT / 2).max_retries(2);
+    create_group(&client, options).await;
+    send_numbers(&client, 0..1).await;
+    let listener =
+        client.consumer(GROUP).topic(TOPIC).max_in_flight(16).listen(2, |message| async move {
+            if number(&message) == 0 {
+                std::future::pending::<()>().await;
+            }
+            Ok(Verdict::Success)
+        });
+    let _listener = listener.await.unwrap();
+    send_numbers(&client, 1..2000).await;
+    wait_until_async("all are settled", async || lag(&client).await == Some(0)).await;
+    let [letter] = dead_letters(&client).await;
+    assert_eq!((number(&letter), letter.origin().unwrap().attempts), (0, 3));
 }
 
 /// Returns once five handlers are waiting at the gate. Each that passes sends to `invoices`.

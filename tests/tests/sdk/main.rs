@@ -1,18 +1,26 @@
 //! The Rust SDK against real nameservers and brokers.
 
 mod admin;
+mod backlogs;
 mod consuming;
+mod crashes;
+mod dead_letters;
 mod examples;
 mod faults;
 mod filters;
 mod following;
+mod growth;
 mod lifecycle;
 mod limits;
 mod listening;
 mod lossy;
+mod ordering;
 mod reading;
+mod redelivery;
 mod retries;
 mod sending;
+mod sharing;
+mod timers;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -26,6 +34,7 @@ use futures_util::{Stream, StreamExt};
 
 const TOPIC: &str = "orders";
 const GROUP: &str = "billing";
+const DEAD: &str = "%DLQ%billing";
 const SHORT: Duration = Duration::from_secs(2);
 
 /// A client whose calls a busy machine cannot make time out.
@@ -50,6 +59,17 @@ fn replicated(replicas: u32) -> Cluster {
 
 async fn subscribe(client: &Client) -> Consumer {
     client.consumer(GROUP).topic(TOPIC).subscribe().await.unwrap()
+}
+
+async fn create_group(client: &Client, options: apogeemq_client::admin::GroupOptions) {
+    client.admin().create_group_with(GROUP, &options).await.unwrap();
+}
+
+/// The group's dead letters, which must be that many.
+async fn dead_letters<const N: usize>(client: &Client) -> [StoredMessage; N] {
+    let lag = client.admin().lag(Some(GROUP), Some(TOPIC)).await.unwrap();
+    assert_eq!(lag.subscriptions[0].dead, N as u64);
+    take(&mut client.reader(DEAD).open().await.unwrap(), N).await.try_into().unwrap()
 }
 
 async fn send(client: &Client, body: &'static str) -> Receipt {
