@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod disk;
+mod extremes;
 mod lifecycle;
 mod pinned;
 mod replicas;

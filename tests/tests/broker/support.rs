@@ -83,7 +83,8 @@ impl Raw {
         let answer =
             Self::open(&cluster.nameserver(0).address()).await.ask(&request, Bytes::new()).await;
         let response::Kind::Route(route) = answer else { panic!("{answer:?}") };
-        let targets = vec![wire::Target { topic_id: route.topic.unwrap().id, queue: 0 }];
+        let targets =
+            vec![wire::Target { topic_id: route.topic.unwrap().id, ..Default::default() }];
         Request {
             id: 1,
             catalog_version: route.catalog_version,

@@ -1,0 +1,114 @@
+//! Every kind of request, with numbers that are nearly right or as wrong as they can be.
+
+use apogeemq_protocol::batch::Attributes;
+use apogeemq_protocol::wire::request::Kind;
+use apogeemq_protocol::wire::target::Delay;
+use apogeemq_protocol::wire::{self, Request, response};
+use apogeemq_tests::Cluster;
+
+use crate::support::{Raw, batch_of, connect, send, take};
+
+fn request(rng: &mut fastrand::Rng) -> Kind {
+    let (choice, yes, no) = (rng.u8(..16), rng.bool(), rng.bool());
+    let mut n =
+        || [0, 1, 1, 1, 2, 2, 3, 9, u32::MAX.into(), u64::MAX - 1, u64::MAX][rng.usize(..11)];
+    let ranges = vec![wire::OffsetRange { queue: n() as u32, start: n(), end: n() }];
+    let positions = vec![wire::Position { queue: n() as u32, offset: n(), epoch: n() }];
+    let (consumer_id, group_id, topic_id, epoch, limit, max_bytes) =
+        (n(), n(), n(), n(), n() as u32, n());
+    let settle = wire::Settle {
+        group_id,
+        topic_id,
+        epoch,
+        consumer_id,
+        generation: n() % 3,
+        ..Default::default()
+    };
+    let delays = [Delay::DelayMs(n()), Delay::DeliverAtMs(n()), Delay::DelayLevel(limit)];
+    match choice {
+        0 => Kind::Send(wire::Send {
+            targets: vec![wire::Target {
+                topic_id,
+                queue: n() as u32,
+                delay: delays.get(n() as usize).copied(),
+            }],
+            numbering: yes.then(|| wire::Numbering {
+                producer: vec![1; 16],
+                first: n(),
+                settled_below: n(),
+            }),
+        }),
+        1 if yes => Kind::Settle(wire::Settle { acked: ranges, ..settle }),
+        1 => Kind::Settle(wire::Settle { begun: ranges, ..settle }),
+        2 if yes => Kind::Settle(wire::Settle {
+            extended: vec![wire::Extension { ranges, lease_ms: n() }],
+            ..settle
+        }),
+        2 => {
+            let failed = vec![wire::Failure {
+                ranges,
+                delay_ms: Some(n()),
+                reject: no,
+                reason: "é".repeat(600),
+            }];
+            Kind::Settle(wire::Settle { failed, ..settle })
+        }
+        3 => Kind::Read(wire::Read {
+            topic_id,
+            positions,
+            max_messages: limit,
+            max_bytes,
+            wait_ms: 0,
+        }),
+        4 => Kind::OpenConsumer(wire::OpenConsumer {
+            filter_version: n(),
+            consumer_id,
+            group_id,
+            topic_id,
+            max_messages: limit,
+            max_bytes,
+            member: n().to_string(),
+            durable: yes,
+            start_at_end: no,
+        }),
+        5 => Kind::CloseConsumer(wire::CloseConsumer { consumer_id }),
+        6 => Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms: n() }),
+        7 => Kind::Progress(wire::Progress { written: n(), synced: n(), unfit: false }),
+        8 => Kind::Follow(wire::Follow { epoch, ..wire::Follow::default() }),
+        9 => {
+            Kind::FetchRecords(wire::FetchRecords { peer: None, sequence: n(), uncommitted: true })
+        }
+        10 => Kind::SwitchMaster(wire::SwitchMaster { successor: Some(limit) }),
+        11 => {
+            Kind::ResetGroup(wire::ResetGroup { group_id, topic_id, positions, drop_retries: yes })
+        }
+        12 => {
+            let after = Some(wire::PendingPlace { due_ms: n(), queue: n() as u32, offset: n() });
+            Kind::ListPending(wire::ListPending { topic_id, after, limit })
+        }
+        13 => Kind::CancelPending(wire::CancelPending { topic_id, ranges, epoch }),
+        14 => Kind::ReleaseDead(wire::ReleaseDead { group_id, ranges, epoch, replay: yes }),
+        _ if yes => Kind::GetLag(wire::GetLag { topic_id, group_id }),
+        _ => Kind::GetQueues(wire::GetQueues { topic_id, group_id }),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_with_extreme_numbers_are_all_answered() {
+    let cluster = Cluster::start();
+    let client = connect(&cluster).await;
+    send(&client, 0..30).await;
+    take(&client, "g", 1).await;
+    let (mut raw, mut rng) =
+        (Raw::open(&cluster.broker(0).address()).await, fastrand::Rng::with_seed(1));
+    let (mut refused, mut served) = (0, 0);
+    for id in 1..6000 {
+        let request = Request { id, catalog_version: 0, kind: Some(request(&mut rng)) };
+        match raw.ask(&request, batch_of(&Attributes::default(), b"99")).await {
+            response::Kind::Refusal(_) => refused += 1,
+            _ => served += 1,
+        }
+    }
+    assert!(refused > 500 && served > 500, "{refused} refused, {served} served");
+    assert_eq!(take(&client, "fresh", 30).await, Vec::from_iter(0..30));
+}
