@@ -1,15 +1,19 @@
 //! Whole clusters of real processes that are killed, frozen and partitioned under load.
 //!
-//! Each test starts the one [`workload`], does harm, repairs it, and has the [`checker`] judge what
-//! the clients were told against what the set holds in the end.
+//! Most tests start the one [`workload`], do harm, repair it, and have the [`checker`] judge what
+//! the clients were told against what the set holds in the end. Those of timers and groups
+//! each play a short story on a [`scene`].
 
 mod checker;
+mod groups;
 mod history;
 mod masters;
 mod nameservers;
 mod planned;
 mod reading;
+mod scene;
 mod slaves;
+mod timers;
 mod together;
 mod workload;
 
