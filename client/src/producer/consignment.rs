@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::batch::{Load, OpenBatch, OpenRun, Promise, RunKey};
 use super::parcel::{self, Parcel, Selector};
-use super::receipt::{PendingSend, Results};
+use super::pending::{PendingSend, Results};
 use super::terms::{Terms, Timing};
 use crate::outcome::Outcome;
 

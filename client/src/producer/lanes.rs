@@ -11,7 +11,8 @@ use super::flight::{Concluded, Flight, Next};
 use super::health::Trouble;
 use super::lane::{Attempt, FULL_BATCH, Lane};
 use super::parcel::{self, Parcel};
-use super::receipt::{Results, SendStatus};
+use super::pending::Results;
+use super::receipt::SendStatus;
 use super::terms::{Terms, Timing};
 use crate::Error;
 use crate::cluster::Route;
@@ -78,7 +79,7 @@ impl Lanes {
         if parcels.len() > 1 && size > limit {
             return Err(Error::BatchTooLarge { size, limit });
         }
-        Ok(())
+        parcel::check_runs(parcels)
     }
 
     /// Copies checked messages into a batch.

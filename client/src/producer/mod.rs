@@ -20,6 +20,7 @@ mod lane;
 mod lanes;
 mod ledger;
 mod parcel;
+mod pending;
 mod pipeline;
 mod receipt;
 mod terms;
@@ -30,12 +31,13 @@ use std::sync::Arc;
 
 pub(crate) use batch::Load;
 pub(crate) use delay::{Delay, rounded_up_ms};
+pub use pending::PendingSend;
 pub(crate) use pipeline::Pipeline;
-pub use receipt::{PendingSend, Receipt, SendError, SendStatus};
+pub use receipt::{Receipt, SendError, SendStatus};
 pub use terms::Guarantee;
 
 use self::parcel::{Parcel, Selector};
-use self::receipt::Results;
+use self::pending::Results;
 use self::terms::Terms;
 use crate::{Client, Compression, Error, Message};
 
@@ -155,7 +157,8 @@ impl Producer {
     }
 
     /// Stores `messages` in one record, at consecutive offsets of one queue: all of them or none.
-    /// Their delays may differ, and then only those with equal delays have consecutive offsets.
+    /// They may have up to 4,096 different delays, and then only
+    /// those with equal delays have consecutive offsets.
     ///
     /// It is refused if they do not fit in a frame, or if their order keys or the queue selector
     /// lead to different queues. An error stands for them all, and names the first.

@@ -1,12 +1,13 @@
 //! A message made ready for a batch, and the queue that it must go to.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::batch::{Attributes, Compressed, RunBuilder};
 use apogeemq_protocol::checksum::crc32c;
-use apogeemq_protocol::limits::MessageLimits;
+use apogeemq_protocol::limits::{MAX_RUNS_PER_BATCH, MessageLimits};
 
 use super::receipt::message_id;
 use super::terms::Timing;
@@ -79,6 +80,21 @@ impl Parcel {
 /// No less than `parcels` take up in a frame.
 pub(super) fn load(parcels: &[Parcel]) -> Load {
     Load { messages: parcels.len(), bytes: parcels.iter().map(Parcel::frame_bytes).sum() }
+}
+
+/// Refuses `parcels` if one batch cannot have a run for each of their delays.
+pub(super) fn check_runs(parcels: &[Parcel]) -> Result<(), Error> {
+    if parcels.len() <= MAX_RUNS_PER_BATCH
+        || parcels.iter().all(|p| p.delay() == parcels[0].delay())
+    {
+        return Ok(());
+    }
+    match parcels.iter().map(Parcel::delay).collect::<BTreeSet<_>>().len() {
+        ..=MAX_RUNS_PER_BATCH => Ok(()),
+        delays => Err(Error::invalid(format!(
+            "the batch has {delays} different delays but the limit is {MAX_RUNS_PER_BATCH}; split it"
+        ))),
+    }
 }
 
 /// Which batches `parcels` may join.

@@ -1,15 +1,12 @@
 //! How a send ended.
 
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{self, Poll};
 
 use apogeemq_protocol::MessageId;
 
 use crate::Error;
 use crate::context::Context;
-use crate::outcome::{Outcome, Watcher};
 
 /// How well a message is stored. It displays as `SEND_OK`, `FLUSH_DISK_TIMEOUT` and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,21 +57,6 @@ pub enum SendError {
         /// Why no answer came.
         cause: Error,
     },
-}
-
-/// The result of an enqueued message. It borrows nothing, and dropping it does not stop the send.
-pub struct PendingSend {
-    id: u128,
-    run: Watcher<Fate>,
-    /// The message's place in its run.
-    index: u32,
-}
-
-/// The results of messages that were sent together.
-pub(super) enum Results {
-    /// That of the first. The others follow it in its run.
-    Consecutive(PendingSend),
-    Each(Vec<PendingSend>),
 }
 
 /// What became of a run.
@@ -176,7 +158,7 @@ impl Receipt {
     }
 
     /// The receipt of the message `count` later in the same run.
-    fn later(&self, count: u64) -> Self {
+    pub(super) fn later(&self, count: u64) -> Self {
         Self { id: self.id + u128::from(count), stored: self.stored.later(count) }
     }
 }
@@ -225,7 +207,7 @@ impl SendError {
 }
 
 impl Fate {
-    fn result(&self, id: u128, index: u32) -> Result<Receipt, SendError> {
+    pub fn result(&self, id: u128, index: u32) -> Result<Receipt, SendError> {
         match self {
             Self::Stored(first) => {
                 let receipt = Receipt { id, stored: first.later(index.into()) };
@@ -241,81 +223,6 @@ impl Fate {
                 Err(SendError::Unknown { message_id: message_id(id), cause: cause.clone() })
             }
         }
-    }
-}
-
-impl PendingSend {
-    pub(super) fn new(id: u128, run: Watcher<Fate>, index: u32) -> Self {
-        Self { id, run, index }
-    }
-
-    /// The id that the message was given.
-    pub fn message_id(&self) -> MessageId {
-        message_id(self.id)
-    }
-
-    /// Whether the result is known, so that awaiting it would not wait.
-    pub fn is_finished(&self) -> bool {
-        self.run.get().is_some()
-    }
-
-    pub(super) fn then(self, callback: impl FnOnce(Result<Receipt, SendError>) + Send + 'static) {
-        let Self { id, run, index } = self;
-        run.then(move |fate| callback(fate.result(id, index)));
-    }
-
-    pub(super) fn into_refusal(self) -> Option<SendError> {
-        let fate = self.run.get().filter(|fate| matches!(fate, Fate::Refused(_)))?;
-        fate.result(self.id, self.index).err()
-    }
-}
-
-impl Results {
-    pub fn refused(id: u128, cause: Error) -> Self {
-        let outcome = Outcome::new();
-        outcome.set(Fate::Refused(cause));
-        Self::Consecutive(PendingSend::new(id, outcome.watch(), 0))
-    }
-
-    pub fn into_first(self) -> PendingSend {
-        match self {
-            Self::Consecutive(first) => first,
-            Self::Each(mut each) => each.swap_remove(0),
-        }
-    }
-
-    /// The receipts of all `count` messages, or the first one's error, which stands for them all.
-    pub async fn receipts(self, count: usize) -> Result<Vec<Receipt>, SendError> {
-        let mut receipts = Vec::with_capacity(count);
-        match self {
-            Self::Consecutive(first) => {
-                let first = first.await?;
-                receipts.extend((0..count as u64).map(|index| first.later(index)));
-            }
-            Self::Each(each) => {
-                for pending in each {
-                    receipts.push(pending.await?);
-                }
-            }
-        }
-        Ok(receipts)
-    }
-}
-
-impl Future for PendingSend {
-    type Output = Result<Receipt, SendError>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
-        let (id, index) = (self.id, self.index);
-        self.run.poll(cx).map(|fate| fate.result(id, index))
-    }
-}
-
-impl fmt::Debug for PendingSend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PendingSend")
-            .field("message_id", &self.message_id())
-            .finish_non_exhaustive()
     }
 }
 
