@@ -95,11 +95,7 @@ impl Dlq {
                 MissingSets::new(letters.unreachable()).check("the search is incomplete")?;
                 chosen.check_found(found.len() as u64)
             }
-            Self::Replay { chosen, rate } => {
-                let count = chosen.replay(rate, global).await?;
-                global.print(&Changed::new("replayed", count, NOUN))?;
-                chosen.check_found(count)
-            }
+            Self::Replay { chosen, rate } => chosen.replay(rate, global).await,
             Self::Purge { chosen, consent } => {
                 let group = &chosen.group;
                 consent.ask(&format!("drop every dead letter of {group}{}", chosen.condition()))?;
@@ -133,7 +129,7 @@ impl Chosen {
             .hint(format!("`apogee dlq list {group}` shows those that it has")))
     }
 
-    async fn replay(&self, rate: Option<NonZeroU32>, global: &Global) -> Result<u64, Failure> {
+    async fn replay(&self, rate: Option<NonZeroU32>, global: &Global) -> Result<(), Failure> {
         let (admin, which, stop) = (global.admin().await?, self.letters(), stop_on_signal()?);
         let total = admin.dead_letters(&self.group, &which).await?.total();
         let (progress, mut so_far) = (Progress::start("Replaying", total), 0);
@@ -141,13 +137,14 @@ impl Chosen {
             so_far = count;
             progress.set(count);
         });
-        match stop.run_until_cancelled(replay).await {
-            Some(count) => Ok(count?),
-            None => {
-                Err(Failure::new(format!("interrupted after at least {}", counted(so_far, NOUN)))
-                    .hint("the others are still dead, and the same command replays them"))
-            }
-        }
+        let Some(count) = stop.run_until_cancelled(replay).await.transpose()? else {
+            let so_far = counted(so_far, NOUN);
+            return Err(Failure::new(format!("interrupted after at least {so_far}"))
+                .hint("the others are still dead, and the same command replays them"));
+        };
+        drop(progress);
+        global.print(&Changed::new("replayed", count, NOUN))?;
+        self.check_found(count)
     }
 }
 

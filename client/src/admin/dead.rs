@@ -73,7 +73,8 @@ impl Admin {
     }
 
     /// Gives dead letters back to their group alone, at attempt 1, and returns how many. One that
-    /// dies again during the call is not replayed twice. A broadcasting group's are refused.
+    /// dies again during the call is not replayed twice. Those of a broadcasting group or of a
+    /// deleted topic are refused.
     ///
     /// It goes no faster than `per_second`, and calls `progress` with the count so far. A set that
     /// is out of reach fails the call, but does not stop it on the others. If the future is dropped,

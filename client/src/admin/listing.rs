@@ -100,10 +100,8 @@ fn time(span: &wire::Span) -> u64 {
 }
 
 impl Source {
-    pub async fn of_pending(site: Site) -> Result<Self, Error> {
-        let rest = Some(Rest::Pending { after: None });
-        let mut source = Self { site, runs: VecDeque::new(), rest };
-        source.fetch().await.map(|()| source)
+    pub fn of_pending(site: Site) -> Self {
+        Self { site, runs: VecDeque::new(), rest: Some(Rest::Pending { after: None }) }
     }
 
     pub fn of_stretch(site: Site, stretch: Stretch) -> Self {

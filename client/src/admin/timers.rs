@@ -33,7 +33,7 @@ impl Admin {
     pub async fn timers(&self, topic: &str) -> Result<Listing, Error> {
         let begin = |site: Site| async move {
             let count = site.queues(0).await?.queues.iter().map(|queue| queue.pending).sum();
-            Ok((vec![Source::of_pending(site).await?], count))
+            Ok((vec![Source::of_pending(site)], count))
         };
         let (sets, unreachable) = sort_out(on_each(self.sites(topic).await?, begin).await)?;
         Ok(Listing::new(sets.into_iter().map(|(_, set)| set), unreachable))

@@ -13,6 +13,7 @@ mod moving;
 mod network;
 mod ordering;
 mod reading;
+mod resetting;
 mod retrying;
 mod sending;
 mod settling;

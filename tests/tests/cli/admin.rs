@@ -9,7 +9,8 @@ use crate::{apogee, cluster_with, column, numbered_lines, rows, succeed};
 fn a_topic_is_created_listed_shown_and_deleted() {
     let cluster = Cluster::builder().sets(2).start();
     let both = json!({"name": "both", "sets": [
-        {"name": "broker-a", "queues": 3}, {"name": "broker-b", "queues": 3},
+        {"name": "broker-a", "queues": 3, "keyless_queues": 0},
+        {"name": "broker-b", "queues": 3, "keyless_queues": 0},
     ]});
     assert_eq!(succeed(&cluster, "topic create both --queues 3 --json").json(), both);
     assert_eq!(
@@ -29,12 +30,15 @@ fn a_topic_is_created_listed_shown_and_deleted() {
     assert_eq!(
         succeed(&cluster, "topic show one --json").json(),
         json!({
-            "name": "one", "sets": [{"name": "broker-b", "queues": 1}], "messages": 2,
-            "queues": [{"broker": "broker-b", "queue": 0, "start": 0, "end": 2, "messages": 2}],
+            "name": "one", "sets": [{"name": "broker-b", "queues": 1, "keyless_queues": 0}],
+            "messages": 2, "pending": 0,
+            "queues": [
+                {"broker": "broker-b", "queue": 0, "start": 0, "end": 2, "messages": 2, "pending": 0},
+            ],
             "unreachable": [],
         })
     );
-    assert_eq!(rows(&succeed(&cluster, "topic show one")).last().unwrap(), "broker-b 0 0 2 2");
+    assert_eq!(rows(&succeed(&cluster, "topic show one")).last().unwrap(), "broker-b 0 0 2 2 0");
 
     assert_eq!(
         succeed(&cluster, "topic delete one --yes --json").json(),
@@ -104,21 +108,26 @@ fn lag_is_counted_filtered_and_checked() {
     for line in ["t --group a --count 4", "u --group a --count 0", "t --group b --count 10"] {
         succeed(&cluster, &format!("consume {line}"));
     }
+    let lag = succeed(&cluster, "lag --group a --topic t --json").json();
+    let age = lag["groups"][0]["oldest_age_ms"].as_u64().expect("an age");
     assert_eq!(
-        succeed(&cluster, "lag --group a --topic t --json").json(),
+        lag,
         json!({"total": 6, "unreachable": [], "groups": [{
-            "upper_bound": false,
+            "upper_bound": false, "partial": false, "stuck": [],
+            "retrying": 0, "dead": 0, "oldest_age_ms": age,
             "group": "a", "topic": "t", "total": 6, "waiting": 6, "in_flight": 0, "expired": 0,
             "queues": [{
-                "broker": "broker-a", "queue": 0, "floor": 4, "end": 10,
+                "broker": "broker-a", "queue": 0, "floor": 4, "end": 10, "oldest_age_ms": age,
                 "total": 6, "waiting": 6, "in_flight": 0, "expired": 0,
             }],
         }]})
     );
-    assert_eq!(
-        rows(&succeed(&cluster, "lag --max 7"))[1..],
-        ["a t 6 6 0 0", "a u 1 1 0 0", "b t 0 0 0 0", "", "Total lag: 7"]
-    );
+    let table = rows(&succeed(&cluster, "lag --max 7"));
+    assert_eq!(table[0], "GROUP TOPIC LAG WAITING IN_FLIGHT RETRYING DEAD EXPIRED OLDEST");
+    for (row, counts) in table[1..].iter().zip(["a t 6 6 0 0 0 0 ", "a u 1 1 0 0 0 0 "]) {
+        assert!(row.starts_with(counts) && row.ends_with('s'), "{row}");
+    }
+    assert_eq!(table[3..], ["b t 0 0 0 0 0 0 -", "", "Total lag: 7"]);
     assert_eq!(succeed(&cluster, "lag --topic u --json").json()["total"], 1);
     succeed(&cluster, "lag --group b --max 0");
 
@@ -134,12 +143,21 @@ fn a_set_out_of_reach_is_named_and_never_counted_as_zero() {
     let cluster = Cluster::builder().sets(2).start();
     succeed(&cluster, "consume t --group g --count 0");
     cluster.broker(1).kill();
-    for (line, total) in [("lag --json", "total"), ("topic show t --json", "messages")] {
+    for (line, total) in [
+        ("lag --json", "total"),
+        ("topic show t --json", "messages"),
+        ("topic show t --json", "pending"),
+        ("timer list t --json", "total"),
+        ("dlq list g --json", "total"),
+    ] {
         let report = apogee(&cluster, line).run().assert_exit(1).assert_stderr("broker-b").json();
         assert_eq!(report.get(total), Some(&Value::Null));
         assert_eq!(report["unreachable"][0]["broker"], "broker-b");
     }
     assert_eq!(rows(&apogee(&cluster, "lag").run()).last().unwrap(), "Total lag: unknown");
+    assert_eq!(apogee(&cluster, "lag --json").run().json()["groups"][0]["partial"], true);
+    let shown = apogee(&cluster, "group show g").run();
+    assert_eq!(rows(shown.assert_exit(1)).last().unwrap(), "Members: unknown");
     apogee(&cluster, "message get t x").run().assert_exit(1).assert_stderr("search is incomplete");
 }
 

@@ -4,10 +4,13 @@ mod admin;
 mod bench;
 mod consume;
 mod dev;
+mod failures;
+mod group_changes;
 mod groups;
 mod replicas;
 mod send;
 mod terminal;
+mod timers;
 mod usage;
 
 use apogeemq_tests::{Cluster, Output, Program};
