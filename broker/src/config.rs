@@ -99,6 +99,8 @@ pub struct Config {
     pub default_queues: u32,
     /// Whether to cut the log where recovery finds damage, rather than refuse to start.
     pub cut_damaged_log: bool,
+    /// How many subscriptions get series of their own in the metrics.
+    pub max_monitored_subscriptions: usize,
 }
 
 impl Config {
@@ -135,6 +137,7 @@ impl Config {
             auto_create_groups: true,
             default_queues: DEFAULT_QUEUES,
             cut_damaged_log: false,
+            max_monitored_subscriptions: 1000,
         }
     }
 
@@ -201,6 +204,8 @@ impl Config {
                 Kind::number(1..=MAX_QUEUES_PER_SET), |c| &mut c.default_queues)
             .add("cut_damaged_log", "Cut the log at any damage found at start, giving up what follows",
                 Kind::boolean(), |c| &mut c.cut_damaged_log)
+            .add("max_monitored_subscriptions", "The most pairs of a group and a topic that get series in /metrics",
+                Kind::number(0..=50_000), |c| &mut c.max_monitored_subscriptions)
             .check(|config| config.check())
     }
 

@@ -13,6 +13,7 @@
 //! - `membership` registers with the nameservers and follows their catalog.
 //! - `peers` follows the set's master, and fetches records from the other replicas.
 //! - `janitor` does the store's background work.
+//! - `monitoring` counts events, and answers for the broker at `/metrics` and `/readyz`.
 
 mod config;
 mod core;
@@ -23,6 +24,7 @@ mod janitor;
 mod life;
 mod line;
 mod membership;
+mod monitoring;
 mod peers;
 mod server;
 mod state;

@@ -19,6 +19,7 @@ use crate::gateway::Entrance;
 use crate::gateway::native::NativeGateway;
 use crate::janitor::Janitor;
 use crate::membership::{Membership, has_in_sync_peer, stay_linked};
+use crate::monitoring::Vitals;
 use crate::peers::{Peers, do_duties};
 use crate::state::Replayed;
 use crate::{BrokerError, Config};
@@ -29,6 +30,7 @@ pub(crate) struct Life {
     pub outlook: watch::Receiver<Outlook>,
     pub rebuild: oneshot::Receiver<Rebuild>,
     pub entrance: Arc<Entrance>,
+    vitals: Arc<Vitals>,
     store: Arc<Store>,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -36,6 +38,8 @@ pub(crate) struct Life {
 
 impl Life {
     pub async fn begin(config: &Config, env: &Env, failure: &Failure) -> Result<Self, BrokerError> {
+        let monitor = &env.monitor;
+        monitor.excuse("it is recovering its log");
         let (store, replayed) = open_store(config, env).await?;
         let identity = replayed.identity().unwrap_or_default();
         if !identity.set.is_empty() && identity.set != config.name {
@@ -57,11 +61,15 @@ impl Life {
         let start = store.segment_start(replayed.state.expired_before);
         let logged_version = replayed.catalog_version();
         let opened = Opened { replayed, start, tip: store.tip(), space: store.space()? };
-        let core = Core::new(config, me.clone(), opened, driver::now(env));
+        let core = monitor.enter(|| Core::new(config, me.clone(), opened, driver::now(env)));
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
-        let (driver, core, rebuild) = Driver::new(env.clone(), store.clone(), core, stop.clone());
+        let (driver, core, rebuild) =
+            monitor.enter(|| Driver::new(env.clone(), store.clone(), core, stop.clone()));
         let (mender, outlook, report) = (driver.mender(), core.outlook.clone(), failure.clone());
-        tasks.spawn(async move { driver.run().await.unwrap_or_else(|error| report.report(error)) });
+        let driving = monitor.clone().around(driver.run());
+        let vitals =
+            Arc::new(Vitals::new(config, env.clone(), core.clone(), store.clone(), mender.clone()));
+        tasks.spawn(async move { driving.await.unwrap_or_else(|error| report.report(error)) });
 
         let membership = Membership::new(
             config,
@@ -99,20 +107,22 @@ impl Life {
         );
 
         let entrance = Arc::new(Entrance::new(core));
-        let gateway = Arc::new(NativeGateway::new(config, entrance.clone(), stop.clone()));
+        let gateway =
+            Arc::new(monitor.enter(|| NativeGateway::new(config, entrance.clone(), stop.clone())));
         let connections =
             endpoint.serve(config.max_connections, stop.clone(), move |stream, peer| {
                 gateway.clone().serve(stream, peer)
             });
         tasks.spawn(async move { connections.await.wait().await });
         tasks.close();
-        Ok(Self { addresses, outlook, rebuild, entrance, store, tasks, stop })
+        monitor.show(&vitals);
+        Ok(Self { addresses, outlook, rebuild, entrance, vitals, store, tasks, stop })
     }
 
     /// Stops every task, and returns the store once nothing else has it.
     pub async fn end(self) -> Store {
         self.stop.cancel();
-        drop(self.entrance);
+        drop((self.entrance, self.vitals));
         self.tasks.wait().await;
         let mut shared = self.store;
         loop {

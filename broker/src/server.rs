@@ -12,7 +12,7 @@ use crate::core::{Rebuild, Snapshot};
 use crate::error::Failure;
 use crate::life::Life;
 use crate::state::State;
-use crate::{BrokerError, Config, Flush, Role};
+use crate::{BrokerError, Config, Flush, Role, monitoring};
 
 /// A running broker. Dropping it stops it, but only [`Broker::shutdown`] waits for that.
 #[derive(Debug)]
@@ -30,6 +30,7 @@ impl Broker {
     pub async fn start(mut config: Config, mut env: Env) -> Result<Self, BrokerError> {
         env.clock = Arc::new(SteadyClock::new(env.clock));
         config.check().map_err(BrokerError::Config)?;
+        env.monitor = monitoring::enrol(&env.monitor, &config);
         let (failure, stop) = (Failure::default(), CancellationToken::new());
         let life = Life::begin(&config, &env, &failure).await?;
         announce_durability(&config);
@@ -95,6 +96,9 @@ impl Supervisor {
     async fn run(self, mut life: Life) {
         loop {
             let rebuild = self.watch(&mut life).await;
+            if rebuild.is_some() {
+                self.env.monitor.excuse("it is rebuilding its log to follow its master");
+            }
             let store = life.end().await;
             let Some(rebuild) = rebuild.filter(|_| self.failure.get().is_none()) else { return };
             let rebuilt = self.env.blocking(move || match rebuild {
@@ -134,6 +138,7 @@ impl Supervisor {
             Ok(rebuild) = &mut life.rebuild => return Some(rebuild),
             () = announce => {}
         }
+        self.env.monitor.excuse("it is stopping");
         if life.outlook.borrow().view.in_sync().count() > 1 {
             life.entrance.retire().await;
         }

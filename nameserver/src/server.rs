@@ -30,8 +30,12 @@ pub struct Nameserver {
 
 impl Nameserver {
     /// Takes the data folder, reads it and listens. It does not wait for peers.
-    pub async fn start(config: Config, env: Env) -> Result<Self, Error> {
+    pub async fn start(config: Config, mut env: Env) -> Result<Self, Error> {
         config.check().map_err(Error::Config)?;
+        let id = config.own_id();
+        env.monitor =
+            env.monitor.enrol(format!("nameserver {id}"), &[("nameserver", id.to_string())]);
+        env.monitor.excuse("it is reading its catalog");
         let surroundings = (env.clone(), config.clone());
         let recovered =
             env.blocking(move || Recovered::open(&surroundings.0, &surroundings.1)).await?;
@@ -67,6 +71,7 @@ impl Nameserver {
             nameserver.shutdown().await;
             return Err(failure);
         }
+        env.monitor.show(&service);
         nameserver
             .spawn(accept(endpoint, max_connections, service, nameserver.stop.clone()).map(Ok));
         Ok(nameserver)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use apogeemq_protocol::handshake::welcome;
 use apogeemq_protocol::transport::{Stream, split_address};
 use apogeemq_protocol::wire::{Refusal, RefusalCode};
+use metrics::{counter, gauge};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{debug, info, warn};
 
 use crate::process::open_file_limit;
-use crate::{Env, Listener, ResponseWriter};
+use crate::{Env, Listener, Metric, Monitor, ResponseWriter};
 
 /// The default of the `max_connections` setting.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
@@ -24,8 +25,14 @@ const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// How many connections over the limit are told why at one time. Any more are just closed.
 const MAX_REFUSALS: usize = 128;
 /// Out of descriptors, `accept` fails at once for as long as a connection waits.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+const OPEN: Metric = Metric::gauge("apogee_connections", "Open connections, peers' included");
+const LIMIT: Metric =
+    Metric::gauge("apogee_max_connections", "The most connections that it serves");
+const REFUSED: Metric =
+    Metric::counter("apogee_connections_refused_total", "Connections beyond that limit");
 
 /// Why a server cannot listen.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +41,14 @@ pub enum BindError {
     /// The address is taken, not this machine's, or not allowed.
     #[error("cannot listen on {address:?}: {cause}; choose another address with --listen")]
     Listen {
+        /// The address asked for.
+        address: String,
+        /// What failed.
+        cause: io::Error,
+    },
+    /// The same for the HTTP listener.
+    #[error("cannot serve HTTP on {address:?}: {cause}; choose another address with --http")]
+    Http {
         /// The address asked for.
         address: String,
         /// What failed.
@@ -52,6 +67,7 @@ pub struct Endpoint {
     listener: Box<dyn Listener>,
     bound: String,
     advertised: String,
+    monitor: Monitor,
 }
 
 impl Endpoint {
@@ -62,7 +78,7 @@ impl Endpoint {
         let bound = listener.address().map_err(failed)?.to_string();
         let advertised = advertised(&bound, advertise)?.to_owned();
         info!(address = %bound, %advertised, "listening");
-        Ok(Self { listener, bound, advertised })
+        Ok(Self { listener, bound, advertised, monitor: env.monitor.clone() })
     }
 
     /// The address that is bound, with the port that the system chose if it was left to.
@@ -91,6 +107,10 @@ impl Endpoint {
         let (max_connections, max_refusals) = share_files(max_connections, open_file_limit());
         let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
         let refusals = Arc::new(Semaphore::new(max_refusals));
+        let (connections, refused) = self.monitor.enter(|| {
+            gauge!(LIMIT.describe()).set(max_connections as f64);
+            (gauge!(OPEN.describe()), counter!(REFUSED.describe()))
+        });
         let mut warnings = Warnings(Instant::now());
         while let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await {
             let (stream, peer) = match accepted {
@@ -102,12 +122,16 @@ impl Endpoint {
                 }
             };
             let opening = open(stream, peer, stop.clone());
-            if let Ok(place) = places.clone().try_acquire_owned() {
-                let handler = handler.clone();
+            let place = places.clone().try_acquire_owned();
+            refused.increment(place.is_err().into());
+            if let Ok(place) = place {
+                let (handler, connections) = (handler.clone(), connections.clone());
+                connections.increment(1);
                 tasks.spawn(async move {
                     if let Some(stream) = opening.await {
                         handler(stream, peer).await;
                     }
+                    connections.decrement(1);
                     drop(place);
                 });
             } else if let Ok(turn) = refusals.clone().try_acquire_owned() {

@@ -11,7 +11,7 @@ use apogeemq_store::fs::{FileSystem, OsFileSystem};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{Clock, Network, Tcp};
+use crate::{Clock, Monitor, Network, Tcp};
 
 /// Work that blocks.
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -33,6 +33,8 @@ pub struct Env {
     pub clock: Arc<dyn Clock>,
     /// Where [`Env::blocking`] runs its jobs.
     pub workers: Arc<dyn Workers>,
+    /// Where it shows its health and its metrics.
+    pub monitor: Monitor,
     random: Arc<Mutex<fastrand::Rng>>,
 }
 
@@ -46,6 +48,7 @@ impl Env {
             network: Arc::new(Tcp),
             clock: Arc::new(System),
             workers: Arc::new(System),
+            monitor: Monitor::default(),
             random: generator(seed),
         }
     }

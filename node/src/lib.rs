@@ -4,12 +4,14 @@
 //! It reaches the disk, the network, the clock and randomness only through an [`Env`], so that the
 //! same code runs under simulation. It binds an [`Endpoint`], and serves each connection with a
 //! [`RequestReader`] and a [`ResponseWriter`], which bound what a peer can cost in memory and time.
+//! It shows its health and its metrics through the `Env`'s [`Monitor`].
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
 mod clock;
 mod endpoint;
 mod env;
+mod monitor;
 mod network;
 mod process;
 mod reader;
@@ -19,8 +21,9 @@ mod writer;
 pub use clock::{Clock, SteadyClock};
 pub use endpoint::{BindError, DEFAULT_MAX_CONNECTIONS, Endpoint};
 pub use env::{Env, Job, Workers};
+pub use monitor::{Levels, Metric, Monitor, Subject};
 pub use network::{Listener, Network, Tcp};
-pub use process::{log_to_stderr, raise_open_file_limit, run, stop_on_signal};
+pub use process::{LogFormat, log_to_stderr, raise_open_file_limit, run, stop_on_signal};
 pub use reader::{ReadError, ReadLimits, RequestReader};
 pub use settings::{Common, DEFAULT_CLUSTER, Kind, Loaded, Settings, SettingsError};
 pub use writer::{ResponseWriter, drain};

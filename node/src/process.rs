@@ -9,14 +9,24 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
-use crate::{Env, Loaded, Settings, SettingsError};
+use crate::{Env, Loaded, Monitor, Settings, SettingsError};
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 /// `EX_SOFTWARE` of sysexits.h.
 const PANICKED: u8 = 70;
+
+/// How events are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogFormat {
+    /// A line for people.
+    Text,
+    /// A line that is a JSON object.
+    Json,
+}
 
 /// The whole of a server's `main`: reads its settings, prepares the process and runs `serve`, whose
 /// token is cancelled by SIGTERM or SIGINT.
@@ -30,42 +40,56 @@ pub fn run<C: 'static, E: Display>(
     let variable = |name: &str| std::env::var_os(name);
     let doubts =
         settings.misspelt(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()));
-    let Loaded { config, log_level } = match settings.load(std::env::args_os(), variable) {
-        Ok(loaded) => loaded,
-        Err(SettingsError::Usage(usage)) => usage.exit(),
-        Err(error) => return fail(error, WRONG_USAGE),
-    };
-    log_to_stderr(log_level);
+    let Loaded { config, log_level, log_format, http } =
+        match settings.load(std::env::args_os(), variable) {
+            Ok(loaded) => loaded,
+            Err(SettingsError::Usage(usage)) => usage.exit(),
+            Err(error) => return fail(error, WRONG_USAGE),
+        };
+    log_to_stderr(log_level, log_format);
     doubts.iter().for_each(|doubt| warn!("{doubt}"));
     raise_open_file_limit();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     crate::allocator::tune();
-    exit_on_panic();
+    exit_on_panic(log_format);
     let outcome = tokio::runtime::Runtime::new().and_then(|runtime| {
-        let outcome =
-            runtime.block_on(async { Ok(serve(config, Env::system(), stop_on_signal()?).await) });
+        let outcome = runtime.block_on(async {
+            let (mut env, stop) = (Env::system(), stop_on_signal()?);
+            // Before the server, so that /healthz answers however long its recovery takes.
+            if let Some(address) = http {
+                env.monitor = Monitor::listen(&env, &address).await.map_err(io::Error::other)?;
+            }
+            Ok(serve(config, env, stop).await)
+        });
         // `serve` has awaited what matters. What is left, such as a name look-up, may hang.
         runtime.shutdown_timeout(Duration::from_secs(1));
         outcome
     });
-    match outcome {
-        Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(error)) => fail(error, FAILURE),
-        Err(error) => fail(format_args!("cannot start: {error}"), FAILURE),
+    let failure = match outcome {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => error.to_string(),
+        Err(error) => format!("cannot start: {error}"),
+    };
+    if log_format == LogFormat::Text {
+        return fail(failure, FAILURE);
     }
+    error!("{failure}");
+    FAILURE.into()
 }
 
 /// Sends `tracing` events to stderr, unless the process has a subscriber already.
-pub fn log_to_stderr(level: LevelFilter) {
+pub fn log_to_stderr(level: LevelFilter, format: LogFormat) {
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let _ = tracing_subscriber::fmt()
+    let builder = tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(level)
         .with_target(false)
-        .with_ansi(colour)
         // Its report of a failed write goes to stderr too, and panics if that is closed.
-        .log_internal_errors(false)
-        .try_init();
+        .log_internal_errors(false);
+    let _ = match format {
+        LogFormat::Text => builder.with_ansi(colour).try_init(),
+        LogFormat::Json => builder.json().flatten_event(true).try_init(),
+    };
 }
 
 /// Raises the soft limit on open files, often 1024, as far as the hard limit allows.
@@ -108,10 +132,13 @@ pub fn stop_on_signal() -> io::Result<CancellationToken> {
 }
 
 /// A panic is a broken invariant. With only its task gone, the server would look alive and be wrong.
-fn exit_on_panic() {
+fn exit_on_panic(format: LogFormat) {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
+        match format {
+            LogFormat::Text => report(panic),
+            LogFormat::Json => error!(backtrace = %std::backtrace::Backtrace::capture(), "{panic}"),
+        }
         std::process::exit(PANICKED.into());
     }));
 }

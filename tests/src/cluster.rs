@@ -22,6 +22,7 @@ pub struct ClusterBuilder {
     sets: usize,
     replicas: u32,
     is_partitionable: bool,
+    is_monitored: bool,
     nameserver_flags: Vec<String>,
     broker_flags: Vec<String>,
     master_flags: Vec<String>,
@@ -45,6 +46,7 @@ impl Cluster {
             sets: 1,
             replicas: 1,
             is_partitionable: false,
+            is_monitored: false,
             nameserver_flags: vec![],
             broker_flags: vec![],
             master_flags: vec![],
@@ -162,6 +164,12 @@ impl ClusterBuilder {
         self
     }
 
+    /// Has each of these servers [serve HTTP](Server::serve_http).
+    pub fn monitored(mut self) -> Self {
+        self.is_monitored = true;
+        self
+    }
+
     /// Adds flags for every nameserver.
     pub fn nameserver_flags(mut self, flags: impl IntoIterator<Item: Into<String>>) -> Self {
         self.nameserver_flags.extend(flags.into_iter().map(Into::into));
@@ -202,6 +210,9 @@ impl ClusterBuilder {
             for _ in 1..cluster.shape.replicas {
                 cluster.add_replica(set, NO_FLAGS);
             }
+        }
+        if cluster.shape.is_monitored {
+            cluster.servers().for_each(Server::serve_http);
         }
         cluster
     }

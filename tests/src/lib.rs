@@ -38,6 +38,7 @@ mod port;
 mod process;
 mod program;
 mod records;
+mod scrape;
 mod server;
 mod wait;
 
@@ -48,5 +49,6 @@ pub use port::Port;
 pub use process::{Process, Signal};
 pub use program::Program;
 pub use records::{assert_same_records, read_records};
+pub use scrape::{Metrics, http_get};
 pub use server::Server;
 pub use wait::{DEADLINE, wait_for, wait_until, wait_until_async, within_deadline};

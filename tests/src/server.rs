@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use crate::network::Proxy;
-use crate::{Network, Port, Process, Program, Signal};
+use crate::{Metrics, Network, Port, Process, Program, Signal, http_get};
 
 /// A server's processes, oldest first.
 pub(crate) type Runs = Mutex<Vec<Arc<Process>>>;
@@ -23,6 +23,7 @@ pub struct Server {
     ready_line: &'static str,
     flags: Mutex<Vec<String>>,
     port: Port,
+    http: Port,
     proxy: Option<Proxy>,
     folder: TempDir,
 }
@@ -47,7 +48,17 @@ impl Server {
         let flags = Mutex::new(flags.into_iter().map(Into::into).collect());
         let folder = TempDir::with_prefix("apogeemq-").expect("create a data folder");
         let (runs, is_paused) = Default::default();
-        Self { runs, is_paused, program, ready_line, flags, port, proxy: None, folder }
+        Self {
+            runs,
+            is_paused,
+            program,
+            ready_line,
+            flags,
+            port,
+            http: Port::reserve(),
+            proxy: None,
+            folder,
+        }
     }
 
     /// Has it reached through a proxy of `network`, if there is one.
@@ -109,6 +120,23 @@ impl Server {
             Some(at) => flags[at + 1] = value.into(),
             None => flags.extend([flag.into(), value.into()]),
         }
+    }
+
+    /// Gives later runs an HTTP listener, which no partition affects.
+    pub fn serve_http(&self) {
+        self.set_flag("--http", &self.http.address());
+    }
+
+    /// The status and the body of `GET path`, after [`serve_http`](Self::serve_http).
+    #[track_caller]
+    pub fn get(&self, path: &str) -> (u16, String) {
+        http_get(&self.http.address(), path)
+    }
+
+    /// Its metrics, after [`serve_http`](Self::serve_http).
+    #[track_caller]
+    pub fn metrics(&self) -> Metrics {
+        Metrics::scrape(&self.http.address())
     }
 
     /// Its command line. [`Program::run`] it where the server should refuse to start.

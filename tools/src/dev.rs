@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use apogeemq_broker::{Broker, Flush, Role};
 use apogeemq_client::Client;
 use apogeemq_nameserver::Nameserver;
-use apogeemq_node::{Env, log_to_stderr, raise_open_file_limit};
+use apogeemq_node::{Env, LogFormat, Monitor, log_to_stderr, raise_open_file_limit};
 use apogeemq_protocol::transport::split_address;
 use futures_util::future::{join_all, select_all};
 use serde::Serialize;
@@ -55,6 +55,9 @@ pub struct Dev {
         default_value = "ASYNC_FLUSH"
     )]
     flush: FlushMode,
+    /// Where to serve /metrics, /healthz and /readyz for the whole cluster
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    http: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -89,6 +92,10 @@ impl fmt::Display for Seat {
     }
 }
 
+fn address(text: &str) -> Result<String, String> {
+    split_address(text).map(|_| text.into()).map_err(|error| error.to_string())
+}
+
 fn one_interface(text: &str) -> Result<String, String> {
     let (host, _) = split_address(text).map_err(|error| error.to_string())?;
     if host.trim_matches(['[', ']']).parse().is_ok_and(|host: IpAddr| host.is_unspecified()) {
@@ -100,15 +107,22 @@ fn one_interface(text: &str) -> Result<String, String> {
 impl Dev {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         let seats = self.seats()?;
-        log_to_stderr(LevelFilter::INFO);
+        log_to_stderr(LevelFilter::INFO, LogFormat::Text);
         raise_open_file_limit();
         let stop = stop_on_signal()?;
+        let mut env = Env::system();
+        if let Some(address) = &self.http {
+            env.monitor = Monitor::listen(&env, address).await.map_err(Failure::new)?;
+        }
+        // Keeps /readyz from passing while only the first few servers have started.
+        let starting = env.monitor.enrol("the cluster".into(), &[]);
 
         let mut config = apogeemq_nameserver::Config::new(self.data_dir.join("nameserver"));
         config.listen.clone_from(&self.listen);
-        let nameserver = Nameserver::start(config, Env::system()).await.map_err(Failure::new)?;
+        let nameserver = Nameserver::start(config, env.clone()).await.map_err(Failure::new)?;
         let mut brokers = Vec::new();
-        let mut outcome = self.start_brokers(seats, &nameserver, &mut brokers).await;
+        let mut outcome = self.start_brokers(seats, &env, &nameserver, &mut brokers).await;
+        drop(starting);
         if outcome.is_ok() {
             let serving = self.serve(&nameserver, &brokers, global);
             outcome = stop.run_until_cancelled(serving).await.unwrap_or(Ok(()));
@@ -150,6 +164,7 @@ impl Dev {
     async fn start_brokers(
         &self,
         seats: Vec<Seat>,
+        env: &Env,
         nameserver: &Nameserver,
         brokers: &mut Vec<(Seat, Broker)>,
     ) -> Result<(), Failure> {
@@ -168,7 +183,7 @@ impl Dev {
                 FlushMode::Async => Flush::Async,
                 FlushMode::Sync => Flush::Sync,
             });
-            let broker = Broker::start(config, Env::system()).await;
+            let broker = Broker::start(config, env.clone()).await;
             let broker = broker.map_err(|error| Failure::new(error).context(&seat))?;
             brokers.push((seat, broker));
         }

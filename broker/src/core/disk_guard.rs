@@ -29,6 +29,11 @@ impl DiskGuard {
         self.free_bytes = free_bytes.saturating_sub(unwritten_bytes);
     }
 
+    /// The free space, if the file system reports any size, and the reserve.
+    pub fn levels(&self) -> (Option<u64>, u64) {
+        (Some(self.free_bytes).filter(|&free| free < u64::MAX / 2), self.reserve_bytes)
+    }
+
     pub fn spend(&mut self, bytes: usize) {
         self.free_bytes = self.free_bytes.saturating_sub(bytes as u64);
     }

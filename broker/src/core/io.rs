@@ -180,6 +180,8 @@ pub(crate) struct Outlook {
     pub answering_version: Option<u64>,
     /// Whether it serves as master, or follows one as an in-sync slave.
     pub ready: bool,
+    /// Whether it is a master that refuses sends because another may have taken its place.
+    pub cut_off: bool,
     pub me: Arc<Peer>,
     pub view: Arc<View>,
     pub duty: Duty,

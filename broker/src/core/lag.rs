@@ -106,7 +106,7 @@ pub(super) fn report(
     Ok(lag)
 }
 
-fn count_subscription(
+pub(super) fn count_subscription(
     state: &State,
     leases: &Leases,
     (id, group): (GroupId, &Group),

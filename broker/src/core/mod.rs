@@ -28,6 +28,7 @@ mod queries;
 mod replication;
 mod requests;
 mod roles;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -41,7 +42,6 @@ use std::time::Duration;
 use apogeemq_protocol::{Epoch, GroupId, Sequence, TopicId};
 use apogeemq_store::fs::Space;
 use apogeemq_store::{Draft, Expiry, Record, Tip};
-use metrics::counter;
 use tokio::time::Instant;
 
 use self::admission::Admission;
@@ -58,9 +58,11 @@ pub(crate) use self::operation::*;
 use self::outbox::Outbox;
 pub(crate) use self::replication::*;
 use self::roles::Role;
+pub(crate) use self::survey::{Backlog, Mastery, SlaveLag, Survey};
 use self::timers::Timers;
 use self::transfer::Leaving;
 use self::waiters::Waiters;
+use crate::monitoring::events::Traffic;
 use crate::state::stored::change::Kind;
 use crate::state::{Numbering, Replayed, State, stored};
 use crate::{BrokerError, Config};
@@ -75,6 +77,7 @@ pub(crate) struct Core {
     log_start: Tip,
     disk: DiskGuard,
     cache: Cache,
+    stored: Traffic,
 
     // Its place in the cluster.
     me: Arc<Peer>,
@@ -137,6 +140,7 @@ impl Core {
             log_start: log.start,
             disk: DiskGuard::new(config.disk_reserve_bytes, log.space),
             cache: Cache::default(),
+            stored: Traffic::stored(),
             me: Arc::new(me),
             timing: Timing::new(config),
             catalog: Catalog::default(),
@@ -381,8 +385,8 @@ impl Core {
         self.admission.on_committed(record, numbering);
         for placement in record.placements() {
             self.stirred.insert(placement.queue.topic);
-            counter!("apogee_messages_stored_total").increment(placement.count.into());
         }
+        self.stored.add_record(record);
         Ok(())
     }
 

@@ -186,6 +186,7 @@ impl Core {
         let (retries, dead) = (group.retry_queue(subscription), group.dead_queue(subscription));
         let can_move = self.disk.has_room(found.run.size())
             && [retries, dead].iter().all(|&id| self.state.queue(id).is_some());
+        let (mut died, mut retried) = (0, 0);
         for (offset, (entry, body)) in (found.offset.0..).zip(found.run.messages()) {
             let first = Origin { topic: &topic.name, queue: number, offset, ..Origin::default() };
             let earlier = entry.origin().filter(|_| number == RETRY_QUEUE).unwrap_or(first);
@@ -224,16 +225,13 @@ impl Core {
                 .push_copy(&entry, &origin, body);
             add_range(&mut settlement.acked, number, offset..offset + 1);
             feed.table_mut(number).into_iter().for_each(|table| table.finish(offset..offset + 1));
-            counter!(if fate == Fate::Die {
-                "apogee_dead_letters_total"
-            } else {
-                "apogee_retries_total"
-            })
-            .increment(1);
+            *(if fate == Fate::Die { &mut died } else { &mut retried }) += 1;
             if transfer.is_full() {
                 break;
             }
         }
+        counter!("apogee_dead_letters_total").increment(died);
+        counter!("apogee_retries_total").increment(retried);
     }
 
     fn replay_some(

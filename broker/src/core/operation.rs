@@ -27,6 +27,8 @@ pub(crate) struct Ticket {
     pub request: u64,
     /// How much of its session's window the request holds.
     pub weight: u32,
+    /// When the request was read, if it is a send.
+    pub send_since: Option<tokio::time::Instant>,
 }
 
 /// A share of the memory for records that are not committed yet. Dropping it lets a sender go on.

@@ -36,6 +36,7 @@ impl Core {
             seen_version,
             answering_version: None,
             ready: false,
+            cut_off: false,
             me: self.me.clone(),
             view,
             duty: Duty::None,
@@ -58,6 +59,7 @@ impl Core {
                 Outlook {
                     answering_version,
                     ready: answering_version.is_some(),
+                    cut_off: master.is_cut_off(),
                     proposal: master.proposal(),
                     ..quiet
                 }

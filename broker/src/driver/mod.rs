@@ -14,6 +14,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use metrics::Histogram;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
@@ -22,8 +23,9 @@ use tokio_util::sync::CancellationToken;
 use crate::BrokerError;
 use crate::core::{
     Cause, Core, DueLoad, Effect, Input, Now, Outcome, Outlook, Output, Rebuild, Refused,
-    SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage,
+    SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage, Survey,
 };
+use crate::monitoring::events::{self, Outflow};
 use crate::peers::{Mender, Peers};
 
 const TICK: Duration = Duration::from_millis(25);
@@ -34,6 +36,7 @@ const MAX_SEARCHES: usize = 2;
 
 /// What other tasks send to the driver.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost each send an allocation")]
 pub(crate) enum Command {
     Input(Input),
     /// The channel is unbounded, but the gateway's window and the core's outbox bound what is in it.
@@ -43,6 +46,8 @@ pub(crate) enum Command {
         with_state: bool,
         reply: oneshot::Sender<Committed>,
     },
+    /// With the most subscriptions to count.
+    Survey(usize, oneshot::Sender<Survey>),
 }
 
 /// How far the log is committed.
@@ -84,6 +89,12 @@ impl CoreHandle {
         self.send(Command::Describe { with_state, reply }).await;
         answer.await.ok()
     }
+
+    pub async fn survey(&self, max_subscriptions: usize) -> Option<Survey> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Command::Survey(max_subscriptions, reply)).await;
+        answer.await.ok()
+    }
 }
 
 pub(crate) struct Driver {
@@ -99,6 +110,8 @@ pub(crate) struct Driver {
     sessions: BTreeMap<SessionId, mpsc::UnboundedSender<Output>>,
     jobs: FuturesUnordered<BoxFuture<'static, Result<Input, StoreError>>>,
     searches: Arc<Semaphore>,
+    outflow: Outflow,
+    sync_time: Histogram,
 }
 
 pub(crate) fn now(env: &Env) -> Now {
@@ -142,6 +155,8 @@ impl Driver {
             sessions,
             jobs,
             searches,
+            outflow: Outflow::new(),
+            sync_time: events::sync_time(),
         };
         driver.publish();
         (driver, handle, rebuilds)
@@ -199,6 +214,7 @@ impl Driver {
                 self.sessions.remove(&session);
                 self.core.step(now, Input::Sent(session, usize::MAX));
             }
+            Command::Survey(limit, reply) => _ = reply.send(self.core.survey(now, limit)),
             Command::Describe { with_state, reply } => {
                 let state = self.core.state();
                 let saved = if with_state { state.save() } else { Bytes::new() };
@@ -215,7 +231,10 @@ impl Driver {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Output(session, output) => match self.sessions.get(&session) {
-                Some(outputs) => _ = outputs.send(output),
+                Some(outputs) => {
+                    self.outflow.add(&output);
+                    let _ = outputs.send(output);
+                }
                 None => self.core.step(now(&self.env), Input::Sent(session, usize::MAX)),
             },
             Effect::Write(records) => self.start(move |store| match store.append(&records) {
@@ -227,7 +246,12 @@ impl Driver {
             Effect::Continue(topic) => self
                 .jobs
                 .push(tokio::task::yield_now().map(move |()| Ok(Input::Continue(topic))).boxed()),
-            Effect::Sync => self.start(|store| store.sync().map(Input::Synced)),
+            Effect::Sync => {
+                let (time, since) = (self.sync_time.clone(), Instant::now());
+                self.start(move |store| {
+                    store.sync().inspect(|_| time.record(since.elapsed())).map(Input::Synced)
+                })
+            }
             Effect::Cut(end) => {
                 self.start(move |store| store.cut(end).map(|()| Input::Cut(store.tip().next)))
             }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use apogeemq_store::{Hole, Refill, Store, StoreError};
+use metrics::Counter;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -13,6 +14,7 @@ use tracing::{debug, info, warn};
 use super::Peers;
 use crate::core::Member;
 use crate::line::Broken;
+use crate::monitoring::events;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -24,6 +26,7 @@ pub(crate) struct Mender {
     damaged: Mutex<BTreeMap<PathBuf, Instant>>,
     /// Many readers may run into the same damage.
     turn: tokio::sync::Mutex<()>,
+    damaged_reads: Counter,
 }
 
 impl Mender {
@@ -31,11 +34,21 @@ impl Mender {
         // From the first moment, so that a replica which lacks any never passes for fit.
         let missing = peers.store.missing_files().into_iter().map(|path| (path, Instant::now()));
         let damaged = Mutex::new(missing.collect());
-        Self { peers, stop, damaged, turn: tokio::sync::Mutex::default() }
+        Self {
+            peers,
+            stop,
+            damaged,
+            turn: tokio::sync::Mutex::default(),
+            damaged_reads: events::damaged_reads(),
+        }
     }
 
     pub fn has_damage(&self) -> bool {
         !self.damaged.lock().is_empty()
+    }
+
+    pub fn damaged_files(&self) -> usize {
+        self.damaged.lock().len()
     }
 
     /// Runs a read off the runtime, and again if it met damage that could be mended.
@@ -52,12 +65,14 @@ impl Mender {
     /// Returns whether `error` was damage to a file that is now whole.
     pub async fn mend(&self, error: &StoreError) -> bool {
         let StoreError::Damaged { path, .. } = error else { return false };
+        self.damaged_reads.increment(1);
         self.has_peers() && self.mend_if_due(path).await
     }
 
     /// Leaves `error`, if it is damage, to [`Self::try_again`].
     pub fn note(&self, error: &StoreError) {
         if let StoreError::Damaged { path, .. } = error {
+            self.damaged_reads.increment(1);
             self.damaged.lock().entry(path.clone()).or_insert_with(Instant::now);
         }
     }

@@ -106,6 +106,11 @@ impl Catalog {
         self.cluster_id
     }
 
+    /// How many topics, groups and subscriptions count towards their limits.
+    pub fn counts(&self) -> (usize, usize, usize) {
+        (self.topics.len() - self.group_topics, self.groups.len(), self.subscriptions.len())
+    }
+
     pub fn sets(&self) -> impl Iterator<Item = &BrokerSet> {
         self.sets.values().map(|set| &set.view)
     }

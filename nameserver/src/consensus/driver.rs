@@ -304,7 +304,17 @@ impl Driver {
     fn publish(&mut self) {
         let raft = &self.node.raft;
         let leads = raft.state == StateRole::Leader && raft.apply_to_current_term();
+        let (elections, led_term) = match &*self.status.borrow() {
+            old if raft.leader_id != raft::INVALID_ID && raft.term > old.led_term => {
+                (old.elections + 1, raft.term)
+            }
+            old => (old.elections, old.led_term),
+        };
         let new = Status {
+            term: raft.term,
+            elections,
+            led_term,
+            has_caught_up: raft.apply_to_current_term(),
             leader: Some(raft.leader_id).filter(|&id| id != raft::INVALID_ID),
             leading: leads.then_some(raft.term),
             in_touch_at: self.in_touch_at(),

@@ -50,6 +50,12 @@ pub struct Status {
     pub leader: Option<u64>,
     /// The term, if this nameserver leads and has applied all that earlier leaders committed.
     pub leading: Option<u64>,
+    pub term: u64,
+    /// In how many terms it has known a leader since it started, and the last of those.
+    pub elections: u64,
+    led_term: u64,
+    /// Whether it has applied an entry of the current term, and so all that came before.
+    pub has_caught_up: bool,
     /// Zero until the cluster is founded.
     pub cluster_id: u64,
     /// The ids of the nameservers, rising.

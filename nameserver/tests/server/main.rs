@@ -7,6 +7,7 @@ mod failover;
 mod groups;
 mod lone;
 mod members;
+mod monitoring;
 mod process;
 mod quorum;
 mod startup;

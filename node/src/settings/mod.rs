@@ -16,6 +16,7 @@ use apogeemq_protocol::names::NameKind;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use tracing::level_filters::LevelFilter;
 
+use crate::LogFormat;
 pub use kind::Kind;
 
 /// The default of the `cluster` setting.
@@ -29,6 +30,7 @@ const LOG_LEVELS: &[(&str, LevelFilter)] = &[
     ("debug", LevelFilter::DEBUG),
     ("trace", LevelFilter::TRACE),
 ];
+const LOG_FORMATS: &[(&str, LogFormat)] = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
 
 /// The settings of a server whose configuration is a `C`.
 ///
@@ -61,8 +63,12 @@ type Check<C> = Box<dyn FnOnce(&mut C) -> Result<(), String>>;
 pub struct Loaded<C> {
     /// The server's configuration.
     pub config: C,
-    /// The `log_level` setting, which belongs to the process.
+    /// The `log_level` setting, which like the next two belongs to the process.
     pub log_level: LevelFilter,
+    /// The `log_format` setting.
+    pub log_format: LogFormat,
+    /// The `http` setting: where to serve `/metrics`, `/healthz` and `/readyz`.
+    pub http: Option<String>,
 }
 
 /// Where a configuration keeps the settings that both servers have.
@@ -109,7 +115,7 @@ struct Assignment {
 }
 
 impl<C: 'static> Settings<C> {
-    /// Starts from `defaults`, which `--help` shows, with `log_level` as the only setting.
+    /// Starts from `defaults`, which `--help` shows, with `log_level`, `log_format` and `http`.
     pub fn new(program: &'static str, about: &'static str, defaults: C) -> Self {
         let file = Arg::new(CONFIG_FLAG).short('c').long(CONFIG_FLAG).value_name("FILE");
         let command = Command::new(program)
@@ -121,13 +127,24 @@ impl<C: 'static> Settings<C> {
                 "Each setting is also a variable and a key in the file: --data-dir is \
                  APOGEE_DATA_DIR and data_dir. A flag beats a variable, which beats the file.",
             );
-        let loaded = Loaded { config: defaults, log_level: LevelFilter::INFO };
-        Self { command, loaded, declared: Vec::new(), checks: Vec::new() }.declare(
-            "log_level",
-            "The least severe events to log",
-            Kind::one_of(LOG_LEVELS),
-            |loaded| &mut loaded.log_level,
-        )
+        let loaded = Loaded {
+            config: defaults,
+            log_level: LevelFilter::INFO,
+            log_format: LogFormat::Text,
+            http: None,
+        };
+        let http = "The address to bind for /metrics, /healthz and /readyz [default: none]";
+        Self { command, loaded, declared: Vec::new(), checks: Vec::new() }
+            .declare(
+                "log_level",
+                "The least severe events to log",
+                Kind::one_of(LOG_LEVELS),
+                |loaded| &mut loaded.log_level,
+            )
+            .declare("log_format", "How events are logged", Kind::one_of(LOG_FORMATS), |loaded| {
+                &mut loaded.log_format
+            })
+            .declare("http", http, Kind::address().optional(), |loaded| &mut loaded.http)
     }
 
     /// Declares the key `key`, with its flag and its variable. `field` says where its value goes.

@@ -48,10 +48,10 @@ impl Embedded {
 }
 
 /// Lets syncs go on even if the test fails, since the runtime waits for them.
-struct Stall(SimulatedFileSystem);
+pub struct Stall(SimulatedFileSystem);
 
 impl Stall {
-    fn begin(fs: &SimulatedFileSystem) -> Self {
+    pub fn begin(fs: &SimulatedFileSystem) -> Self {
         fs.stall_syncs(true);
         Self(fs.clone())
     }

@@ -4,6 +4,7 @@ mod bad_input;
 mod disk;
 mod extremes;
 mod lifecycle;
+mod monitoring;
 mod pinned;
 mod replicas;
 mod retention;

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use apogeemq_protocol::TopicId;
 use apogeemq_protocol::limits::MAX_RUNS_PER_BATCH;
-use metrics::counter;
 
 use super::feed::{Feed, Member};
 use super::merge::Merge;
@@ -124,7 +123,6 @@ impl Dealer<'_> {
                 passes_left -= 1;
             } else {
                 passes_left = turns.len();
-                counter!("apogee_messages_delivered_total").increment(messages);
                 let backlog = self
                     .backlog
                     .map_or_else(|| merge.backlog(), |before| before.saturating_sub(messages));

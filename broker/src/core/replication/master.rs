@@ -22,7 +22,7 @@ use super::stream::Stream;
 use super::{Follow, Member, Peer, Progress, Proposal, Snapshot, View, ViewChange};
 use crate::core::journal::Journal;
 use crate::core::outbox::Outbox;
-use crate::core::{Cause, Effect, Outcome, Output, Rebuild, Refused, SessionId};
+use crate::core::{Cause, Effect, Outcome, Output, Rebuild, Refused, SessionId, SlaveLag};
 use crate::state::State;
 use crate::{Config, Flush};
 
@@ -336,6 +336,21 @@ impl Master {
             )),
             _ => Ok(()),
         }
+    }
+
+    /// Whether [`Self::check_connected`] failed as of the last review.
+    pub fn is_cut_off(&self) -> bool {
+        self.removal.is_some_and(|(since, _)| self.reviewed_at >= since + self.timing.lag_limit)
+    }
+
+    pub fn lags(&self, now: Instant, journal: &Journal) -> Vec<SlaveLag> {
+        let lags = self.slaves.iter().map(|(&id, slave)| {
+            let records = journal.end().0.saturating_sub(slave.confirmed(journal.flush).0);
+            let in_sync = self.view.member(id).is_some_and(|member| member.in_sync);
+            let time = if records > 0 { now - slave.mark.1 } else { Duration::ZERO };
+            SlaveLag { id, connected: slave.stream.is_some(), in_sync, records, time }
+        });
+        lags.collect()
     }
 
     /// Decides what to propose, and ships what there is.

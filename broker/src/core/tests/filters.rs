@@ -48,7 +48,11 @@ fn a_long_run_of_rejected_messages_takes_several_turns() {
     let open = Operation::OpenConsumer(opening(1));
     rig.core.step(
         rig.now,
-        Input::Operation(Ticket { session: SessionId(1), request: 0, weight: 0 }, open, None),
+        Input::Operation(
+            Ticket { session: SessionId(1), request: 0, weight: 0, send_since: None },
+            open,
+            None,
+        ),
     );
     let mut effects = Vec::new();
     rig.core.end_turn(rig.now, &mut effects).unwrap();

@@ -2,6 +2,7 @@
 
 mod requests;
 mod responses;
+mod tally;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,14 +12,15 @@ use apogeemq_node::{ReadLimits, RequestReader, ResponseWriter};
 use apogeemq_protocol::frame::Frame;
 use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::transport::Stream;
-use apogeemq_protocol::wire::{Refusal, RefusalCode, Request, Response, response};
+use apogeemq_protocol::wire::{Refusal, RefusalCode, Request, Response, request, response};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use self::requests::Translated;
+use self::tally::Tally;
 use super::Entrance;
 use crate::Config;
 use crate::core::{Input, Output, SessionId, Ticket};
@@ -37,6 +39,7 @@ pub(crate) struct NativeGateway {
     read_limits: ReadLimits,
     message_limits: MessageLimits,
     closing_time: Duration,
+    tally: Tally,
     stop: CancellationToken,
 }
 
@@ -56,6 +59,7 @@ impl NativeGateway {
             read_limits: ReadLimits::new(config.frame_limit(), READ_BUDGET_BYTES),
             message_limits: config.message_limits(),
             closing_time: config.flush_timeout + CLOSING_MARGIN,
+            tally: Tally::new(),
             stop,
         }
     }
@@ -112,6 +116,7 @@ impl Connection<'_> {
     /// Cancel safe: the request takes effect, and its weight is taken, only in the last step.
     async fn handle(&self, Frame { header, attachment }: Frame<Request>) {
         let entrance = &self.gateway.entrance;
+        let send_since = matches!(header.kind, Some(request::Kind::Send(_))).then(Instant::now);
         // A promoted slave keeps the limits that clients know for its set.
         let limits = entrance.core.outlook.borrow().view.policy.map(|policy| policy.limits);
         let translated = requests::translate(
@@ -119,8 +124,12 @@ impl Connection<'_> {
             attachment,
             &limits.unwrap_or(self.gateway.message_limits),
         );
-        let ticket =
-            Ticket { session: self.session, request: header.id, weight: translated.weight() };
+        let ticket = Ticket {
+            session: self.session,
+            request: header.id,
+            weight: translated.weight(),
+            send_since,
+        };
         let weight =
             self.window.acquire_many(ticket.weight).await.expect("the window is never closed");
         match translated {
@@ -168,6 +177,7 @@ impl Connection<'_> {
             });
             for (ticket, kind, attachment) in direct.chain(translated) {
                 weight += ticket.map_or(0, |ticket| ticket.weight);
+                ticket.into_iter().for_each(|ticket| self.gateway.tally.add(ticket, &kind));
                 match ticket {
                     Some(Ticket { request: 0, .. }) => {}
                     Some(ticket) => writer.push(&Response::to(ticket.request, kind), &attachment),
