@@ -1,32 +1,21 @@
 //! What a server does once for its whole process.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
 use tracing::{error, info, warn};
 
-use crate::{Env, Loaded, Monitor, Settings, SettingsError};
+use crate::{Env, Loaded, LogFormat, Monitor, Settings, SettingsError, log_to_stderr};
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 /// `EX_SOFTWARE` of sysexits.h.
 const PANICKED: u8 = 70;
-
-/// How events are written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LogFormat {
-    /// A line for people.
-    Text,
-    /// A line that is a JSON object.
-    Json,
-}
 
 /// The whole of a server's `main`: reads its settings, prepares the process and runs `serve`, whose
 /// token is cancelled by SIGTERM or SIGINT.
@@ -75,21 +64,6 @@ pub fn run<C: 'static, E: Display>(
     }
     error!("{failure}");
     FAILURE.into()
-}
-
-/// Sends `tracing` events to stderr, unless the process has a subscriber already.
-pub fn log_to_stderr(level: LevelFilter, format: LogFormat) {
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let builder = tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(level)
-        .with_target(false)
-        // Its report of a failed write goes to stderr too, and panics if that is closed.
-        .log_internal_errors(false);
-    let _ = match format {
-        LogFormat::Text => builder.with_ansi(colour).try_init(),
-        LogFormat::Json => builder.json().flatten_event(true).try_init(),
-    };
 }
 
 /// Raises the soft limit on open files, often 1024, as far as the hard limit allows.

@@ -52,6 +52,8 @@ impl Follower<'_> {
                 .map(|master| master.address.clone());
             let Some(address) = address else { return };
             let Err(broken) = self.follow(epoch, &address, &mut redial).await;
+            let (link, event) = (self.link, MasterEvent::Lost);
+            self.core.input(Input::FromMaster { link, epoch, event }).await;
             redial.wait("the master", &address, &broken).await;
         }
     }

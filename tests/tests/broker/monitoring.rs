@@ -182,6 +182,14 @@ fn readiness_follows_a_slave_that_leaves_and_rejoins() {
     let copy = [("apogee_master", 0), ("apogee_messages_stored_total", 2)];
     assert_eq!(wait_for_figures(slave, &[], &copy).sum("apogee_timers_pending", &[]), None);
 
+    // Nobody can tell it that it has been removed.
+    cluster.network().isolate(slave);
+    wait_unready(slave, "not connected to its master");
+    wait_for_figures(master, &[], &[("apogee_in_sync_replicas", 1)]);
+    cluster.network().heal();
+    wait_for_figures(master, &[], &[("apogee_in_sync_replicas", 2)]);
+    wait_until("the slave to be ready", || slave.get("/readyz").0 == 200);
+
     cluster.network().isolate(master);
     wait_unready(master, "can neither reach an in-sync slave");
     wait_for_figures(slave, &[], &[("apogee_master", 1), ("apogee_timers_pending", 0)]);

@@ -79,4 +79,6 @@ pub(crate) enum MasterEvent {
     Diverged(Sequence),
     Snapshot(Snapshot),
     Shipment(Shipment),
+    /// The connection has broken or gone silent.
+    Lost,
 }

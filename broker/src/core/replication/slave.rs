@@ -64,6 +64,10 @@ impl Slave {
         let (state, journal) = log;
         let phase = self.link.filter(|&(current, _)| current == link).map(|(_, phase)| phase);
         let next = match (event, phase) {
+            (MasterEvent::Lost, _) => {
+                self.link.take_if(|(current, _)| *current == link);
+                return;
+            }
             _ if epoch != self.epoch => Err("it is the master of another epoch"),
             (MasterEvent::Connected, _) => Ok(Phase::Connected),
             (_, None) => return,
