@@ -48,6 +48,7 @@ pub(crate) struct Live {
     pub index: LiveIndex,
     /// The time of the first record.
     pub oldest: Option<Timestamp>,
+    /// By their [`index_weight`].
     pub runs: usize,
 }
 
@@ -111,7 +112,7 @@ impl SegmentState {
         let live = self.live.as_mut().expect("only live segments grow");
         live.index.add(self.extent.bytes, record, record.size());
         live.oldest.get_or_insert(record.time());
-        live.runs += record.placements().len();
+        live.runs += index_weight(record);
         let Extent { bytes, newest, .. } = self.extent;
         self.extent = Extent {
             end: record.tip(),
@@ -119,4 +120,9 @@ impl SegmentState {
             newest: newest.max(record.time()),
         };
     }
+}
+
+/// A record's runs, counting a delayed one twice for its row by due time.
+pub(crate) fn index_weight(record: &Record) -> usize {
+    record.placements().iter().map(|run| 1 + usize::from(run.due.is_some())).sum()
 }

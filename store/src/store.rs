@@ -19,7 +19,7 @@ use crate::record::{Record, Tip};
 use crate::recovery::{self, Replay, Stopped};
 use crate::salvage::{self, Leftovers};
 use crate::segment_table::SegmentTable;
-use crate::writer::Writer;
+use crate::writer::{MAX_RUNS_PER_SEGMENT, Writer};
 
 /// How to open a store.
 #[derive(Clone, Debug)]
@@ -153,7 +153,31 @@ impl Store {
     /// # Panics
     /// If the records do not continue the log.
     pub fn append(&self, records: &[Arc<Record>]) -> Result<()> {
-        self.making_room(|| self.writer.append(&self.table, records))
+        let active = self.table.active().first();
+        self.making_room(|| self.writer.append(&self.table, records))?;
+        if let Some(last) = records.last().filter(|_| self.table.active().first() != active) {
+            self.shed_indexes(last.commit_mark().min(self.writer.synced()));
+        }
+        Ok(())
+    }
+
+    /// Appending can outrun indexing. Of the segments that wait for their index file and end by
+    /// `settled`, only the newest stay indexed in memory. A read of another builds its file.
+    fn shed_indexes(&self, settled: Sequence) {
+        let mut runs = 0;
+        for segment in self.table.all().iter().rev().skip(1) {
+            let mut state = segment.state.write();
+            let Some(live) = state.live.as_ref().filter(|_| state.extent.end.next <= settled)
+            else {
+                continue;
+            };
+            runs += live.runs;
+            if runs > MAX_RUNS_PER_SEGMENT {
+                state.due_span = state.known_due_span();
+                let live = state.live.take();
+                drop((state, live));
+            }
+        }
     }
 
     /// Makes everything appended so far durable, and returns the sequence number after it.

@@ -10,6 +10,7 @@ use crate::fs::File;
 use crate::record::{Record, Tip};
 use crate::segment::SegmentHeader;
 use crate::segment_state::Segment;
+use crate::segment_state::index_weight;
 use crate::segment_table::SegmentTable;
 use crate::sync_mark::SyncMark;
 
@@ -190,7 +191,7 @@ impl Writer {
             (state.extent.bytes, state.live.as_ref().map_or(0, |live| live.runs));
         let fits = |record: &&Arc<Record>| {
             bytes += record.size() as u64;
-            runs += record.placements().len();
+            runs += index_weight(record);
             let messages = record.tip().next.0 - segment.first().0;
             record.sequence() == segment.first()
                 || bytes <= self.segment_bytes

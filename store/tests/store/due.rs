@@ -1,10 +1,13 @@
+use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
 use apogeemq_protocol::{QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::{FileSystem, SimulatedFileSystem};
-use apogeemq_store::{DueKey, DueQuery, Found, Options, Pins, Store, StoreError};
+use apogeemq_store::{
+    Draft, DueKey, DueQuery, Found, Options, Pins, Placement, Record, Store, StoreError,
+};
 
 use crate::lookup::in_every_state;
 use crate::rig::{
-    Applied, LANES, LAST_DUE, Model, QUEUES, files_in, flip, open_simulated, options,
+    Applied, LANES, LAST_DUE, Model, QUEUES, files_in, flip, id_at, open_simulated, options,
 };
 
 pub fn singles(runs: impl IntoIterator<Item = Found>) -> Vec<Found> {
@@ -158,4 +161,49 @@ fn a_damaged_timer_ends_its_page_and_a_hidden_one_is_an_error() {
     let read = singles(store.read_due(&everything(&pins)).unwrap().runs);
     assert_eq!(read, expected(&model, &everything(&pins)));
     assert!(store.time_at(LANES[0], QueueOffset(0)).is_err());
+}
+
+#[test]
+fn segments_that_outrun_the_indexer_leave_memory_and_are_indexed_when_read() {
+    const RUNS: u64 = 4096;
+    let fs = SimulatedFileSystem::default();
+    let options = Options { segment_bytes: 128 << 20, ..options() };
+    let (store, _) =
+        Store::open::<Applied>(std::sync::Arc::new(fs.clone()), "/data".as_ref(), &options)
+            .unwrap();
+    let (mut run, mut pins) = (RunBuilder::default(), Pins::default());
+    run.push(&id_at(0), &Attributes::default(), b"");
+    let batch = Batch::from_runs(&vec![run.finish().unwrap(); RUNS as usize]);
+    for first in (0..100).map(|record| record * RUNS) {
+        let place = |offset| Placement {
+            queue: LANES[0],
+            offset: QueueOffset(offset),
+            count: 1,
+            due: Some(Timestamp(offset + 1)),
+        };
+        let placements = (first..first + RUNS).map(place).collect();
+        let draft = Draft {
+            commit_mark: store.tip().next,
+            batch: Some(batch.clone()),
+            placements,
+            ..Draft::default()
+        };
+        store.append(&[Record::new(store.tip(), draft).into()]).unwrap();
+        store.sync().unwrap();
+    }
+    pins.insert(LANES[0], 0..100 * RUNS);
+
+    let query = DueQuery {
+        from: DueKey::default(),
+        until: Timestamp(3),
+        topic: None,
+        pins,
+        max_messages: 10,
+        max_bytes: 1 << 20,
+    };
+    assert_eq!(
+        (files_in(&fs, "/data/index").len(), store.read_due(&query).unwrap().runs.len()),
+        (0, 3)
+    );
+    assert_eq!(files_in(&fs, "/data/index").len(), 1);
 }
