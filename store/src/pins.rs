@@ -9,8 +9,8 @@ use roaring::RoaringTreemap;
 
 /// Offsets of queues, at about a bit each where they are dense. Clones share what neither changes.
 ///
-/// A message is pinned from when it is committed or not at all, and is never pinned again once it
-/// has been released. So older pins keep more of the messages that they know of, never less.
+/// A message is pinned by the time that its segment expires or not at all, and never again once it
+/// has been released. So older pins keep more of the expired messages that they know of, never less.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pins(BTreeMap<QueueId, Arc<RoaringTreemap>>);
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use apogeemq_protocol::retries::RETRY_QUEUE;
-use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
+use apogeemq_protocol::{GroupId, QueueId, QueueOffset, Timestamp, TopicId};
 
 use super::leases::{Feed, FeedKey, LeaseTable, Leases};
-use super::{Cause, Refused};
+use super::{Cause, Refused, Stuck};
 use crate::state::{Group, Position, Progress, State, Subscription, count, pending_lane};
 
 const MAX_ROWS: usize = 200_000;
@@ -52,16 +52,6 @@ pub(crate) struct MemberLag {
     pub behind: u64,
 }
 
-/// A failing message that holds up others.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Stuck {
-    pub queue: u32,
-    pub offset: u64,
-    pub order_key: String,
-    pub attempts: u32,
-    pub reason: String,
-}
-
 impl Lag {
     /// About what it takes in memory.
     pub fn size(&self) -> usize {
@@ -72,8 +62,8 @@ impl Lag {
 }
 
 pub(super) fn report(
-    state: &State,
-    leases: &Leases,
+    (state, leases): (&State, &Leases),
+    now: Timestamp,
     only_group: Option<GroupId>,
     only_topic: Option<TopicId>,
 ) -> Result<Lag, Refused> {
@@ -90,8 +80,8 @@ pub(super) fn report(
             subscriptions.filter(|(topic, _)| state.topics.contains_key(topic))
         {
             let row = count_subscription(
-                state,
-                leases,
+                (state, leases),
+                now,
                 (id, group),
                 (topic, subscription),
                 &mut lag.queues,
@@ -107,8 +97,8 @@ pub(super) fn report(
 }
 
 pub(super) fn count_subscription(
-    state: &State,
-    leases: &Leases,
+    (state, leases): (&State, &Leases),
+    now: Timestamp,
     (id, group): (GroupId, &Group),
     (topic, subscription): (TopicId, &Subscription),
     rows: &mut Vec<QueueLag>,
@@ -150,6 +140,7 @@ pub(super) fn count_subscription(
         let counted = positions.iter().zip(&mut behind).map(|((_, position, feed), behind)| {
             let (row, retrying) = count_queue(
                 &blank,
+                now,
                 position.queues.get(&number),
                 feed.and_then(|feed| feed.table(number)),
             );
@@ -163,7 +154,7 @@ pub(super) fn count_subscription(
         rows.push(row);
     }
 
-    for ((name, _, feed), behind) in positions.into_iter().zip(behind) {
+    for ((name, position, feed), behind) in positions.into_iter().zip(behind) {
         if group.rules.broadcasting {
             lag.members.insert(name.into(), MemberLag { behind, ..MemberLag::default() });
         }
@@ -171,7 +162,7 @@ pub(super) fn count_subscription(
             let member = lag.members.entry(name.into()).or_default();
             (member.connected, member.in_flight) = (true, held.into());
         }
-        let stuck = feed.into_iter().flat_map(Feed::tables).flat_map(LeaseTable::stuck);
+        let stuck = position.queues.values().flat_map(|progress| progress.stuck.values());
         lag.stuck.extend(stuck.take(MAX_STUCK - lag.stuck.len()).cloned());
     }
     for (&queue, owner) in subscription.owners.range(..RETRY_QUEUE) {
@@ -183,6 +174,7 @@ pub(super) fn count_subscription(
 /// Also returns how many messages wait in the queue for another attempt.
 fn count_queue(
     blank: &QueueLag,
+    now: Timestamp,
     progress: Option<&Progress>,
     table: Option<&LeaseTable>,
 ) -> (QueueLag, u64) {
@@ -190,7 +182,8 @@ fn count_queue(
     let (progress, end) = (progress.unwrap_or(&untouched), blank.end);
     let unacked = count(progress.done.gaps(&(0..end.0)));
     let in_flight = table.map_or(0, LeaseTable::in_flight).min(unacked);
-    let retrying = table.map_or(0, LeaseTable::retrying).min(unacked - in_flight);
+    let retrying =
+        table.map_or(0, LeaseTable::retrying).max(progress.resting(now)).min(unacked - in_flight);
     let (floor, waiting) = (progress.floor(), unacked - in_flight - retrying);
     let first_waiting = table
         .map_or(Some(floor), |table| table.first_waiting(end).map(QueueOffset))

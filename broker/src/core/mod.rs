@@ -51,7 +51,7 @@ use self::cursors::Cursors;
 use self::disk_guard::DiskGuard;
 pub(crate) use self::io::*;
 use self::journal::Journal;
-pub(crate) use self::lag::{Lag, Stuck};
+pub(crate) use self::lag::Lag;
 use self::leases::{Ending, Leases};
 use self::moves::{Moves, Work};
 pub(crate) use self::operation::*;
@@ -63,6 +63,7 @@ use self::timers::Timers;
 use self::transfer::Leaving;
 use self::waiters::Waiters;
 use crate::monitoring::events::Traffic;
+pub(crate) use crate::state::stored::Stuck;
 use crate::state::stored::change::Kind;
 use crate::state::{Numbering, Replayed, State, stored};
 use crate::{BrokerError, Config};
@@ -288,8 +289,10 @@ impl Core {
     fn log_owed(&mut self, now: Now) {
         let owed = self.leases.take_owed();
         for change in owed.changes {
-            // These settlements can be done without, and are not worth the last of the disk.
-            if self.disk.has_room(0) || !matches!(change, Kind::Settlement(_)) {
+            // Losses can be done without, and a crashing consumer would spend the last of the disk on them.
+            if self.disk.has_room(0)
+                || !matches!(&change, Kind::Settlement(it) if !it.lost.is_empty())
+            {
                 self.log(now, change, None);
             }
         }
@@ -337,7 +340,7 @@ impl Core {
         };
         while let Some(record) = self.journal.pop_committed(limit) {
             if record.sequence() >= self.state.tip.next {
-                self.apply(&record)?;
+                self.apply(now, &record)?;
             } else if record.tip().next >= self.state.tip.next && record.tip() != self.state.tip {
                 return Err(BrokerError::Inconsistent(format!(
                     "record {} is not the one that the snapshot was made after",
@@ -358,7 +361,7 @@ impl Core {
         Ok(())
     }
 
-    fn apply(&mut self, record: &Record) -> Result<(), BrokerError> {
+    fn apply(&mut self, now: Now, record: &Record) -> Result<(), BrokerError> {
         let mut numbering = None;
         for change in self.state.apply(record).map_err(BrokerError::Inconsistent)? {
             match change {
@@ -371,9 +374,11 @@ impl Core {
                     self.leaving.on_committed(&release);
                     self.leases.on_release(&self.state, &release);
                 }
-                Kind::Reset(reset) => {
-                    self.leases.end_reset(TopicId(reset.topic_id), GroupId(reset.group_id))
-                }
+                Kind::Reset(reset) => self.leases.end_reset(
+                    now.instant,
+                    TopicId(reset.topic_id),
+                    GroupId(reset.group_id),
+                ),
                 Kind::Ownership(change) => {
                     self.leases.on_ownership(&change);
                     self.stirred.insert(TopicId(change.topic_id));

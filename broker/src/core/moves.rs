@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use apogeemq_protocol::batch::{Entry, Origin};
 use apogeemq_protocol::retries::RETRY_QUEUE;
-use apogeemq_protocol::{QueueId, QueueOffset, TopicId};
+use apogeemq_protocol::{QueueId, QueueOffset, Timestamp, TopicId};
 use apogeemq_store::Found;
 use metrics::counter;
 
@@ -34,6 +34,7 @@ const REST_UNMOVED: Duration = Duration::from_secs(10);
 const MAX_STEP_BYTES: usize = 256 << 10;
 /// Failures are scattered, so each load reads as little ahead as for a topic of this many queues.
 const SCATTER: usize = 64;
+const MAX_STUCK_LOGGED: usize = 4;
 const MAX_SHOWN_KEY_BYTES: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,10 +158,14 @@ impl Core {
                 ),
                 Ok(None) => break Some(Advance::Waiting),
                 Err(_) => {
-                    add_range(&mut settlement.failed, number, part.clone());
+                    let setback = note_rest(
+                        &mut settlement,
+                        (number, part.clone()),
+                        now.wall.plus(REST_UNMOVED),
+                    );
                     self.leases.feed_mut(key)?.rest(
                         (number, part),
-                        Setback::Failed,
+                        setback,
                         now.instant + REST_UNMOVED,
                     );
                 }
@@ -206,16 +211,16 @@ impl Core {
                 Fate::Retry(Duration::ZERO) => (retries, None),
                 Fate::Retry(wait) => (pending_lane(retries), Some(due_after(now.wall, wait))),
                 Fate::Rest(wait) => {
-                    let (setback, ranges) = match charge.verdict {
-                        Verdict::Lost => (Setback::Lost, &mut settlement.lost),
-                        _ => (Setback::Failed, &mut settlement.failed),
+                    let one = (number, offset..offset + 1);
+                    let setback = if charge.verdict == Verdict::Lost {
+                        add_range(&mut settlement.lost, number, one.1.clone());
+                        Setback::Lost
+                    } else {
+                        note_rest(settlement, one.clone(), now.wall.plus(wait))
                     };
-                    add_range(ranges, number, offset..offset + 1);
-                    feed.rest((number, offset..offset + 1), setback, now.instant + wait);
-                    if feed.order != Order::None
-                        && let Some(table) = feed.table_mut(number)
-                    {
-                        table.note_stuck(stuck(number, offset, &entry, &origin));
+                    feed.rest(one, setback, now.instant + wait);
+                    if feed.order != Order::None && settlement.stuck.len() < MAX_STUCK_LOGGED {
+                        settlement.stuck.push(stuck(number, offset, &entry, &origin));
                     }
                     continue;
                 }
@@ -295,6 +300,25 @@ impl Core {
             Lookup::Unreadable(fault) => Err(fault.clone()),
         }
     }
+}
+
+fn note_rest(
+    settlement: &mut stored::Settlement,
+    (queue, offsets): Offsets,
+    until: Timestamp,
+) -> Setback {
+    let last = settlement
+        .failed
+        .last_mut()
+        .filter(|last| last.until == until.0)
+        .and_then(|last| last.range.as_mut());
+    match last.filter(|last| (last.queue, last.end) == (queue, offsets.start)) {
+        Some(last) => last.end = offsets.end,
+        None => settlement
+            .failed
+            .push(stored::Rest { range: Some(stored::Range::new(queue, offsets)), until: until.0 }),
+    }
+    Setback::Failed(until)
 }
 
 fn stuck(queue: u32, offset: u64, entry: &Entry<'_>, origin: &Origin<'_>) -> Stuck {

@@ -62,11 +62,16 @@ pub(super) fn bounds(
         group.map(|group| subscribed(state, group, topic)).transpose()?.map(|(.., it)| it);
     let queues = (0..).zip(spans(state, topic)?).map(|(number, Range { start, end })| {
         let id = QueueId { topic, number };
-        let progress =
-            subscription.and_then(|subscription| subscription.position.queues.get(&number));
+        // In a broadcasting group, that of the member who is furthest behind.
+        let positions = subscription.into_iter().flat_map(|it| {
+            it.members.values().chain(it.members.is_empty().then_some(&it.position))
+        });
+        let floor = positions
+            .map(|position| position.queues.get(&number).map_or(start, Progress::floor))
+            .min();
         let messages = if state.is_kept(id) { state.pins.count(id) } else { end.0 - start.0 };
         let (floor, pending) =
-            (progress.map_or(start, Progress::floor), state.pins.count(pending_lane(id)));
+            (floor.unwrap_or(start).max(start), state.pins.count(pending_lane(id)));
         Bounds { start, end, floor, messages, pending }
     });
     let generation = subscription.map_or(0, Subscription::generation);

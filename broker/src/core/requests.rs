@@ -266,7 +266,7 @@ impl Core {
                 Cause::Unavailable.because("earlier answers on this connection have not been read")
             );
         }
-        let lag = lag::report(&self.state, &self.leases, group, topic)?;
+        let lag = lag::report((&self.state, &self.leases), now.wall, group, topic)?;
         if lag.queues.iter().all(|row| row.first_waiting.is_none()) {
             return Ok(Some(Outcome::Lag(lag)));
         }

@@ -59,7 +59,7 @@ impl Core {
         let mastery = self.serving_master().map(|master| {
             let pins = &self.state.pins;
             let pending = pins.queues().filter(|&id| is_pending(id)).map(|id| pins.count(id));
-            let (backlogs, omitted) = self.backlogs(max_subscriptions);
+            let (backlogs, omitted) = self.backlogs(now, max_subscriptions);
             let slaves = master.lags(now.instant, &self.journal);
             Mastery { slaves, pending: pending.sum(), backlogs, omitted }
         });
@@ -73,7 +73,7 @@ impl Core {
         }
     }
 
-    fn backlogs(&self, max_subscriptions: usize) -> (Arc<[Backlog]>, u64) {
+    fn backlogs(&self, now: Now, max_subscriptions: usize) -> (Arc<[Backlog]>, u64) {
         let (mut backlogs, mut omitted, mut counted) = (Vec::new(), 0, 0);
         for (&id, group) in &self.state.groups {
             for (&topic, subscription) in &group.subscriptions {
@@ -82,7 +82,7 @@ impl Core {
                 };
                 if backlogs.len() < max_subscriptions && counted < MAX_COUNTED {
                     counted += queues * subscription.members.len().max(1);
-                    backlogs.push(self.backlog(id, topic));
+                    backlogs.push(self.backlog(now, id, topic));
                 } else {
                     omitted += 1;
                 }
@@ -91,12 +91,12 @@ impl Core {
         (backlogs.into(), omitted)
     }
 
-    fn backlog(&self, id: GroupId, topic: TopicId) -> Backlog {
+    fn backlog(&self, now: Now, id: GroupId, topic: TopicId) -> Backlog {
         let (group, mut queues) = (&self.state.groups[&id], Vec::new());
         let subscription = (topic, &group.subscriptions[&topic]);
         let whole = lag::count_subscription(
-            &self.state,
-            &self.leases,
+            (&self.state, &self.leases),
+            now.wall,
             (id, group),
             subscription,
             &mut queues,

@@ -14,7 +14,6 @@ use super::{Core, Now};
 use crate::state::stored::change::Kind;
 use crate::state::{State, stored};
 
-/// A record is read whole to fire any of its runs.
 const MAX_RUNS: usize = 64;
 const MAX_BYTES: usize = 256 << 10;
 /// Transfers wait while this much is not committed, as senders do.

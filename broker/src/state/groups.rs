@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use apogeemq_protocol::retries::RETRY_QUEUE;
-use apogeemq_protocol::{GroupId, QueueId, QueueOffset, Sequence, TopicId};
+use apogeemq_protocol::{GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 
 use super::{Progress, Setback, State, stored};
 
@@ -128,14 +128,22 @@ impl State {
                 self.pins.remove(retries, range.offsets());
             }
         }
-        for (ranges, setback) in
-            [(&settlement.failed, Setback::Failed), (&settlement.lost, Setback::Lost)]
-        {
-            ranges
-                .iter()
-                .for_each(|range| position.queue_mut(range.queue).fail(range.offsets(), setback));
+        for stored::Rest { range, until } in &settlement.failed {
+            range.iter().for_each(|range| {
+                position
+                    .queue_mut(range.queue)
+                    .fail(range.offsets(), Setback::Failed(Timestamp(*until)))
+            });
         }
+        settlement
+            .lost
+            .iter()
+            .for_each(|range| position.queue_mut(range.queue).fail(range.offsets(), Setback::Lost));
+        settlement.stuck.iter().for_each(|stuck| position.queue_mut(stuck.queue).note_stuck(stuck));
         position.expired_told = position.expired_told.max(settlement.expired_told);
+        for range in &settlement.acked {
+            self.release_spared(QueueId { topic, number: range.queue }, range.offsets());
+        }
     }
 
     pub(super) fn reset(&mut self, reset: &stored::Reset) {
@@ -162,6 +170,7 @@ impl State {
                 *progress = Progress { expired: progress.expired, ..fresh.clone() };
             }
         }
+        self.release_all_spared();
     }
 
     pub(super) fn change_members(&mut self, change: &stored::Membership) {
@@ -171,6 +180,7 @@ impl State {
         };
         if change.forgotten {
             subscription.members.remove(&change.member);
+            self.release_all_spared();
         } else {
             let member = subscription.members.entry(change.member.clone());
             member.or_insert(Position { queues, ..Position::default() }).durable = change.durable;

@@ -1,9 +1,14 @@
 //! How far one group has come in one queue.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use apogeemq_protocol::QueueOffset;
+use apogeemq_protocol::{QueueOffset, Timestamp};
 use rangemap::{RangeMap, RangeSet};
+
+use super::stored::Stuck;
+
+const MAX_STUCK: usize = 4;
 
 /// Its size follows the number of gaps, not of messages: one message held back among a million
 /// acked ones makes two ranges.
@@ -15,6 +20,8 @@ pub(crate) struct Progress {
     pub failures: RangeMap<u64, Tries>,
     /// How many messages retention removed before they were acked.
     pub expired: u64,
+    /// The first few that hold up others.
+    pub stuck: BTreeMap<u64, Stuck>,
 }
 
 /// What has gone wrong with a message while it has been in this queue.
@@ -23,12 +30,14 @@ pub(crate) struct Tries {
     pub attempts: u32,
     /// How many of the latest ended with no word from the consumer.
     pub losses: u32,
+    pub resting_until: Timestamp,
 }
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Setback {
-    Failed,
+    /// With when the next may begin.
+    Failed(Timestamp),
     /// Its consumer went away, or its lease ran out.
     Lost,
 }
@@ -40,8 +49,13 @@ impl Tries {
     }
 
     fn after(self, setback: Setback) -> Self {
-        let losses = if setback == Setback::Lost { self.losses.saturating_add(1) } else { 0 };
-        Self { attempts: self.attempts.saturating_add(1), losses }
+        let attempts = self.attempts.saturating_add(1);
+        match setback {
+            Setback::Failed(resting_until) => Self { attempts, losses: 0, resting_until },
+            Setback::Lost => {
+                Self { attempts, losses: self.losses.saturating_add(1), ..Self::default() }
+            }
+        }
     }
 }
 
@@ -54,6 +68,7 @@ impl Progress {
     pub(super) fn ack(&mut self, range: Range<u64>) {
         if !range.is_empty() {
             self.failures.remove(range.clone());
+            self.stuck.retain(|offset, _| !range.contains(offset));
             self.done.insert(range);
         }
     }
@@ -62,9 +77,36 @@ impl Progress {
         self.done.gaps(&range).for_each(|open| add_try(&mut self.failures, open, setback));
     }
 
-    pub(super) fn expire_before(&mut self, start: QueueOffset) {
-        self.expired += count(self.done.gaps(&(0..start.0)));
-        self.ack(0..start.0);
+    /// How many wait for an attempt that is not due at `now`.
+    pub fn resting(&self, now: Timestamp) -> u64 {
+        let resting = self.failures.iter().filter(|(_, tries)| tries.resting_until > now);
+        count(resting.map(|(range, _)| range.clone()))
+    }
+
+    pub(super) fn note_stuck(&mut self, stuck: &Stuck) {
+        if !self.done.contains(&stuck.offset) {
+            self.stuck.insert(stuck.offset, stuck.clone());
+        }
+        if self.stuck.len() > MAX_STUCK {
+            self.stuck.pop_last();
+        }
+    }
+
+    /// Gives up `offsets`, but for those that wait for a retry, which it returns. In an ordered
+    /// group that is every one that has been tried, since the next must not overtake it.
+    pub(super) fn expire(&mut self, offsets: Range<u64>, is_ordered: bool) -> RangeSet<u64> {
+        let failing = self
+            .failures
+            .overlapping(&offsets)
+            .filter(|(_, tries)| is_ordered || tries.losses == 0);
+        let spared: RangeSet<u64> = failing
+            .map(|(part, _)| part.start.max(offsets.start)..part.end.min(offsets.end))
+            .collect();
+        for part in spared.gaps(&offsets) {
+            self.expired += count(self.done.gaps(&part));
+            self.ack(part);
+        }
+        spared
     }
 }
 

@@ -144,7 +144,8 @@ fn restore_group(
 }
 
 fn save_position(position: &Position) -> SavedPosition {
-    let stretch = |range: &Range<u64>, Tries { attempts, losses }| Stretch {
+    let stretch = |range: &Range<u64>, Tries { attempts, losses, resting_until }| Stretch {
+        resting_until: resting_until.0,
         start: range.start,
         end: range.end,
         attempts,
@@ -155,6 +156,7 @@ fn save_position(position: &Position) -> SavedPosition {
         done: progress.done.iter().map(|range| stretch(range, Tries::default())).collect(),
         failures: progress.failures.iter().map(|(range, &tries)| stretch(range, tries)).collect(),
         expired: progress.expired,
+        stuck: progress.stuck.values().cloned().collect(),
     });
     SavedPosition {
         queues: queues.collect(),
@@ -167,14 +169,23 @@ fn restore_position(SavedPosition { queues, expired_told, durable }: SavedPositi
     let ranges = |stretches: Vec<Stretch>| {
         stretches
             .into_iter()
-            .map(|Stretch { start, end, attempts, losses }| {
-                (start..end, Tries { attempts, losses })
+            .map(|Stretch { start, end, attempts, losses, resting_until }| {
+                (start..end, Tries { attempts, losses, resting_until: Timestamp(resting_until) })
             })
             .filter(|(range, _)| !range.is_empty())
     };
-    let queues = queues.into_iter().map(|SavedProgress { queue, done, failures, expired }| {
-        let done = ranges(done).map(|(range, _)| range).collect();
-        (queue, Progress { done, failures: ranges(failures).collect(), expired })
-    });
+    let queues =
+        queues.into_iter().map(|SavedProgress { queue, done, failures, expired, stuck }| {
+            let done = ranges(done).map(|(range, _)| range).collect();
+            (
+                queue,
+                Progress {
+                    done,
+                    failures: ranges(failures).collect(),
+                    expired,
+                    stuck: stuck.into_iter().map(|stuck| (stuck.offset, stuck)).collect(),
+                },
+            )
+        });
     Position { queues: queues.collect(), expired_told, durable }
 }

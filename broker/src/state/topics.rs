@@ -4,12 +4,17 @@
 //! queue holds exactly those that are pinned, which each is from its arrival until its release. The
 //! queues of a group's retry and dead-letter topics are kept, and so is the *pending lane* that any
 //! queue has beside it for messages whose time has not come.
+//!
+//! A message that waits for a retry in an ordinary queue is pinned when the start passes it. From
+//! then on only the groups that failed it can have it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, TopicId};
 use apogeemq_store::Placement;
+
+use rangemap::RangeSet;
 
 use super::{Queue, State, stored};
 
@@ -71,7 +76,7 @@ impl State {
     }
 
     pub fn holds(&self, id: QueueId, offset: QueueOffset) -> bool {
-        self.stretch(id, offset, 1).contains(&offset)
+        self.stretch(id, offset, 1).contains(&offset) || self.pins.contains(id, offset.0)
     }
 
     pub fn has_pending(&self) -> bool {
@@ -127,24 +132,59 @@ impl State {
 
     pub(super) fn expire(&mut self, expiry: &stored::Expiry) {
         self.expired_before = self.expired_before.max(Sequence(expiry.before));
-        let mut starts: BTreeMap<TopicId, Vec<(u32, QueueOffset)>> = BTreeMap::new();
+        let mut passed: BTreeMap<TopicId, Vec<(u32, Range<u64>)>> = BTreeMap::new();
         for start in &expiry.starts {
             let id = TopicId(start.topic_id);
             let topic = self.topics.get_mut(&id).filter(|topic| topic.group.is_none());
             if let Some(queue) = topic.and_then(|topic| topic.queues.get_mut(start.queue as usize))
             {
-                queue.start = QueueOffset(start.offset).clamp(queue.start, queue.end);
-                starts.entry(id).or_default().push((start.queue, queue.start));
+                let offsets = queue.start.0..start.offset.clamp(queue.start.0, queue.end.0);
+                queue.start = QueueOffset(offsets.end);
+                passed
+                    .entry(id)
+                    .or_default()
+                    .extend((!offsets.is_empty()).then_some((start.queue, offsets)));
             }
         }
-        for (topic, subscription) in
-            self.groups.values_mut().flat_map(|group| &mut group.subscriptions)
-        {
-            for position in subscription.positions_mut() {
-                for &(number, start) in starts.get(topic).into_iter().flatten() {
-                    position.queue_mut(number).expire_before(start);
+        for group in self.groups.values_mut() {
+            let is_ordered = group.rules.order() != stored::Order::None;
+            for (&topic, subscription) in &mut group.subscriptions {
+                for position in subscription.positions_mut() {
+                    for (number, offsets) in passed.get(&topic).into_iter().flatten() {
+                        let spared =
+                            position.queue_mut(*number).expire(offsets.clone(), is_ordered);
+                        spared.into_iter().for_each(|part| {
+                            self.pins.insert(QueueId { topic, number: *number }, part)
+                        });
+                    }
                 }
             }
         }
+    }
+
+    /// Lets go of what retention has spared `within` an ordinary queue, once every group is done with it.
+    pub(super) fn release_spared(&mut self, id: QueueId, within: Range<u64>) {
+        if self.pins.count(id) == 0 || self.is_kept(id) {
+            return;
+        }
+        for part in self.pins.ranges(id, within).collect::<Vec<_>>() {
+            let readers =
+                self.groups.values().filter_map(|group| group.subscriptions.get(&id.topic));
+            let progress = readers
+                .flat_map(|it| it.members.values().chain([&it.position]))
+                .filter_map(|it| it.queues.get(&id.number));
+            let needed: RangeSet<u64> =
+                progress.flat_map(|progress| progress.done.gaps(&part)).collect();
+            needed.gaps(&part).for_each(|done| _ = self.pins.remove(id, done));
+        }
+    }
+
+    /// The same in every queue, after positions have moved or gone.
+    pub(super) fn release_all_spared(&mut self) {
+        self.pins
+            .queues()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.release_spared(id, 0..u64::MAX));
     }
 }

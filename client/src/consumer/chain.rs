@@ -155,6 +155,10 @@ impl Chain {
         offset: u64,
         settlement: Settlement,
     ) -> Watcher<Answer> {
+        // The message may be running again by now, and its successor must wait for that.
+        if Instant::now() >= lease.end(self.queue, offset) {
+            (state.is_broken, state.rest) = (true, None);
+        }
         if state.is_broken {
             return lapsed(self.queue, offset..offset + 1);
         }

@@ -44,8 +44,8 @@ impl Delivery {
     /// its neighbours. Await the result to know that it is stored, or drop it for speed.
     ///
     /// In a batch of an ordered group, it leaves only once the messages that this one follows are
-    /// acked, so settle those before awaiting it. If one of them fails, the result is
-    /// [`Error::LeaseLapsed`].
+    /// acked, so settle those before awaiting it. If one of them fails, or an ordered message's
+    /// lease is over, the result is [`Error::LeaseLapsed`].
     pub fn ack(self) -> Confirmation {
         self.claim.ack()
     }

@@ -12,7 +12,7 @@ use super::receipt::Fate;
 use super::terms::Terms;
 use crate::outcome::Outcome;
 
-/// A broker reads a whole batch to fire one run of it, so a batch of several delayed runs is small.
+/// Each delayed run costs the broker index rows while it holds the log, so a batch has few of them.
 const MAX_DELAYED_RUNS: usize = 64;
 const MAX_DELAYED_BYTES: usize = 64 << 10;
 

@@ -66,7 +66,8 @@ async fn a_batch_is_settled_in_its_order_and_no_ack_passes_a_failure() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_rest_of_a_span_is_extended_with_its_head_and_is_not_begun_after_the_lease() {
+async fn the_rest_of_a_span_is_extended_with_its_head_and_is_neither_begun_nor_acked_after_the_lease()
+ {
     let (_rig, mut broker, mut consumer, open) = consumer().await;
     Push::new(0, 0..4).ordered().to(&open);
     next(&mut consumer).await.ack();
@@ -79,8 +80,7 @@ async fn the_rest_of_a_span_is_extended_with_its_head_and_is_not_begun_after_the
 
     let slower = next(&mut consumer).await;
     sleep(LEASE).await;
-    slower.ack();
-    confirm(&mut broker, "ack 0..3").await;
+    assert!(matches!(slower.ack().await, Err(apogeemq_client::Error::LeaseLapsed)));
     assert!(is_quiet(&mut consumer).await);
 }
 

@@ -27,8 +27,8 @@ struct Sources {
 }
 
 impl Sources {
-    /// `None` for a file that cannot be copied.
-    fn of(file: &Segment, usage: Option<&Usage>) -> Option<Self> {
+    /// `None` for a file that cannot be copied. If the disk `is_tight`, an eighth is worth freeing.
+    fn of(file: &Segment, usage: Option<&Usage>, is_tight: bool) -> Option<Self> {
         let state = file.state.read();
         let usage = usage.filter(|usage| !usage.is_damaged && !state.missing)?;
         Some(Self {
@@ -37,7 +37,8 @@ impl Sources {
             messages: usage.messages,
             stretches: usage.stretches,
             // A copy leaves damage behind, unless that is pinned.
-            is_wasteful: 2 * usage.bytes <= state.extent.bytes || state.damage.is_some(),
+            is_wasteful: 8 * usage.bytes <= if is_tight { 7 } else { 4 } * state.extent.bytes
+                || state.damage.is_some(),
         })
     }
 
@@ -73,8 +74,11 @@ impl Store {
         // The rest is for the copy's index, the snapshot, and the log meanwhile.
         let room = self.room_with_ballast()? / 2;
         let max_merged_bytes = room.min(self.writer.segment_bytes / 2);
-        let files: Vec<_> =
-            kept.iter().map(|file| Sources::of(file, ledger.usage.get(&file.name))).collect();
+        let is_tight = kept.iter().map(|file| file.extent().bytes).sum::<u64>() > 2 * room;
+        let files: Vec<_> = kept
+            .iter()
+            .map(|file| Sources::of(file, ledger.usage.get(&file.name), is_tight))
+            .collect();
         let plans = (0..files.len()).filter_map(|last| {
             let (mut sources, mut first) = (files[last]?, last);
             while first > 0

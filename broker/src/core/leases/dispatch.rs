@@ -36,7 +36,7 @@ pub(super) fn dispatch(
     };
     let Feed { members, turns, tables, filter, order, timeout, .. } = feed;
     let retry_end = state.queue(tables[0].queue).map(|queue| queue.end).unwrap_or_default();
-    let mut merge = Merge::new((retry_end, &queues.queues), tables, filter, *order);
+    let mut merge = Merge::new((retry_end, &queues.queues), tables, filter, *order, serving.now);
     let mut dealer = Dealer {
         topic,
         generation,
@@ -64,10 +64,12 @@ pub(super) fn dispatch(
     if merge.is_spent() {
         serving.outbox.effect(Effect::Continue(topic));
     }
+    let wake_at = merge.wake_at;
     let (has_leased, dispatched) = (
         dealer.backlog.is_some(),
         Dispatched { passed_over: merge.passed_over, starved: dealer.starved },
     );
+    wake_at.into_iter().for_each(|time| feed.wake_by(time));
     if has_leased {
         feed.note_deadline(serving.now.instant + feed.timeout);
     }

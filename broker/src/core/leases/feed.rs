@@ -9,7 +9,7 @@ use apogeemq_protocol::retries::{RETRY_QUEUE, RetryPolicy};
 use apogeemq_protocol::{GroupId, QueueId, TopicId};
 use tokio::time::Instant;
 
-use super::table::{Lease, LeaseTable, Part};
+use super::table::{Lease, LeaseTable, Part, overlap};
 use crate::core::{Amount, Cause, ConsumerId, Offsets, Refused, queries};
 use crate::state::stored::{self, Order};
 use crate::state::{Position, Setback, State};
@@ -136,7 +136,18 @@ impl Feed {
             self.unbalanced = true;
         }
         for (table, queue) in self.tables[1..].iter_mut().zip(&topic.queues) {
-            table.forget(0..queue.start.0);
+            // Retention spares what waits for a retry.
+            let (passed, progress) = (
+                0..queue.start.0,
+                position.and_then(|position| position.queues.get(&table.number)),
+            );
+            match progress.filter(|progress| progress.floor() < queue.start) {
+                Some(progress) => progress
+                    .done
+                    .overlapping(&passed)
+                    .for_each(|done| table.forget(overlap(done, &passed))),
+                None => table.forget(passed),
+            }
         }
         Ok(())
     }
@@ -147,10 +158,6 @@ impl Feed {
 
     pub fn table_mut(&mut self, number: u32) -> Option<&mut LeaseTable> {
         self.tables.get_mut(number.wrapping_add(1) as usize)
-    }
-
-    pub fn tables(&self) -> &[LeaseTable] {
-        &self.tables
     }
 
     /// Each consumer's member, and how many messages it holds.
@@ -168,7 +175,11 @@ impl Feed {
         self.table_mut(number)
             .into_iter()
             .for_each(|table| table.rest(range.clone(), setback, until));
-        self.wake_at = self.wake_at.into_iter().chain([until]).min();
+        self.wake_by(until);
+    }
+
+    pub(super) fn wake_by(&mut self, time: Instant) {
+        self.wake_at = self.wake_at.into_iter().chain([time]).min();
     }
 
     /// Frees the messages that have rested, and returns whether it was time for anything.

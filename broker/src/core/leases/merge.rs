@@ -7,16 +7,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
+use std::time::Duration;
 
 use apogeemq_protocol::filter::Filter;
-use apogeemq_protocol::limits::MAX_CREDIT_MESSAGES;
+use apogeemq_protocol::limits::{MAX_CREDIT_MESSAGES, MAX_DELAY};
 use apogeemq_protocol::{QueueOffset, Sequence};
 use apogeemq_store::Found;
+use tokio::time::Instant;
 
 use super::strands::Key;
 use super::table::{Lease, LeaseTable};
 use crate::core::cache::{Cache, Lookup};
-use crate::core::{Amount, Leased, Offsets, Refused};
+use crate::core::{Amount, Leased, Now, Offsets, Refused};
 use crate::state::stored::{self, Order};
 use crate::state::{Queue, Tries};
 
@@ -44,7 +46,10 @@ pub(super) struct Merge<'a> {
     /// With the length of its text.
     filter: Option<(&'a Filter, usize)>,
     examined: usize,
+    now: Now,
     pub max_run: u32,
+    /// When the first of the rests ends that it has taken up from the log.
+    pub wake_at: Option<Instant>,
     pub passed_over: Vec<Offsets>,
 }
 
@@ -63,6 +68,7 @@ impl<'a> Merge<'a> {
         tables: &'a mut [LeaseTable],
         (source, filter): &'a (stored::Filter, Filter),
         order: Order,
+        now: Now,
     ) -> Self {
         let filter =
             (!filter.takes_all()).then_some((filter, source.tags.len() + source.selector.len()));
@@ -76,6 +82,8 @@ impl<'a> Merge<'a> {
             fault,
             filter,
             examined,
+            now,
+            wake_at: None,
             max_run: u32::MAX,
             passed_over,
         }
@@ -181,6 +189,15 @@ impl<'a> Merge<'a> {
                 self.reenter(at);
                 continue;
             };
+            // A rest from before this feed's time. Only now is the message's key known.
+            if let wait @ 1.. = tries.resting_until.0.saturating_sub(self.now.wall.0) {
+                let until = self.now.instant + Duration::from_millis(wait).min(MAX_DELAY);
+                table.hold(offset.0..found.end().0, until);
+                self.wake_at = self.wake_at.into_iter().chain([until]).min();
+                self.examined += PARKING_COST;
+                self.reenter(at);
+                continue;
+            }
             let lease = Lease { bytes_each: found.run.size().div_ceil(passed as usize), ..terms };
             let range = offset.0..found.end().0;
             let (amount, fencing_token) = (lease.amount(&range), table.seat.token.unwrap_or(0));

@@ -160,7 +160,9 @@ impl Leases {
         }
     }
 
-    pub fn end_reset(&mut self, topic: TopicId, group: GroupId) {
+    pub fn end_reset(&mut self, now: Instant, topic: TopicId, group: GroupId) {
+        // What owners hold is as unknown now as it is to a new master.
+        self.grace_ends = now + owners::GRACE;
         if let Some(left @ 1..) = self.resetting.remove(&(topic, group)).map(|resets| resets - 1) {
             self.resetting.insert((topic, group), left);
         }

@@ -1,5 +1,6 @@
 //! What a consumer says of the messages that it holds.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use apogeemq_protocol::Epoch;
@@ -11,6 +12,7 @@ use super::table::{Lease, Part};
 use super::{Leases, ranges, was_reset};
 use crate::core::moves::{Charge, Verdict};
 use crate::core::{Cause, ConsumerId, Offsets, Refused, Settle, queries};
+use crate::state::stored::Order;
 use crate::state::{State, stored};
 
 /// Bounds the memory of a client that acks every other offset.
@@ -56,12 +58,15 @@ impl Leases {
 
         let Settle { mut acked, failed, extended, begun, .. } = settle;
         acked.retain(|(_, range)| !range.is_empty());
+        let mut lapsed = Vec::new();
+        if feed.order != Order::None {
+            acked = feed.without_others(acked, holder, &mut lapsed);
+        }
         for (number, range) in &acked {
             let ended = feed.table_mut(*number).map(|table| table.ack(range.clone()));
             feed.refund(&ended.unwrap_or_default());
         }
 
-        let mut lapsed = Vec::new();
         for extension in extended {
             let deadline =
                 now + if extension.lease.is_zero() { feed.timeout } else { extension.lease };
@@ -134,6 +139,32 @@ impl Feed {
             let held = self.table_mut(*number).map(|table| table.amend(range, holder, &change));
             note_lapsed(wanted, &held.unwrap_or_default(), lapsed);
         }
+    }
+
+    /// A late ack would let the next message go while the new holder is still at work on this one.
+    fn without_others(
+        &self,
+        acked: Vec<Offsets>,
+        holder: ConsumerId,
+        lapsed: &mut Vec<Offsets>,
+    ) -> Vec<Offsets> {
+        let mut merged = BTreeMap::<u32, RangeSet<u64>>::new();
+        acked
+            .into_iter()
+            .for_each(|(number, range)| merged.entry(number).or_default().insert(range));
+        let mut own = Vec::new();
+        for (number, range) in merged
+            .into_iter()
+            .flat_map(|(number, ranges)| ranges.into_iter().map(move |range| (number, range)))
+        {
+            let others = self
+                .table(number)
+                .map(|table| table.held_by_others(&range, holder))
+                .unwrap_or_default();
+            own.extend(others.gaps(&range).map(|part| (number, part)));
+            lapsed.extend(others.into_iter().map(|part| (number, part)));
+        }
+        own
     }
 
     /// Ends the leases that `holder` has among `offsets`, and returns them to be judged.

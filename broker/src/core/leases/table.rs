@@ -8,20 +8,18 @@
 //!            └─ resting ◀────┘
 //! ```
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use apogeemq_protocol::{QueueId, QueueOffset, Sequence};
+use apogeemq_protocol::{QueueId, QueueOffset, Sequence, Timestamp};
 use rangemap::{RangeMap, RangeSet};
 use tokio::time::Instant;
 
 use super::owners::Seat;
 use super::strands::Strands;
-use crate::core::{Amount, ConsumerId, Stuck};
+use crate::core::{Amount, ConsumerId};
 use crate::state::stored::Order;
 use crate::state::{Progress, Setback, Tries, add_try, count};
-
-const MAX_STUCK_SHOWN: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Lease {
@@ -67,7 +65,6 @@ pub(in crate::core) struct LeaseTable {
     /// When each rest ends, and its offsets.
     wakes: BTreeSet<(Instant, u64, u64)>,
     failures: RangeMap<u64, Tries>,
-    stuck: BTreeMap<u64, Stuck>,
     /// What the queue no longer holds.
     gone: RangeSet<u64>,
     /// No message from this offset on is earlier in the log than this.
@@ -82,7 +79,7 @@ impl LeaseTable {
         progress: Option<&Progress>,
     ) -> Self {
         let Progress { done: taken, failures, .. } = progress.cloned().unwrap_or_default();
-        let (seat, strands, leased, aside, wakes, stuck, gone, horizon) = Default::default();
+        let (seat, strands, leased, aside, wakes, gone, horizon) = Default::default();
         Self {
             queue,
             number,
@@ -94,7 +91,6 @@ impl LeaseTable {
             aside,
             wakes,
             failures,
-            stuck,
             gone,
             horizon,
         }
@@ -162,7 +158,6 @@ impl LeaseTable {
     pub fn finish(&mut self, range: Range<u64>) {
         self.failures.remove(range.clone());
         self.aside.remove(range.clone());
-        self.stuck.retain(|offset, _| !range.contains(offset));
         self.taken.insert(range.clone());
         self.strands.finish(range).into_iter().for_each(|next| self.taken.remove(next));
     }
@@ -178,6 +173,12 @@ impl LeaseTable {
             overlapping.map(|(part, lease)| (overlap(part, range), *lease)).collect();
         ended.iter().for_each(|(part, _)| self.leased.remove(part.clone()));
         ended
+    }
+
+    /// The parts of `range` that others than `holder` hold.
+    pub(super) fn held_by_others(&self, range: &Range<u64>, holder: ConsumerId) -> RangeSet<u64> {
+        let others = self.leased.overlapping(range).filter(|(_, lease)| lease.holder != holder);
+        others.map(|(part, _)| overlap(part, range)).collect()
     }
 
     /// Changes the leases that `holder` has within `range`, and returns them.
@@ -216,6 +217,16 @@ impl LeaseTable {
     /// Counts an attempt of judged messages, and keeps them back until `until`.
     pub(super) fn rest(&mut self, range: Range<u64>, setback: Setback, until: Instant) {
         add_try(&mut self.failures, range.clone(), setback);
+        self.hold(range, until);
+    }
+
+    /// Keeps messages back until `until`, which from here on counts instead of the logged time.
+    pub(super) fn hold(&mut self, range: Range<u64>, until: Instant) {
+        let tried = self.failures.overlapping(&range).map(|(part, tries)| {
+            (overlap(part, &range), Tries { resting_until: Timestamp(0), ..*tries })
+        });
+        self.failures.extend(tried.collect::<Vec<_>>());
+        self.taken.insert(range.clone());
         self.wakes.insert((until, range.start, range.end));
         self.aside.insert(range, Aside::RestingUntil(until));
     }
@@ -258,17 +269,6 @@ impl LeaseTable {
                 .into_iter()
                 .for_each(|part| self.finish(part));
         }
-    }
-
-    pub fn note_stuck(&mut self, stuck: Stuck) {
-        self.stuck.insert(stuck.offset, stuck);
-        if self.stuck.len() > MAX_STUCK_SHOWN {
-            self.stuck.pop_last();
-        }
-    }
-
-    pub fn stuck(&self) -> impl Iterator<Item = &Stuck> {
-        self.stuck.values()
     }
 
     pub fn in_flight(&self) -> u64 {

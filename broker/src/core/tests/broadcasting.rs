@@ -34,6 +34,8 @@ fn every_member_gets_every_message_from_where_it_joined() {
     rig.send(0, &["b"]);
     assert_eq!((rig.bodies(1).concat(), rig.bodies(2).concat()), ("ab".into(), "b".into()));
     rig.ack(1, 0, 0..1);
+    let bounds = rig.ask(PRODUCER, Operation::Bounds { topic: TOPIC, group: Some(GROUP) });
+    assert!(matches!(bounds, Ok(Outcome::Bounds { queues, .. }) if queues[0].floor.0 == 1));
     rig.assert_state_can_be_saved();
 
     let mut rig = rig.after_power_loss();
@@ -49,6 +51,7 @@ fn a_failure_is_retried_for_its_member_alone() {
     rig.send(0, &["a"]);
     rig.ack(2, 0, 0..1);
     rig.fail(1, 0, 0..1);
+    rig.expire_before(0, 1);
     rig.pass(Duration::from_secs(1));
     rig.fail(1, 0, 0..1);
     assert_eq!(

@@ -41,6 +41,17 @@ fn rejected_messages_take_no_credit_and_stay_done_after_a_restart() {
 }
 
 #[test]
+fn what_is_rejected_while_the_disk_is_low_leaves_the_lag_too() {
+    let mut rig = Rig::new(Flush::Async);
+    set_filter(&mut rig, "a", 1);
+    rig.ask(PRODUCER, tagged("xx")).unwrap();
+    rig.input(Input::Space(Space { total_bytes: 1 << 30, free_bytes: 1 << 20 }));
+    rig.open(1, 2);
+    rig.input(Input::Tick);
+    assert_eq!(rig.lag(), (0, 0, 0));
+}
+
+#[test]
 fn a_long_run_of_rejected_messages_takes_several_turns() {
     let mut rig = Rig::new(Flush::Async);
     set_filter(&mut rig, "a", 1);

@@ -53,6 +53,47 @@ fn a_failing_key_holds_up_only_itself_and_is_shown() {
 }
 
 #[test]
+fn a_stuck_message_keeps_its_wait_and_its_place_through_retention_and_a_restart() {
+    for order in [Order::Key, Order::Queue] {
+        let mut rig = ordered(order, None);
+        send(&mut rig, 0, &["a1", "b1"]);
+        rig.open(1, 3);
+        rig.fail_as(
+            1,
+            Failure { offsets: vec![(0, 0..1)], delay: Some(SECOND * 60), ..Failure::default() },
+        );
+        send(&mut rig, 0, &["a2"]);
+        rig.expire_before(0, 2);
+        rig.assert_state_can_be_saved();
+
+        let mut rig = rig.after_power_loss();
+        assert_eq!((rig.lag(), rig.failing()), ((1, 0, 1), (1, 0)));
+        assert_eq!(rig.report().subscriptions[0].stuck[0].order_key, "a");
+        rig.open(1, 3);
+        rig.pass(SECOND * 59);
+        assert_eq!((rig.bodies(1), rig.core.state.pins.queues().count()), (vec![], 1));
+        rig.pass(SECOND);
+        assert_eq!(rig.bodies(1), ["a1#2"]);
+        rig.ack(1, 0, 0..1);
+        assert_eq!((rig.bodies(1), rig.core.state.pins.queues().count()), (vec!["a2".into()], 0));
+    }
+}
+
+#[test]
+fn a_late_ack_does_not_let_the_next_message_pass_the_new_holder() {
+    let mut rig = ordered(Order::Key, None);
+    rig.open(1, 30);
+    send(&mut rig, 0, &["a1"]);
+    send(&mut rig, 0, &["a2"]);
+    rig.crash(1);
+    rig.open(2, 30);
+    assert_eq!(rig.settle(3, Settle { acked: vec![(0, 0..1)], ..rig.settlement(3) }), [(0, 0..1)]);
+    assert_eq!(rig.bodies(2), ["a1#2"]);
+    rig.ack(2, 0, 0..1);
+    assert_eq!(rig.bodies(2), ["a2"]);
+}
+
+#[test]
 fn with_a_limit_a_queue_goes_on_past_a_dead_letter() {
     let mut rig = ordered(Order::Queue, Some(1));
     send(&mut rig, 0, &["a", "b"]);

@@ -106,6 +106,21 @@ fn a_message_is_cancelled_or_fired_but_not_both_even_before_either_is_committed(
 }
 
 #[test]
+fn they_fire_into_half_of_the_reserve_that_sends_may_not_touch() {
+    let mut rig = Rig::new(Flush::Async);
+    send_after(&mut rig, 1, &["a"]);
+    rig.open(1, 10);
+    for (free_bytes, expected) in [(100 << 20, ""), (200 << 20, "a")] {
+        rig.input(Input::Space(Space { total_bytes: 1 << 40, free_bytes }));
+        rig.pass(Duration::from_secs(2));
+        assert_eq!(
+            (cause(Some(rig.ask(PRODUCER, append(0, &["b"])))), &*rig.bodies(1).concat()),
+            (Cause::DiskFull, expected)
+        );
+    }
+}
+
+#[test]
 fn more_than_fits_in_memory_falls_due_at_once() {
     let (mut rig, padding) = (Rig::new(Flush::Async), "x".repeat(1 << 20));
     for number in (10..50).rev() {
