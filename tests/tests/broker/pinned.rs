@@ -144,7 +144,8 @@ async fn a_slave_stays_out_of_sync_until_it_has_them_even_across_a_restart() {
     lost.iter().for_each(|path| std::fs::rename(path, aside(path)).unwrap());
     master.start();
     master.wait_for_log("a file of pinned messages is missing");
-    let refusal = client.admin().timers(TOPIC).await.unwrap_err().to_string();
+    let mut timers = client.admin().timers(TOPIC).await.unwrap();
+    let refusal = timers.try_next().await.unwrap_err().to_string();
     assert!(refusal.contains(".kept"), "{refusal}");
 
     for _ in 0..2 {
