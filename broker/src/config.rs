@@ -91,6 +91,12 @@ pub struct Config {
     pub consume_timeout: Duration,
     /// What each delay level means, from level 1.
     pub delay_levels: Vec<Duration>,
+    /// When a producer is first asked about an undecided transaction, unless its message says.
+    pub transaction_check_after: Duration,
+    /// How long until it is asked again.
+    pub transaction_check_interval: Duration,
+    /// How often it is asked before the transaction is parked.
+    pub transaction_max_checks: u32,
     /// Whether topics are created here on first use.
     pub auto_create_topics: bool,
     /// Whether groups are created on first use.
@@ -131,6 +137,9 @@ impl Config {
             max_frame_bytes: None,
             consume_timeout: Duration::from_secs(15 * 60),
             delay_levels: DEFAULT_DELAY_LEVELS.into(),
+            transaction_check_after: Duration::from_secs(6),
+            transaction_check_interval: Duration::from_secs(30),
+            transaction_max_checks: 15,
             auto_create_topics: true,
             auto_create_groups: true,
             default_queues: DEFAULT_QUEUES,
@@ -193,6 +202,12 @@ impl Config {
                 Kind::duration(MIN_LEASE..=MAX_LEASE), |c| &mut c.consume_timeout)
             .add("delay_levels", "What each delay level means, from level 1",
                 Kind::duration(Duration::from_millis(1)..=MAX_DELAY).words(), |c| &mut c.delay_levels)
+            .add("transaction_check_after", "When a producer is first asked about an undecided transaction",
+                at_least_ms(1), |c| &mut c.transaction_check_after)
+            .add("transaction_check_interval", "How long until it is asked again",
+                at_least_ms(1), |c| &mut c.transaction_check_interval)
+            .add("transaction_max_checks", "How often it is asked before the transaction is parked",
+                Kind::number(1..), |c| &mut c.transaction_max_checks)
             .add("auto_create_topics", "Create topics on first use",
                 Kind::boolean(), |c| &mut c.auto_create_topics)
             .add("auto_create_groups", "Create groups on first use",

@@ -12,6 +12,7 @@ use apogeemq_store::{Found, Record};
 use tokio::time::Instant;
 
 use super::{Amount, Effect, Load, Refused};
+use crate::state::is_pending;
 
 const CAPACITY_BYTES: usize = 24 << 20;
 /// About what a run costs in memory besides its own bytes.
@@ -56,12 +57,14 @@ pub(super) enum Lookup<'a> {
 impl Cache {
     pub fn insert(&mut self, record: &Record, now: Instant) {
         // Pending messages are read by their due time, and not through here.
-        let Some(first) = record.placements().iter().find(|run| run.due.is_none()) else { return };
+        let Some(first) = record.placements().iter().find(|run| !is_pending(run.queue)) else {
+            return;
+        };
         if self.runs.contains_key(&(first.queue, first.offset)) {
             return;
         }
         let mut keys = Vec::with_capacity(record.placements().len());
-        for whole in Found::all_in(record).filter(|found| found.due.is_none()) {
+        for whole in Found::all_in(record).filter(|found| !is_pending(found.queue)) {
             let mut rest = Some(whole);
             while let Some(found) = rest {
                 let piece =

@@ -1,5 +1,6 @@
 //! What the core is told, and what it asks to have done.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,8 +10,8 @@ use apogeemq_store::{DueKey, DueQuery, Expiry, Found, Needle, Pins, Record, Tip}
 use tokio::time::Instant;
 
 use super::{
-    Amount, Lag, MasterEvent, Operation, Outcome, Output, Peer, Proposal, Refused, Reservation,
-    SessionId, Shipment, SlaveMessage, Snapshot, Ticket, View,
+    Amount, Lag, Listing, MasterEvent, Operation, Outcome, Output, Peer, Proposal, Refused,
+    Reservation, SessionId, Shipment, SlaveMessage, Snapshot, Ticket, View,
 };
 use crate::state::stored;
 
@@ -153,6 +154,8 @@ pub(crate) enum Search {
         epoch: Epoch,
         query: DueQuery,
     },
+    /// Fills in the half messages of a listing, and cuts it short if they are large.
+    Halves(Listing),
     /// Fills in the ages of a report.
     Ages {
         lag: Lag,
@@ -163,12 +166,9 @@ pub(crate) enum Search {
 /// Which of a topic's messages may be found.
 #[derive(Debug)]
 pub(crate) enum Scope {
-    /// By the numbers of its queues.
-    Within(Vec<Range<QueueOffset>>),
-    Pinned {
-        pins: Pins,
-        pending: bool,
-    },
+    /// By the numbers of its queues or lanes.
+    Within(BTreeMap<u32, Range<QueueOffset>>),
+    Pinned(Pins),
 }
 
 /// What the tasks around the core need to know of it.

@@ -9,7 +9,7 @@
 //! - No message is delivered or read, and no ack confirmed, before its record is committed.
 //! - Every [`Ticket`] is answered exactly once.
 //! - A message is leased to at most one consumer of a group at a time.
-//! - A pending message or a dead letter is released once, in the record that holds its copy if any.
+//! - Whatever is pinned is released once, in the record that holds its copy if it has one.
 
 mod admission;
 mod cache;
@@ -31,6 +31,7 @@ mod roles;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod transactions;
 mod transfer;
 mod waiters;
 
@@ -59,6 +60,10 @@ use self::outbox::Outbox;
 pub(crate) use self::replication::*;
 use self::roles::Role;
 use self::timers::Timers;
+use self::transactions::Checks;
+pub(crate) use self::transactions::{
+    Check, Decide, Decided, Listing, Offer, Selection, Transaction,
+};
 use self::transfer::Leaving;
 use self::waiters::Waiters;
 use crate::state::stored::change::Kind;
@@ -92,6 +97,7 @@ pub(crate) struct Core {
     leases: Leases,
     moves: Moves,
     leaving: Leaving,
+    checks: Checks,
     /// From when it serves.
     timers: Option<Timers>,
     /// When it last logged anything but an empty record.
@@ -149,6 +155,7 @@ impl Core {
             leases: Leases::new(config, now.instant),
             moves: Moves::default(),
             leaving: Leaving::default(),
+            checks: Checks::new(config),
             timers: None,
             unmarked_since: None,
             cursors: Cursors::default(),
@@ -185,6 +192,7 @@ impl Core {
                 self.cursors.end_session(session, &mut self.outbox);
                 let ending = if blameless { Ending::Dismissed } else { Ending::Lost };
                 self.leases.end_session(session, ending, &mut self.stirred);
+                self.checks.end_session(session);
             }
 
             Input::Registered { cluster_id } => Arc::make_mut(&mut self.me).cluster_id = cluster_id,
@@ -245,6 +253,7 @@ impl Core {
         self.log_owed(now);
         self.run_moves(now);
         self.run_timers(now);
+        self.run_checks(now);
         match &mut self.role {
             Role::Master(master) => master.review(now.instant, &mut self.journal, &mut self.outbox),
             Role::Slave(slave) => {
@@ -360,13 +369,16 @@ impl Core {
             match change {
                 Kind::Catalog(_) | Kind::Expiry(_) | Kind::BeginEpoch(_) => {
                     self.leases.follow(&self.state, &mut self.outbox, &mut self.stirred);
+                    self.checks.on_catalog(&self.state);
                     self.stirred.extend(self.cursors.topics());
                 }
                 Kind::Numbering(stored) => numbering = Numbering::from_stored(&stored),
                 Kind::Release(release) => {
                     self.leaving.on_committed(&release);
+                    self.checks.on_release(&release);
                     self.leases.on_release(&self.state, &release);
                 }
+                Kind::Review(review) => self.on_review(&review),
                 Kind::Reset(reset) => {
                     self.leases.end_reset(TopicId(reset.topic_id), GroupId(reset.group_id))
                 }

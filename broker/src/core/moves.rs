@@ -1,6 +1,7 @@
 //! What becomes of failed messages and replayed dead letters.
 //!
-//! Both have to be read before they can be copied, so the work waits in line here for the cache.
+//! Like half messages that are committed, they have to be read before they can be copied, so the
+//! work waits in line here for the cache.
 //!
 //! | The attempt | has retries left | was the last |
 //! |---|---|---|
@@ -23,6 +24,7 @@ use super::cache::Lookup;
 use super::leases::FeedKey;
 use super::outbox::Outbox;
 use super::timers::due_after;
+use super::transactions::Deciding;
 use super::transfer::{Transfer, add_range};
 use super::{Cause, Core, Now, Offsets, Outcome, Refused, Stuck, Ticket, queries};
 use crate::state::stored::change::Kind;
@@ -59,10 +61,11 @@ pub(super) struct Moves(VecDeque<(Option<Ticket>, Work)>);
 pub(super) enum Work {
     Judge { key: FeedKey, charges: VecDeque<Charge>, lapsed: Vec<Offsets> },
     Replay { dead: TopicId, retries: TopicId, offsets: VecDeque<Offsets>, count: u64 },
+    Decide(Deciding),
 }
 
 /// How far one call has got with a piece of work.
-enum Advance {
+pub(super) enum Advance {
     Further,
     Waiting,
     Ended(Result<Outcome, Refused>),
@@ -102,6 +105,7 @@ impl Core {
                         Advance::Ended(Ok(Outcome::Settled { lapsed: std::mem::take(lapsed) }))
                     })
                 }
+                Work::Decide(deciding) => self.decide_some(now, deciding, &mut transfer),
                 Work::Replay { dead, retries, offsets, count } => {
                     self.replay_some((*dead, *retries), offsets, count, &mut transfer)
                 }
@@ -283,7 +287,7 @@ impl Core {
     }
 
     /// The first messages of `part`, or `None` while they are being loaded.
-    fn read(
+    pub(super) fn read(
         &mut self,
         queue: QueueId,
         part: &std::ops::Range<u64>,

@@ -9,7 +9,10 @@ use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestam
 use apogeemq_store::{DueKey, Found, Needle, PinnedPage};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Follow, Lag, Peer, Progress, Shipment, Snapshot};
+use super::{
+    Check, Decide, Decided, Follow, Lag, Listing, Offer, Peer, Progress, Selection, Shipment,
+    Snapshot,
+};
 use crate::state::Numbering;
 
 /// One connection of one gateway.
@@ -65,8 +68,7 @@ pub(crate) enum Operation {
         topic: TopicId,
         needle: Needle,
         limit: u32,
-        /// Look among the pending messages instead.
-        pending: bool,
+        among: Among,
     },
     Reset(Reset),
     /// `after` names a queue, not its lane.
@@ -86,6 +88,17 @@ pub(crate) enum Operation {
         epoch: Option<Epoch>,
         replay: bool,
     },
+    Decide(Decide),
+    OfferChecks(Offer),
+    CloseChecker {
+        checker: u64,
+    },
+    Recheck {
+        topic: TopicId,
+        offsets: Vec<Offsets>,
+        epoch: Option<Epoch>,
+    },
+    Transactions(Selection),
     /// Gives mastership to a slave. If `leaving`, it is enough that everything is committed.
     HandOver {
         successor: Option<u32>,
@@ -98,6 +111,17 @@ pub(crate) enum Operation {
 pub(crate) struct Target {
     pub queue: QueueId,
     pub delay: Option<Delay>,
+    /// Each of its messages then has a transaction field.
+    pub half: bool,
+}
+
+/// Which of a topic's messages a look-up is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Among {
+    Visible,
+    Pending,
+    /// Decided or not.
+    Half,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -256,6 +280,8 @@ pub(crate) enum Outcome {
         lapsed: Vec<Offsets>,
     },
     Counted(u64),
+    Decided(Decided),
+    Transactions(Listing),
     /// The follower must cut its log here.
     Diverged(Sequence),
     Snapshot(Snapshot),
@@ -307,6 +333,7 @@ pub(crate) struct Leased {
 pub(crate) enum Output {
     Answer(Ticket, Result<Outcome, Refused>),
     Delivery(Delivery),
+    Check(Check),
     /// Retention has removed messages that the consumer's group had not acked.
     Expired {
         consumer: u64,
@@ -330,6 +357,8 @@ impl Output {
             }
             Self::Delivery(delivery) => delivery.runs.iter().map(|run| run.found.run.size()).sum(),
             Self::Answer(_, Ok(Outcome::Lag(lag))) => lag.size(),
+            Self::Check(check) => check.half.run.size(),
+            Self::Answer(_, Ok(Outcome::Transactions(listing))) => listing.size(),
             Self::Shipment(shipment) => shipment.size(),
             _ => 0,
         }

@@ -121,7 +121,7 @@ impl Core {
     }
 
     /// What there is of `offsets` in a `lane` of their queues, and was there during `epoch`.
-    fn existing(
+    pub(super) fn existing(
         &self,
         topic: TopicId,
         offsets: Vec<Offsets>,

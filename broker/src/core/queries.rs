@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, TopicId};
 
-use super::{Bounds, Cause, Outcome, Refused};
-use crate::state::{Group, Progress, Queue, State, Subscription, Topic, pending_lane};
+use super::{Among, Bounds, Cause, Outcome, Refused, Scope};
+use crate::state::{
+    Group, Progress, Queue, State, Subscription, Topic, half_lane, pending_lane, queue_of,
+};
 
 pub(super) fn topic(state: &State, id: TopicId) -> Result<&Topic, Refused> {
     let unknown = || {
@@ -50,6 +52,27 @@ pub(super) fn spans(state: &State, id: TopicId) -> Result<Vec<Range<QueueOffset>
     let queues = (0..).zip(&topic(state, id)?.queues);
     let start = |number| state.stretch(QueueId { topic: id, number }, QueueOffset(0), 1).start;
     Ok(queues.map(|(number, queue)| start(number)..queue.end).collect())
+}
+
+pub(super) fn scope(state: &State, topic: TopicId, among: Among) -> Result<Scope, Refused> {
+    let spans = (0..).zip(spans(state, topic)?);
+    Ok(match among {
+        Among::Pending => Scope::Pinned(state.pending()),
+        Among::Visible if state.is_kept(QueueId { topic, number: 0 }) => {
+            let mut pins = state.pins.clone();
+            pins.retain(|id| id.topic == topic && id == queue_of(id));
+            Scope::Pinned(pins)
+        }
+        Among::Visible => Scope::Within(spans.collect()),
+        Among::Half => {
+            let lanes = spans.map(|(number, _)| half_lane(QueueId { topic, number }));
+            Scope::Within(
+                lanes
+                    .filter_map(|id| Some((id.number, QueueOffset(0)..state.queue(id)?.end)))
+                    .collect(),
+            )
+        }
+    })
 }
 
 pub(super) fn bounds(

@@ -13,11 +13,11 @@ use super::roles::{Role, not_master};
 use super::timers::due_after;
 use super::waiters::{Promise, Waiter};
 use super::{
-    Cause, ConsumerId, Core, Delay, Effect, Now, Operation, Outcome, Refused, Reservation, Scope,
+    Cause, ConsumerId, Core, Delay, Effect, Listing, Now, Operation, Outcome, Refused, Reservation,
     Search, Settle, Target, Ticket, lag, queries,
 };
 use crate::state::stored::change::Kind;
-use crate::state::{Numbering, Receipt, pending_lane, stored};
+use crate::state::{Numbering, Receipt, half_lane, pending_lane, stored};
 
 const MAX_LISTED_MESSAGES: u32 = 1000;
 const MAX_LISTED_BYTES: usize = 4 << 20;
@@ -84,6 +84,26 @@ impl Core {
             Operation::ListPending { topic, after, limit } => {
                 self.list_pending(ticket, topic, after, limit)?
             }
+            Operation::Decide(decide) => {
+                self.check_writable().and_then(|()| self.decide(ticket, decide))?
+            }
+            Operation::OfferChecks(offer) => {
+                self.check_writable()?;
+                return self.checks.offer(ticket.session, offer).map(|()| Some(Outcome::Done));
+            }
+            Operation::CloseChecker { checker } => {
+                self.checks.close(consumer_id(checker));
+                return Ok(Some(Outcome::Done));
+            }
+            Operation::Recheck { topic, offsets, epoch } => {
+                self.check_writable()?;
+                self.recheck(now, ticket, topic, offsets, epoch)?;
+            }
+            Operation::Transactions(selection) => {
+                self.serving_master().ok_or_else(not_master)?;
+                let listing = Listing::of(&self.state, selection)?;
+                self.outbox.effect(Effect::Search(ticket, Search::Halves(listing)));
+            }
             Operation::Lag { group, topic } => return self.lag(now, ticket, group, topic),
             Operation::Read(read) => {
                 self.check_readable(read.topic)?;
@@ -107,14 +127,9 @@ impl Core {
                     Search::OffsetsAt { topic, epoch, bounds, time },
                 ));
             }
-            Operation::Find { topic, needle, limit, pending } => {
+            Operation::Find { topic, needle, limit, among } => {
                 self.check_readable(topic)?;
-                let bounds = queries::spans(&self.state, topic)?;
-                let scope = if pending || self.state.is_kept(QueueId { topic, number: 0 }) {
-                    Scope::Pinned { pins: self.state.pins.clone(), pending }
-                } else {
-                    Scope::Within(bounds)
-                };
+                let scope = queries::scope(&self.state, topic, among)?;
                 let (epoch, limit) =
                     (self.state.tip.epoch, limit.min(MAX_LISTED_MESSAGES) as usize);
                 self.outbox.effect(Effect::Search(
@@ -183,7 +198,10 @@ impl Core {
         now: Timestamp,
         target: &Target,
     ) -> Result<(QueueId, Option<Timestamp>), Refused> {
-        let Target { queue, delay } = *target;
+        let Target { queue, delay, half } = *target;
+        if half {
+            self.checks.admit()?;
+        }
         queries::queue(&self.state, queue)?;
         if self.state.is_kept(queue) {
             let name = &queries::topic(&self.state, queue.topic)?.name;
@@ -193,7 +211,7 @@ impl Core {
         }
         let levels = &self.view.delay_levels;
         let wait = match delay {
-            None => return Ok((queue, None)),
+            None => return Ok((if half { half_lane(queue) } else { queue }, None)),
             Some(Delay::For(wait)) => wait,
             Some(Delay::Until(time)) => Duration::from_millis(time.0.saturating_sub(now.0)),
             Some(Delay::Level(level)) => {
@@ -217,7 +235,7 @@ impl Core {
         } else {
             due_after(now, wait)
         };
-        Ok((pending_lane(queue), Some(due)))
+        Ok((if half { half_lane(queue) } else { pending_lane(queue) }, Some(due)))
     }
 
     fn settle(
@@ -294,7 +312,7 @@ impl Core {
                 .max(DueKey { time: self.state.timer_floor, ..DueKey::default() }),
             until: Timestamp(u64::MAX),
             topic: Some(topic),
-            pins: self.state.pins.clone(),
+            pins: self.state.pending(),
             max_messages: limit.clamp(1, MAX_LISTED_MESSAGES) as usize,
             max_bytes: MAX_LISTED_BYTES,
         };

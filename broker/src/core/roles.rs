@@ -137,6 +137,7 @@ impl Core {
             self.waiters.dismiss(&Cause::OutcomeUnknown.because(lost), &mut self.outbox);
             self.moves.dismiss(&Cause::OutcomeUnknown.because(lost), &mut self.outbox);
             self.leases.start_afresh(now.instant, &not_master(), &mut self.outbox);
+            self.checks.abandon(&not_master(), &mut self.outbox);
             (self.leaving, self.timers) = Default::default();
             (self.admission, self.logged_catalog) =
                 (Admission::default(), CatalogProgress::default());

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 
 use super::transfer::Transfer;
 use super::{Core, DueLoad, Effect, Now, Refused};
-use crate::state::queue_of;
 use crate::state::stored::change::Kind;
+use crate::state::{is_pending, queue_of};
 
 /// It reads on whenever it knows of less than this far ahead, and then by [`STRIDE`] more.
 const LEAD: Duration = Duration::from_millis(1000);
@@ -162,7 +162,7 @@ impl Core {
         if let Some(until) = timers.wants_load(now) {
             let reach = first_at(until.plus(Duration::from_millis(1)));
             if self.state.has_pending() {
-                let (from, pins) = (timers.known_to, self.state.pins.clone());
+                let (from, pins) = (timers.known_to, self.state.pending());
                 let query = DueQuery {
                     from,
                     until,
@@ -225,7 +225,11 @@ fn first_at(time: Timestamp) -> DueKey {
 }
 
 fn key_of(found: &Found) -> Option<DueKey> {
-    Some(DueKey { time: found.due?, queue: found.queue, offset: found.offset })
+    Some(DueKey {
+        time: found.due.filter(|_| is_pending(found.queue))?,
+        queue: found.queue,
+        offset: found.offset,
+    })
 }
 
 fn cost(found: &Found) -> usize {

@@ -24,7 +24,8 @@ const MAX_UNCOMMITTED_BYTES: usize = 40 << 20;
 pub(super) struct Transfer {
     copies: BTreeMap<(QueueId, Option<Timestamp>), RunBuilder>,
     bytes: usize,
-    releases: BTreeMap<TopicId, Vec<stored::Range>>,
+    /// By topic, and by whether they are rollbacks.
+    releases: BTreeMap<(TopicId, bool), Vec<stored::Range>>,
     pub changes: Vec<Kind>,
 }
 
@@ -55,7 +56,10 @@ pub(super) fn add_range(ranges: &mut Vec<stored::Range>, queue: u32, offsets: Ra
 
 /// The releases that are logged and not committed. With them a master releases no message twice.
 #[derive(Debug, Default)]
-pub(super) struct Leaving(BTreeMap<QueueId, RangeSet<u64>>);
+pub(super) struct Leaving {
+    all: BTreeMap<QueueId, RangeSet<u64>>,
+    rollbacks: BTreeMap<QueueId, RangeSet<u64>>,
+}
 
 impl Leaving {
     /// The stretches `within` a queue that are pinned and not leaving.
@@ -66,28 +70,57 @@ impl Leaving {
         within: &'a Range<u64>,
     ) -> impl Iterator<Item = Range<u64>> + 'a {
         static NONE: LazyLock<RangeSet<u64>> = LazyLock::new(RangeSet::new);
-        let staying = self.0.get(&queue).unwrap_or(&NONE).gaps(within);
+        let staying = self.all.get(&queue).unwrap_or(&NONE).gaps(within);
         staying.flat_map(move |part| state.pins.ranges(queue, part))
     }
 
     /// Has `transfer` release `offsets`, which must all exist.
     pub fn release(&mut self, transfer: &mut Transfer, queue: QueueId, offsets: Range<u64>) {
-        if !offsets.is_empty() {
-            self.0.entry(queue).or_default().insert(offsets.clone());
-            add_range(transfer.releases.entry(queue.topic).or_default(), queue.number, offsets);
-        }
+        self.add(transfer, queue, offsets, false);
+    }
+
+    /// The same for half messages that are not committed.
+    pub fn roll_back(&mut self, transfer: &mut Transfer, lane: QueueId, offsets: Range<u64>) {
+        self.add(transfer, lane, offsets, true);
+    }
+
+    pub fn is_rolling_back(&self, lane: QueueId, offset: u64) -> bool {
+        self.rollbacks.get(&lane).is_some_and(|offsets| offsets.contains(&offset))
     }
 
     pub fn on_committed(&mut self, release: &stored::Release) {
         for range in release.ranges.iter().filter(|range| range.start < range.end) {
             let queue = QueueId { topic: TopicId(release.topic_id), number: range.queue };
-            if let Some(leaving) = self.0.get_mut(&queue) {
-                leaving.remove(range.offsets());
-                if leaving.is_empty() {
-                    self.0.remove(&queue);
+            for by_queue in [&mut self.all, &mut self.rollbacks] {
+                if let Some(leaving) = by_queue.get_mut(&queue) {
+                    leaving.remove(range.offsets());
+                    if leaving.is_empty() {
+                        by_queue.remove(&queue);
+                    }
                 }
             }
         }
+    }
+
+    fn add(
+        &mut self,
+        transfer: &mut Transfer,
+        queue: QueueId,
+        offsets: Range<u64>,
+        rolls_back: bool,
+    ) {
+        if offsets.is_empty() {
+            return;
+        }
+        self.all.entry(queue).or_default().insert(offsets.clone());
+        if rolls_back {
+            self.rollbacks.entry(queue).or_default().insert(offsets.clone());
+        }
+        add_range(
+            transfer.releases.entry((queue.topic, rolls_back)).or_default(),
+            queue.number,
+            offsets,
+        );
     }
 }
 
@@ -99,9 +132,11 @@ impl Core {
     /// Logs a transfer, unless it does nothing. Its queues must exist.
     pub(super) fn log_transfer(&mut self, now: Now, transfer: Transfer) {
         let Transfer { copies, releases, mut changes, .. } = transfer;
-        let releases = releases
-            .into_iter()
-            .map(|(topic, ranges)| stored::Release { topic_id: topic.0, ranges });
+        let releases = releases.into_iter().map(|((topic, rolled_back), ranges)| stored::Release {
+            topic_id: topic.0,
+            ranges,
+            rolled_back,
+        });
         changes.extend(releases.map(Kind::Release));
         if changes.is_empty() {
             return;

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use apogeemq_protocol::QueueId;
+use apogeemq_protocol::{QueueId, QueueOffset};
 use apogeemq_store::{Found, Store, StoreError};
 
-use crate::core::{Outcome, Scope, Search};
-use crate::state::is_pending;
+use crate::core::{Listing, Outcome, Scope, Search};
+use crate::state::Standing;
 
 const MAX_FOUND_BYTES: usize = 16 << 20;
+const MAX_LISTED_BYTES: usize = 4 << 20;
 
 pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreError> {
     match *search {
@@ -22,12 +23,9 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
         Search::Find { topic, epoch, ref needle, limit, ref scope } => {
             let is_wanted = |found: &Found| match scope {
                 Scope::Within(bounds) => bounds
-                    .get(found.queue.number as usize)
+                    .get(&found.queue.number)
                     .is_some_and(|bounds| bounds.contains(&found.offset)),
-                Scope::Pinned { pins, pending } => {
-                    is_pending(found.queue) == *pending
-                        && pins.contains(found.queue, found.offset.0)
-                }
+                Scope::Pinned(pins) => pins.contains(found.queue, found.offset.0),
             };
             let runs = store.find(topic, needle, &is_wanted, limit, MAX_FOUND_BYTES)?;
             Ok(Outcome::Messages { epoch, runs, moved: Vec::new() })
@@ -38,6 +36,9 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
                 Some((_, error)) if page.runs.is_empty() => Err(error),
                 _ => Ok(Outcome::Messages { epoch, runs: page.runs, moved: Vec::new() }),
             }
+        }
+        Search::Halves(ref listing) => {
+            Ok(Outcome::Transactions(with_halves(store, listing.clone())))
         }
         Search::Ages { ref lag, now } => {
             let mut lag = lag.clone();
@@ -51,4 +52,28 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
             Ok(Outcome::Lag(lag))
         }
     }
+}
+
+fn with_halves(store: &Store, mut listing: Listing) -> Listing {
+    let (mut bytes, mut runs) = (0, Vec::<Found>::new());
+    listing.transactions.retain_mut(|transaction| {
+        let (lane, offset) = (transaction.lane, QueueOffset(transaction.offset));
+        let holds = |run: &Found| run.queue == lane && (run.offset..run.end()).contains(&offset);
+        let has_room = bytes < MAX_LISTED_BYTES;
+        if has_room && transaction.standing != Standing::Lost {
+            if !runs.iter().any(holds) {
+                // Its state is worth having without it.
+                let records = store.read_queue(lane, offset, 1, 0).unwrap_or_default();
+                runs = records.iter().flat_map(Found::all_in).collect();
+            }
+            let half = runs
+                .iter()
+                .find(|run| holds(run))
+                .and_then(|run| run.slice((offset.0 - run.offset.0) as u32, 1, 0));
+            transaction.half = half.map(|half| Found { run: half.run.to_owned_run(), ..half });
+            bytes += transaction.half.as_ref().map_or(0, |half| half.run.size());
+        }
+        has_room
+    });
+    listing
 }

@@ -36,6 +36,7 @@ impl State {
         let mut pins = std::mem::take(&mut self.pins);
         pins.retain(|queue| self.queue(queue).is_some() && !self.is_orphaned(queue));
         self.pins = pins;
+        self.transactions.retain(|lane| self.topics.contains_key(&lane.topic));
         self.catalog_version = self.catalog_version.max(change.version);
     }
 

@@ -12,6 +12,7 @@ mod queue;
 mod replay;
 mod saved;
 mod topics;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -24,8 +25,10 @@ pub(crate) use producers::{Numbering, ProducerId, Producers, Receipt};
 pub(crate) use progress::{Progress, Setback, Tries, add_try, count};
 pub(crate) use queue::Queue;
 pub(crate) use replay::Replayed;
+use saved::{restore_pins, save_pins};
 use stored::change::Kind;
-pub(crate) use topics::{Topic, is_pending, pending_lane, queue_of};
+pub(crate) use topics::{Topic, half_lane, is_half, is_pending, pending_lane, queue_of};
+pub(crate) use transactions::{Standing, Transactions};
 
 /// The types of `proto/stored.proto`.
 pub(crate) mod stored {
@@ -68,10 +71,11 @@ pub(crate) struct State {
     /// Where the latest epochs begin, oldest first. Replicas find their fork by comparing these.
     pub epochs: Vec<(Epoch, Sequence)>,
     pub producers: Producers,
-    /// The pending messages, retries and dead letters that have not been released.
+    /// The pending messages, half messages, retries and dead letters that have not been released.
     pub pins: Pins,
     /// No pending message is due before this, so a new master need not look at those that were.
     pub timer_floor: Timestamp,
+    pub transactions: Transactions,
 }
 
 impl State {
@@ -107,7 +111,8 @@ impl State {
                         .ok_or_else(|| format!("record {at} names no producer"))?;
                     self.producers.remember(numbering, record);
                 }
-                Kind::Release(release) => self.release(release),
+                Kind::Release(release) => self.release(release, at),
+                Kind::Review(review) => self.review(review),
                 Kind::TimerFloor(floor) => self.timer_floor = Timestamp(*floor),
                 Kind::Reset(reset) => self.reset(reset),
                 Kind::Membership(membership) => self.change_members(membership),

@@ -11,16 +11,13 @@ use super::stored::{
     EpochStart, SavedGroup, SavedPins, SavedPosition, SavedProgress, SavedQueue, SavedState,
     SavedSubscription, SavedTopic, Stretch,
 };
-use super::{Group, Position, Producers, Progress, Queue, State, Subscription, Topic, Tries};
+use super::{
+    Group, Position, Producers, Progress, Queue, State, Subscription, Topic, Transactions, Tries,
+};
 
 impl State {
     pub fn save(&self) -> Bytes {
         let epochs = self.epochs.iter().map(|(epoch, at)| EpochStart { epoch: epoch.0, at: at.0 });
-        let pins = self.pins.save().map(|(id, offsets)| SavedPins {
-            topic_id: id.topic.0,
-            queue: id.number,
-            offsets,
-        });
         let saved = SavedState {
             identity: self.identity.clone(),
             catalog_version: self.catalog_version,
@@ -29,7 +26,8 @@ impl State {
             groups: self.groups.iter().map(save_group).collect(),
             epochs: epochs.collect(),
             producers: self.producers.save(),
-            pins: pins.collect(),
+            pins: save_pins(&self.pins),
+            transactions: Some(self.transactions.save()),
             timer_floor: self.timer_floor.0,
         };
         saved.encode_to_vec().into()
@@ -38,10 +36,6 @@ impl State {
     pub fn restore(saved: &[u8], tip: Tip) -> Result<Self, String> {
         let saved = SavedState::decode(saved).map_err(|error| error.to_string())?;
         let epochs = saved.epochs.into_iter().map(|start| (Epoch(start.epoch), Sequence(start.at)));
-        let mut pins = Pins::default();
-        for SavedPins { topic_id, queue, offsets } in saved.pins {
-            pins.restore(QueueId { topic: TopicId(topic_id), number: queue }, &offsets)?;
-        }
         Ok(Self {
             tip,
             identity: saved.identity,
@@ -51,10 +45,25 @@ impl State {
             groups: saved.groups.into_iter().map(restore_group).collect(),
             epochs: epochs.collect(),
             producers: Producers::restore(saved.producers),
-            pins,
+            pins: restore_pins(saved.pins)?,
+            transactions: Transactions::restore(saved.transactions.unwrap_or_default())?,
             timer_floor: Timestamp(saved.timer_floor),
         })
     }
+}
+
+pub(super) fn save_pins(pins: &Pins) -> Vec<SavedPins> {
+    pins.save()
+        .map(|(id, offsets)| SavedPins { topic_id: id.topic.0, queue: id.number, offsets })
+        .collect()
+}
+
+pub(super) fn restore_pins(saved: Vec<SavedPins>) -> Result<Pins, String> {
+    let mut pins = Pins::default();
+    for SavedPins { topic_id, queue, offsets } in saved {
+        pins.restore(QueueId { topic: TopicId(topic_id), number: queue }, &offsets)?;
+    }
+    Ok(pins)
 }
 
 fn save_topic((id, topic): (&TopicId, &Topic)) -> SavedTopic {

@@ -2,20 +2,29 @@
 //!
 //! An ordinary queue holds those from its start to its end, and retention moves its start. A *kept*
 //! queue holds exactly those that are pinned, which each is from its arrival until its release. The
-//! queues of a group's retry and dead-letter topics are kept, and so is the *pending lane* that any
-//! queue has beside it for messages whose time has not come.
+//! queues of a group's retry and dead-letter topics are kept, and so are the two *lanes* that any
+//! queue has beside it: for messages whose time has not come, and for half messages.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, TopicId};
-use apogeemq_store::Placement;
+use apogeemq_store::{Pins, Placement};
 
 use super::{Queue, State, stored};
 
 /// The low bits of a number are the queue, and the others say which of its lanes is meant.
 const QUEUE_BITS: u32 = 0xffff;
 const PENDING_BIT: u32 = 1 << 16;
+const HALF_BIT: u32 = 1 << 17;
+
+pub(crate) fn half_lane(queue: QueueId) -> QueueId {
+    QueueId { number: queue.number | HALF_BIT, ..queue }
+}
+
+pub(crate) fn is_half(lane: QueueId) -> bool {
+    lane.number & !QUEUE_BITS == HALF_BIT
+}
 
 pub(crate) fn pending_lane(queue: QueueId) -> QueueId {
     QueueId { number: queue.number | PENDING_BIT, ..queue }
@@ -54,7 +63,9 @@ impl State {
     }
 
     pub fn is_kept(&self, id: QueueId) -> bool {
-        is_pending(id) || self.topics.get(&id.topic).is_some_and(|topic| topic.group.is_some())
+        is_pending(id)
+            || is_half(id)
+            || self.topics.get(&id.topic).is_some_and(|topic| topic.group.is_some())
     }
 
     /// The first unbroken stretch of up to `limit` messages that a queue holds from `from` on. If
@@ -74,6 +85,13 @@ impl State {
         self.stretch(id, offset, 1).contains(&offset)
     }
 
+    /// The pins of pending messages. A half message may have a due time too, but is not waiting for it.
+    pub fn pending(&self) -> Pins {
+        let mut pins = self.pins.clone();
+        pins.retain(is_pending);
+        pins
+    }
+
     pub fn has_pending(&self) -> bool {
         self.pins.queues().any(is_pending)
     }
@@ -89,7 +107,7 @@ impl State {
             return Err(queue.end);
         }
         queue.extend(epoch, run.count);
-        if (is_pending(id) || topic.group.is_some()) && !self.is_orphaned(id) {
+        if (is_pending(id) || is_half(id) || topic.group.is_some()) && !self.is_orphaned(id) {
             self.pins.insert(id, run.offset.0..run.end().0);
             self.timer_floor = run.due.map_or(self.timer_floor, |due| due.min(self.timer_floor));
         }
@@ -105,13 +123,16 @@ impl State {
         })
     }
 
-    pub(super) fn release(&mut self, release: &stored::Release) {
+    pub(super) fn release(&mut self, release: &stored::Release, at: Sequence) {
         let topic = TopicId(release.topic_id);
         let mut gone = Vec::new();
         for range in &release.ranges {
             let id = QueueId { topic, number: range.queue };
             let end = self.queue(id).map_or(0, |queue| queue.end.0);
-            if self.pins.remove(id, range.offsets()) > 0 && !is_pending(id) {
+            if is_half(id) {
+                self.decide(id, range.offsets(), release.rolled_back, at);
+            }
+            if self.pins.remove(id, range.offsets()) > 0 && id == queue_of(id) {
                 gone.push((range.queue, range.start..range.end.min(end)));
             }
         }
@@ -127,12 +148,20 @@ impl State {
 
     pub(super) fn expire(&mut self, expiry: &stored::Expiry) {
         self.expired_before = self.expired_before.max(Sequence(expiry.before));
+        self.transactions.forget_before(self.expired_before);
         let mut starts: BTreeMap<TopicId, Vec<(u32, QueueOffset)>> = BTreeMap::new();
         for start in &expiry.starts {
             let id = TopicId(start.topic_id);
-            let topic = self.topics.get_mut(&id).filter(|topic| topic.group.is_none());
-            if let Some(queue) = topic.and_then(|topic| topic.queues.get_mut(start.queue as usize))
-            {
+            let Some(topic) = self.topics.get_mut(&id).filter(|topic| topic.group.is_none()) else {
+                continue;
+            };
+            let lane = QueueId { topic: id, number: start.queue };
+            if let Some(queue) = topic.lanes.get_mut(&lane.number).filter(|_| is_half(lane)) {
+                // Here the start only says from where on decisions are remembered.
+                queue.start = QueueOffset(start.offset).clamp(queue.start, queue.end);
+                self.transactions.expire(lane, queue.start);
+            }
+            if let Some(queue) = topic.queues.get_mut(start.queue as usize) {
                 queue.start = QueueOffset(start.offset).clamp(queue.start, queue.end);
                 starts.entry(id).or_default().push((start.queue, queue.start));
             }

@@ -1,8 +1,11 @@
 //! A directory entry: everything about a message but its body.
 
+use std::time::Duration;
+
 use super::{BatchError, varint};
-use crate::limits::MessageLimits;
+use crate::limits::{MAX_DELAY, MessageLimits};
 use crate::message_id::{Form, binary_form};
+use crate::names::NameKind;
 use crate::{MessageId, Timestamp};
 
 /// The kinds of field. A reader skips those that it does not know. A broker stores unknown kinds
@@ -16,6 +19,7 @@ mod kind {
     pub const ORDER_KEY: u8 = 6;
     pub const KEY: u8 = 7;
     pub const PROPERTY: u8 = 8;
+    pub const TRANSACTION: u8 = 9;
     pub const FIRST_BINDING: u8 = 128;
     /// Only a broker writes it.
     pub const ORIGIN: u8 = 255;
@@ -38,6 +42,15 @@ pub struct Compressed {
     pub codec: Codec,
     /// Its size before. A reader expands no further, and limits apply to this size.
     pub plain_bytes: usize,
+}
+
+/// What a half message says about its transaction. It stays with the message once that is committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Transaction<'a> {
+    /// The producers that can say what became of it.
+    pub group: &'a str,
+    /// When they are first asked, if not when the broker's settings say.
+    pub check_after: Option<Duration>,
 }
 
 /// Where a retry or a dead letter comes from, and what has happened to it.
@@ -70,6 +83,8 @@ pub struct Attributes<'a> {
     pub keys: &'a [String],
     /// Names and values. No name may be empty.
     pub properties: &'a [(String, String)],
+    /// Set for a half message.
+    pub transaction: Option<Transaction<'a>>,
 }
 
 impl Attributes<'_> {
@@ -91,6 +106,14 @@ impl Attributes<'_> {
             open(out, kind::COMPRESSED, 1 + varint::size(plain_bytes as u64));
             out.push(codec as u8);
             varint::put(out, plain_bytes as u64);
+        }
+        if let Some(Transaction { group, check_after }) = self.transaction {
+            // Zero means none, so any time counts as at least a millisecond.
+            let ms =
+                check_after.map_or(0, |wait| wait.as_millis().clamp(1, i64::MAX as u128) as u64);
+            open(out, kind::TRANSACTION, varint::size(ms) + group.len());
+            varint::put(out, ms);
+            out.extend_from_slice(group.as_bytes());
         }
         self.tag.iter().for_each(|tag| put(out, kind::TAG, tag.as_bytes()));
         self.order_key.iter().for_each(|key| put(out, kind::ORDER_KEY, key.as_bytes()));
@@ -192,6 +215,11 @@ impl<'a> Entry<'a> {
         self.values(kind::PROPERTY).filter_map(property)
     }
 
+    /// Its transaction, if it was sent as a half message.
+    pub fn transaction(&self) -> Option<Transaction<'a>> {
+        self.values(kind::TRANSACTION).find_map(transaction)
+    }
+
     /// Where it comes from, if it is in a retry or dead-letter topic.
     pub fn origin(&self) -> Option<Origin<'a>> {
         let mut value = self.values(kind::ORIGIN).next()?;
@@ -229,7 +257,7 @@ impl<'a> Entry<'a> {
         while !rest.is_empty() {
             let (kind, value) =
                 take_field(&mut rest).ok_or(BatchError::Malformed("a field overruns its entry"))?;
-            if kind < kind::KEY {
+            if kind < kind::KEY || kind == kind::TRANSACTION {
                 let bit = 1 << if kind == kind::TEXT_ID { kind::BINARY_ID } else { kind };
                 require(seen & bit == 0, "a message repeats a field")?;
                 seen |= bit;
@@ -262,6 +290,12 @@ impl<'a> Entry<'a> {
                     require(!name.is_empty(), "a property has no name")?;
                     attribute_bytes += name.len() + value.len();
                 }
+                kind::TRANSACTION => require(
+                    transaction(value).is_some_and(|it| {
+                        NameKind::Group.check(it.group).is_ok() && it.check_after <= Some(MAX_DELAY)
+                    }),
+                    "a transaction needs a valid group name, and a first check within 366 days",
+                )?,
                 kind::FIRST_BINDING.. => return Err(BatchError::Unsupported("field kind", kind)),
                 _ => attribute_bytes += 1 + value.len(),
             }
@@ -291,6 +325,14 @@ fn text(value: &[u8]) -> Option<&str> {
 
 fn property(mut value: &[u8]) -> Option<(&str, &str)> {
     Some((text(varint::take_prefixed(&mut value)?)?, text(value)?))
+}
+
+fn transaction(mut value: &[u8]) -> Option<Transaction<'_>> {
+    let ms = varint::take(&mut value)?;
+    Some(Transaction {
+        check_after: (ms > 0).then(|| Duration::from_millis(ms)),
+        group: text(value)?,
+    })
 }
 
 fn compressed(mut value: &[u8]) -> Result<Compressed, BatchError> {

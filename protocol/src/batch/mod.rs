@@ -20,7 +20,7 @@ mod varint;
 
 use bytes::{Buf, BufMut, Bytes};
 
-pub use entry::{Attributes, Codec, Compressed, Entry, Origin};
+pub use entry::{Attributes, Codec, Compressed, Entry, Origin, Transaction};
 pub use run::{Messages, Run, RunBuilder};
 
 use crate::checksum::{crc32c, crc32c_of_parts};

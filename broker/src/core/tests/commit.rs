@@ -99,8 +99,11 @@ fn a_batch_with_one_bad_queue_is_not_stored_at_all() {
     let mut rig = Rig::new(Flush::Async);
     let Operation::Append { batch, .. } = append(0, &["a"]) else { unreachable!() };
     let batch = Batch::from_runs(&[batch.runs()[0].clone(), batch.runs()[0].clone()]);
-    let queue =
-        |topic, number| Target { queue: QueueId { topic: TopicId(topic), number }, delay: None };
+    let queue = |topic, number| Target {
+        queue: QueueId { topic: TopicId(topic), number },
+        delay: None,
+        half: false,
+    };
     for (targets, expected) in [
         (vec![queue(1, 0), queue(1, 2)], Cause::Invalid),
         (vec![queue(1, 0), queue(9, 0)], Cause::UnknownTopic),

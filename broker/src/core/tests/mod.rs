@@ -11,6 +11,7 @@ mod replication;
 mod resets;
 mod retries;
 mod timers;
+mod transactions;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -423,7 +424,7 @@ fn opening(session: u64) -> Open {
 }
 
 fn to(queue: u32) -> Vec<Target> {
-    vec![Target { queue: QueueId { topic: TOPIC, number: queue }, delay: None }]
+    vec![Target { queue: QueueId { topic: TOPIC, number: queue }, delay: None, half: false }]
 }
 
 /// A send of producer 1, whose first message has the number `first`.

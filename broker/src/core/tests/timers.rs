@@ -79,7 +79,7 @@ fn what_cannot_be_scheduled_is_refused() {
     for queue in [lane, QueueId { topic: DEAD, number: 0 }] {
         let Operation::Append { batch, .. } = append(0, &["a"]) else { unreachable!() };
         let send = Operation::Append {
-            targets: vec![Target { queue, delay: None }],
+            targets: vec![Target { queue, delay: None, half: false }],
             batch,
             numbering: None,
         };

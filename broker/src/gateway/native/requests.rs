@@ -16,8 +16,8 @@ use bytes::Bytes;
 
 use super::WINDOW;
 use crate::core::{
-    Amount, Delay, Extension, Failure, Offsets, Open, Operation, PeerOperation, Position, Read,
-    Reset, Settle, Target, shortened,
+    Among, Amount, Decide, Delay, Extension, Failure, Offer, Offsets, Open, Operation,
+    PeerOperation, Position, Read, Reset, Selection, Settle, Target, shortened,
 };
 use crate::peers;
 use crate::state::Numbering;
@@ -35,6 +35,7 @@ impl Translated {
             Self::Operation(
                 Operation::Find { .. }
                 | Operation::ListPending { .. }
+                | Operation::Transactions(_)
                 | Operation::Lag { .. }
                 | Operation::OffsetsAt { .. },
             ) => WINDOW / 4,
@@ -60,9 +61,13 @@ impl Translated {
             }
             Self::Operation(
                 Operation::Reset(_)
+                | Operation::Recheck { .. }
                 | Operation::CancelPending { .. }
                 | Operation::ReleaseDead { .. },
             ) => 512,
+            Self::Operation(Operation::Decide(decide)) => {
+                1 + (decide.commit.len() + decide.roll_back.len()) as u32 / 8
+            }
             _ => 1,
         }
     }
@@ -100,6 +105,14 @@ fn operation(
         Some(Kind::Send(send)) => {
             let batch = Batch::parse(attachment).map_err(bad_batch)?;
             batch.check_messages(limits).map_err(bad_batch)?;
+            let halves = send.targets.iter().zip(batch.runs()).filter(|(target, _)| target.half);
+            if halves.flat_map(|(_, run)| run.entries()).any(|entry| entry.transaction().is_none())
+            {
+                return Err(Refusal::new(
+                    RefusalCode::Invalid,
+                    "a half message names no producer group",
+                ));
+            }
             let targets = send.targets.iter().map(target).collect();
             let numbering = send.numbering.map(|numbering| numbering_of(&numbering)).transpose()?;
             Operation::Append { targets, batch, numbering }
@@ -153,6 +166,40 @@ fn operation(
                 replay: release.replay,
             }
         }
+        Some(Kind::Decide(decide)) => {
+            check_ranges(decide.commit.len() + decide.roll_back.len())?;
+            Operation::Decide(Decide {
+                topic: TopicId(decide.topic_id),
+                epoch: unless_zero(decide.epoch).map(Epoch),
+                commit: offsets(decide.commit),
+                roll_back: offsets(decide.roll_back),
+            })
+        }
+        Some(Kind::OfferChecks(offer)) => Operation::OfferChecks(Offer {
+            checker: offer.checker_id,
+            group: offer.producer_group,
+            topic: TopicId(offer.topic_id),
+            credit: offer.credit,
+        }),
+        Some(Kind::CloseChecker(close)) => Operation::CloseChecker { checker: close.checker_id },
+        Some(Kind::Recheck(recheck)) => {
+            check_ranges(recheck.ranges.len())?;
+            Operation::Recheck {
+                topic: TopicId(recheck.topic_id),
+                offsets: offsets(recheck.ranges),
+                epoch: unless_zero(recheck.epoch).map(Epoch),
+            }
+        }
+        Some(Kind::ListTransactions(list)) => Operation::Transactions(Selection::Undecided {
+            topic: unless_zero(list.topic_id).map(TopicId),
+            parked_only: list.parked_only,
+            after: list.after.map(half_place),
+            limit: list.limit,
+        }),
+        Some(Kind::GetTransaction(get)) => Operation::Transactions(Selection::One(
+            half_place(get.place.unwrap_or_default()),
+            unless_zero(get.epoch).map(Epoch),
+        )),
         Some(Kind::CloseConsumer(close)) => {
             Operation::CloseConsumer { consumer: close.consumer_id }
         }
@@ -168,6 +215,17 @@ fn operation(
             Operation::OffsetsAt { topic: TopicId(find.topic_id), time: Timestamp(find.time_ms) }
         }
         Some(Kind::FindMessages(find)) => {
+            let among = match (find.pending, find.half) {
+                (false, false) => Among::Visible,
+                (true, false) => Among::Pending,
+                (false, true) => Among::Half,
+                (true, true) => {
+                    return Err(Refusal::new(
+                        RefusalCode::Invalid,
+                        "no message is both pending and half",
+                    ));
+                }
+            };
             let needle = match find.by {
                 Some(find_messages::By::MessageId(id)) => Needle::Id(
                     id.parse().map_err(|error| Refusal::new(RefusalCode::Invalid, error))?,
@@ -180,12 +238,7 @@ fn operation(
                     ));
                 }
             };
-            Operation::Find {
-                topic: TopicId(find.topic_id),
-                needle,
-                limit: find.limit,
-                pending: find.pending,
-            }
+            Operation::Find { topic: TopicId(find.topic_id), needle, limit: find.limit, among }
         }
         Some(Kind::SwitchMaster(switch)) => {
             Operation::HandOver { successor: switch.successor, leaving: false }
@@ -217,7 +270,15 @@ fn target(target: &wire::Target) -> Target {
         target::Delay::DeliverAtMs(ms) => Delay::Until(Timestamp(ms)),
         target::Delay::DelayLevel(level) => Delay::Level(level),
     });
-    Target { queue: QueueId { topic: TopicId(target.topic_id), number: target.queue }, delay }
+    Target {
+        queue: QueueId { topic: TopicId(target.topic_id), number: target.queue },
+        delay,
+        half: target.half,
+    }
+}
+
+fn half_place(place: wire::HalfPlace) -> (QueueId, u64) {
+    (QueueId { topic: TopicId(place.topic_id), number: place.queue }, place.offset)
 }
 
 fn positions(positions: &[wire::Position]) -> Vec<Position> {

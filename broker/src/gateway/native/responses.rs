@@ -2,13 +2,16 @@
 
 use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::wire::response::Kind;
-use apogeemq_protocol::wire::{self, Refusal, RefusalCode, SendStatus};
+use apogeemq_protocol::wire::{self, Refusal, RefusalCode, SendStatus, TransactionState};
 use apogeemq_store::Found;
 use bytes::Bytes;
 
-use crate::core::{Cause, Delivery, Lag, Leased, Outcome, Output, Refused, Status, Stuck, Ticket};
+use crate::core::{
+    Cause, Check, Decided, Delivery, Lag, Leased, Listing, Offsets, Outcome, Output, Refused,
+    Status, Stuck, Ticket, Transaction,
+};
 use crate::peers;
-use crate::state::queue_of;
+use crate::state::{Standing, queue_of};
 
 /// The request that an output answers, if any, and the frame's header and attachment.
 pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
@@ -43,6 +46,12 @@ pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
                 ordered,
             };
             (None, Kind::Delivery(delivery), Batch::encode(runs.iter().map(|run| &run.found.run)))
+        }
+        Output::Check(Check { checker, topic, epoch, half, number }) => {
+            let (topic_id, spans) =
+                (half.queue.topic.0, vec![wire::Span { attempt: number, ..span(&half) }]);
+            let check = wire::Check { checker_id: checker, topic_id, topic, epoch: epoch.0, spans };
+            (None, Kind::Check(check), Batch::encode([&half.run].into_iter()))
         }
         Output::Expired { consumer, messages } => {
             (None, Kind::Expired(wire::Expired { consumer_id: consumer, messages }), Vec::new())
@@ -127,16 +136,47 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         Outcome::Records(shipment) => return peers::wire::shipment(&shipment),
         Outcome::Lag(report) => Kind::Lag(lag(report)),
         Outcome::Counted(messages) => Kind::Counted(wire::Counted { messages }),
-        Outcome::Settled { lapsed } => {
-            let lapsed = lapsed.into_iter().map(|(queue, range)| wire::OffsetRange {
-                queue,
-                start: range.start,
-                end: range.end,
-            });
-            Kind::Settled(wire::Settled { lapsed: lapsed.collect() })
+        Outcome::Settled { lapsed } => Kind::Settled(wire::Settled { lapsed: ranges(lapsed) }),
+        Outcome::Decided(Decided { contradicted, forgotten, lost }) => {
+            Kind::Decided(wire::Decided {
+                contradicted: ranges(contradicted),
+                forgotten: ranges(forgotten),
+                lost: ranges(lost),
+            })
+        }
+        Outcome::Transactions(Listing { epoch, transactions, open, parked }) => {
+            let halves: Vec<_> =
+                transactions.iter().filter_map(|it| Some(&it.half.as_ref()?.run)).collect();
+            if !halves.is_empty() {
+                attachment = Batch::encode(halves.into_iter());
+            }
+            let transactions = transactions.into_iter().map(transaction).collect();
+            Kind::Transactions(wire::Transactions { epoch: epoch.0, transactions, open, parked })
         }
     };
     (kind, attachment)
+}
+
+fn ranges(offsets: Vec<Offsets>) -> Vec<wire::OffsetRange> {
+    let range =
+        |(queue, range): Offsets| wire::OffsetRange { queue, start: range.start, end: range.end };
+    offsets.into_iter().map(range).collect()
+}
+
+fn transaction(
+    Transaction { lane, offset, topic, standing, checks, half }: Transaction,
+) -> wire::Transaction {
+    let state = match standing {
+        Standing::Open => TransactionState::Open,
+        Standing::Parked => TransactionState::Parked,
+        Standing::Committed => TransactionState::Committed,
+        Standing::RolledBack => TransactionState::RolledBack,
+        Standing::Forgotten => TransactionState::Forgotten,
+        Standing::Lost => TransactionState::Lost,
+    };
+    let place =
+        Some(wire::HalfPlace { topic_id: lane.topic.0, queue: queue_of(lane).number, offset });
+    wire::Transaction { place, topic, state: state.into(), checks, span: half.as_ref().map(span) }
 }
 
 fn lag(report: Lag) -> wire::Lag {
