@@ -6,6 +6,7 @@ mod cursors;
 mod duplicates;
 mod filters;
 mod leases;
+mod nonsense;
 mod ordering;
 mod replication;
 mod resets;
