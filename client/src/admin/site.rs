@@ -74,8 +74,14 @@ impl Site {
     /// The newest matches among the queues' messages, or among the `pending` ones.
     pub async fn find(&self, by: &By, pending: bool, limit: u32) -> Result<Page, Error> {
         let (topic_id, by, limit) = (self.route.topic_id, Some(by.clone()), limit.min(MAX_FOUND));
-        self.page(request::Kind::FindMessages(wire::FindMessages { topic_id, by, limit, pending }))
-            .await
+        self.page(request::Kind::FindMessages(wire::FindMessages {
+            topic_id,
+            by,
+            limit,
+            pending,
+            half: false,
+        }))
+        .await
     }
 }
 

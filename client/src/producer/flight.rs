@@ -61,7 +61,7 @@ impl Flight {
         for OpenRun { key, builder, promise } in batch.runs {
             runs.push(builder.finish().expect("a run is opened by its first message"));
             let (queue, delay) = (key.queue.unwrap_or(free_queue), key.delay.map(Delay::to_wire));
-            targets.push(wire::Target { topic_id: 0, queue, delay });
+            targets.push(wire::Target { topic_id: 0, queue, delay, half: false });
             promises.push(promise);
         }
         let OpenBatch { terms, deadline, .. } = batch;

@@ -1,6 +1,6 @@
 //! Every kind of request, with numbers that are nearly right or as wrong as they can be.
 
-use apogeemq_protocol::batch::Attributes;
+use apogeemq_protocol::batch::{Attributes, Transaction};
 use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::target::Delay;
 use apogeemq_protocol::wire::{self, Request, response};
@@ -9,7 +9,7 @@ use apogeemq_tests::Cluster;
 use crate::support::{Raw, batch_of, connect, send, take};
 
 fn request(rng: &mut fastrand::Rng) -> Kind {
-    let (choice, yes, no) = (rng.u8(..16), rng.bool(), rng.bool());
+    let (choice, yes, no) = (rng.u8(..20), rng.bool(), rng.bool());
     let mut n =
         || [0, 1, 1, 1, 2, 2, 3, 9, u32::MAX.into(), u64::MAX - 1, u64::MAX][rng.usize(..11)];
     let ranges = vec![wire::OffsetRange { queue: n() as u32, start: n(), end: n() }];
@@ -28,6 +28,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
     match choice {
         0 => Kind::Send(wire::Send {
             targets: vec![wire::Target {
+                half: no,
                 topic_id,
                 queue: n() as u32,
                 delay: delays.get(n() as usize).copied(),
@@ -88,6 +89,30 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
         }
         13 => Kind::CancelPending(wire::CancelPending { topic_id, ranges, epoch }),
         14 => Kind::ReleaseDead(wire::ReleaseDead { group_id, ranges, epoch, replay: yes }),
+        15 if yes => {
+            Kind::Decide(wire::Decide { topic_id, epoch, commit: ranges, roll_back: vec![] })
+        }
+        15 => Kind::Decide(wire::Decide { topic_id, epoch, commit: vec![], roll_back: ranges }),
+        16 if yes => Kind::Recheck(wire::Recheck { topic_id, epoch, ranges }),
+        16 => Kind::OfferChecks(wire::OfferChecks {
+            checker_id: consumer_id,
+            producer_group: "g".into(),
+            topic_id,
+            credit: limit,
+        }),
+        17 | 18 => {
+            let place = Some(wire::HalfPlace { topic_id, queue: n() as u32, offset: n() });
+            if yes {
+                Kind::GetTransaction(wire::GetTransaction { place, epoch })
+            } else {
+                Kind::ListTransactions(wire::ListTransactions {
+                    topic_id,
+                    parked_only: no,
+                    after: place,
+                    limit,
+                })
+            }
+        }
         _ if yes => Kind::GetLag(wire::GetLag { topic_id, group_id }),
         _ => Kind::GetQueues(wire::GetQueues { topic_id, group_id }),
     }
@@ -101,10 +126,14 @@ async fn requests_with_extreme_numbers_are_all_answered() {
     take(&client, "g", 1).await;
     let (mut raw, mut rng) =
         (Raw::open(&cluster.broker(0).address()).await, fastrand::Rng::with_seed(1));
+    let attributes = Attributes {
+        transaction: Some(Transaction { group: "g", check_after: None }),
+        ..Attributes::default()
+    };
     let (mut refused, mut served) = (0, 0);
     for id in 1..6000 {
         let request = Request { id, catalog_version: 0, kind: Some(request(&mut rng)) };
-        match raw.ask(&request, batch_of(&Attributes::default(), b"99")).await {
+        match raw.ask(&request, batch_of(&attributes, b"99")).await {
             response::Kind::Refusal(_) => refused += 1,
             _ => served += 1,
         }

@@ -154,7 +154,7 @@ async fn send_corrupt_body(cluster: &Cluster) -> MessageId {
     let (id, mut run) = (MessageId::from_bytes([9; 16]), RunBuilder::default());
     let compressed = Some(Compressed { codec: Codec::Lz4, plain_bytes: 100 });
     run.push(&id, &Attributes { compressed, ..Attributes::default() }, b"not a frame");
-    let targets = vec![wire::Target { topic_id: route.topic.unwrap().id, queue: 0, delay: None }];
+    let targets = vec![wire::Target { topic_id: route.topic.unwrap().id, ..Default::default() }];
     let (send, batch) =
         (wire::Send { targets, numbering: None }, Batch::encode([run.finish().unwrap()].iter()));
     let address = cluster.broker(0).address();
