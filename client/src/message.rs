@@ -106,7 +106,6 @@ impl Message {
 
     pub(crate) fn attributes(&self) -> Attributes<'_> {
         Attributes {
-            transaction: None,
             tag: self.get_tag(),
             order_key: self.get_order_key(),
             keys: &self.keys,

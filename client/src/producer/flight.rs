@@ -61,7 +61,7 @@ impl Flight {
         for OpenRun { key, builder, promise } in batch.runs {
             runs.push(builder.finish().expect("a run is opened by its first message"));
             let (queue, delay) = (key.queue.unwrap_or(free_queue), key.delay.map(Delay::to_wire));
-            targets.push(wire::Target { topic_id: 0, queue, delay, half: false });
+            targets.push(wire::Target { topic_id: 0, queue, delay, half: batch.terms.is_half });
             promises.push(promise);
         }
         let OpenBatch { terms, deadline, .. } = batch;
@@ -74,7 +74,9 @@ impl Flight {
     }
 
     pub fn may_move_to(&self, set: &Arc<str>) -> bool {
-        self.terms.moves && !self.holders.contains(set)
+        // A half message left behind would be checked and committed, and so be delivered twice.
+        let is_bound = self.terms.is_half && !self.holders.is_empty();
+        self.terms.moves && !is_bound && !self.holders.contains(set)
     }
 
     /// The status of a well-formed answer.
@@ -101,11 +103,12 @@ impl Flight {
         pending_in: impl FnOnce() -> PendingIn,
     ) -> Next {
         self.attempts += 1;
-        let pending_in = (self.terms.timing != Timing::Now).then(|| Arc::new(pending_in()));
+        let is_held = self.terms.timing != Timing::Now || self.terms.is_half;
+        let pending_in = is_held.then(|| Arc::new(pending_in()));
         let stored = self.targets.iter().zip(offsets).map(|(target, offset)| Stored {
             broker: set.clone(),
             queue: target.queue,
-            pending_in: target.delay.and_then(|_| pending_in.clone()),
+            pending_in: pending_in.clone().filter(|_| target.delay.is_some() || target.half),
             offset,
             status,
             attempts: self.attempts,

@@ -15,6 +15,7 @@ mod batch;
 mod consignment;
 mod delay;
 mod flight;
+mod half;
 mod health;
 mod lane;
 mod lanes;
@@ -31,9 +32,11 @@ use std::sync::Arc;
 
 pub(crate) use batch::Load;
 pub(crate) use delay::{Delay, rounded_up_ms};
+pub(crate) use half::Half;
 pub use pending::PendingSend;
 pub(crate) use pipeline::Pipeline;
 pub use receipt::{Receipt, SendError, SendStatus};
+pub(crate) use receipt::{first_id, message_id};
 pub use terms::Guarantee;
 
 use self::parcel::{Parcel, Selector};

@@ -11,7 +11,7 @@ use apogeemq_protocol::limits::{MAX_RUNS_PER_BATCH, MessageLimits};
 
 use super::receipt::message_id;
 use super::terms::Timing;
-use super::{Delay, Load};
+use super::{Delay, Half, Load};
 use crate::context::Context;
 use crate::{Compression, Error, Message};
 
@@ -26,11 +26,12 @@ const FIELD_OVERHEAD_BYTES: usize = 11;
 pub(super) struct Parcel {
     message: Message,
     packed: Option<(Compressed, Vec<u8>)>,
+    pub half: Option<Box<Half>>,
 }
 
 impl Parcel {
     pub fn new(message: Message, compression: Compression) -> Self {
-        Self { packed: compression.pack(message.body()), message }
+        Self { packed: compression.pack(message.body()), half: None, message }
     }
 
     pub fn check(&self, limits: Option<&MessageLimits>) -> Result<(), Error> {
@@ -45,7 +46,9 @@ impl Parcel {
 
     pub fn push_onto(&self, run: &mut RunBuilder, id: u128, born_at: Timestamp) {
         let compressed = self.packed.as_ref().map(|(declared, _)| *declared);
-        let attributes = Attributes { born_at, compressed, ..self.message.attributes() };
+        let (id, transaction) = self.half.as_ref().map_or((id, None), |h| (h.id, Some(h.field())));
+        let attributes =
+            Attributes { born_at, compressed, transaction, ..self.message.attributes() };
         run.push(&message_id(id), &attributes, self.stored_body());
     }
 
@@ -58,6 +61,7 @@ impl Parcel {
         let fields = attributes.keys.len() + attributes.properties.len();
         MESSAGE_OVERHEAD_BYTES
             + FIELD_OVERHEAD_BYTES * (fields + usize::from(self.delay().is_some()))
+            + self.half.as_ref().map_or(0, |half| FIELD_OVERHEAD_BYTES + half.group.len())
             + attributes.text_bytes()
             + self.stored_body().len()
     }

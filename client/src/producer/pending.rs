@@ -40,6 +40,10 @@ impl PendingSend {
         self.run.get().is_some()
     }
 
+    pub(super) fn renamed(self, id: u128) -> Self {
+        Self { id, ..self }
+    }
+
     pub(super) fn then(self, callback: impl FnOnce(Result<Receipt, SendError>) + Send + 'static) {
         let Self { id, run, index } = self;
         run.then(move |fate| callback(fate.result(id, index)));

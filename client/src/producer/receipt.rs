@@ -79,7 +79,7 @@ pub(super) struct Stored {
     pub pending_in: Option<Arc<PendingIn>>,
 }
 
-/// What it takes, besides a set, a queue and an offset, to cancel no message but the right one.
+/// What it takes, besides a set, a queue and an offset, to cancel or decide just the right message.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct PendingIn {
     pub topic: String,
@@ -89,11 +89,11 @@ pub(crate) struct PendingIn {
 
 /// The first of a series of ids: 64 random bits, then a counter that starts from the time, so that
 /// two producers who draw the same bits are still unlikely to meet.
-pub(super) fn first_id(context: &Context) -> u128 {
+pub(crate) fn first_id(context: &Context) -> u128 {
     u128::from(context.random()) << 64 | u128::from(context.wall_time().0 << 20 & u64::MAX >> 1)
 }
 
-pub(super) fn message_id(id: u128) -> MessageId {
+pub(crate) fn message_id(id: u128) -> MessageId {
     MessageId::from_bytes(id.to_be_bytes())
 }
 
@@ -170,6 +170,10 @@ impl Stored {
 }
 
 impl SendError {
+    pub(crate) fn not_stored(id: u128, cause: Error) -> Self {
+        Self::NotStored { message_id: message_id(id), cause }
+    }
+
     /// The id that the message was given.
     pub fn message_id(&self) -> MessageId {
         match self {

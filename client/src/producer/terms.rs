@@ -22,6 +22,7 @@ pub(super) struct Terms {
     /// Whether the batch may go to another set once it has been written.
     pub moves: bool,
     pub timing: Timing,
+    pub is_half: bool,
 }
 
 /// Delayed messages have batches of their own, since a broker keeps a whole batch for the sake of
@@ -42,6 +43,7 @@ impl Default for Terms {
             retry_shortfalls: false,
             moves: false,
             timing: Timing::Now,
+            is_half: false,
         }
     }
 }
