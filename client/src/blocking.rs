@@ -20,6 +20,8 @@
 //! # Panics
 //! Its calls panic on a thread that is running async code, and so does dropping its last handle.
 
+mod transaction;
+
 use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -27,6 +29,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
+pub use self::transaction::{Transaction, TransactionalProducer};
 use crate::{
     ClientBuilder, Compression, ConsumerBuilder, Error, Guarantee, Message, Receipt, SendError,
     StoredMessage,

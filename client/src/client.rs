@@ -19,7 +19,10 @@ use crate::cluster::Routes;
 use crate::context::{Context, WallClock};
 use crate::link::{ROUTE_SINK, TcpDialer};
 use crate::producer::{Load, Pipeline};
-use crate::{Admin, ConsumerBuilder, Error, Events, Producer, ReaderBuilder};
+use crate::transaction::{Deciders, Running};
+use crate::{
+    Admin, ConsumerBuilder, Error, Events, Producer, ReaderBuilder, TransactionalProducerBuilder,
+};
 
 /// A connection to a cluster. Clones are cheap and share everything.
 ///
@@ -38,8 +41,10 @@ pub(crate) struct Core {
     pub routes: Arc<Routes>,
     /// The first step of a shutdown.
     pub closing: CancellationToken,
-    /// Consumers, listeners and unconfirmed acks, which a shutdown waits for.
+    /// Consumers, listeners, transactions and unconfirmed acks, which a shutdown waits for.
     pub consuming: TaskTracker,
+    pub deciders: Deciders,
+    pub running_transactions: Running,
     window: Load,
     /// By topic. `None` once a shutdown has reached the producers.
     pipelines: Mutex<Option<BTreeMap<String, Arc<Pipeline>>>>,
@@ -94,6 +99,16 @@ impl Client {
         Producer::new(self.clone(), self.core.pipeline(topic.as_ref()))
     }
 
+    /// Starts on a producer of transactions for `topic`. The producers of one producer `group` can
+    /// each answer for the others' transactions. It needs no creating, and is no consumer group.
+    pub fn transactional_producer(
+        &self,
+        group: impl Into<String>,
+        topic: impl Into<String>,
+    ) -> TransactionalProducerBuilder {
+        TransactionalProducerBuilder::new(self.clone(), group.into(), topic.into())
+    }
+
     /// Starts on a member of the consumer group `group`.
     pub fn consumer(&self, group: impl Into<String>) -> ConsumerBuilder {
         ConsumerBuilder::new(self.clone(), group.into())
@@ -116,9 +131,9 @@ impl Client {
     }
 
     /// Shuts down this client and all its clones: lets listeners' handlers finish, confirms acks,
-    /// closes consumers, waits for the results of pending sends, and ends every task.
+    /// closes consumers, waits for open transactions and pending sends, and ends every task.
     ///
-    /// It fails if an ack or a send that it waited for did; the client is shut down all the same.
+    /// It fails if anything that it waited for did; the client is shut down all the same.
     /// The shutdown goes on if this future is dropped.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.core.closing.cancel();
@@ -182,6 +197,8 @@ impl ClientBuilder {
             routes,
             closing: CancellationToken::new(),
             consuming: TaskTracker::new(),
+            deciders: Deciders::default(),
+            running_transactions: Running::default(),
             window: self.window,
             pipelines: Mutex::new(Some(BTreeMap::new())),
             last_consumer_id: AtomicU64::new(ROUTE_SINK),

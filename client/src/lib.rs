@@ -21,6 +21,7 @@
 //! | To | Use |
 //! |---|---|
 //! | send | [`Producer`] |
+//! | send only if a local transaction commits | [`TransactionalProducer`] |
 //! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
 //! | replay queues from a position | [`Reader`] |
 //! | manage topics and groups, see lag, look messages up | [`Admin`] |
@@ -48,6 +49,7 @@ mod outcome;
 mod producer;
 mod reader;
 mod stored;
+mod transaction;
 
 pub use apogeemq_protocol::filter::FilterError;
 pub use apogeemq_protocol::limits::TooLarge;
@@ -69,3 +71,7 @@ pub use message::Message;
 pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};
 pub use stored::{Origin, StoredMessage};
+pub use transaction::{
+    Check, CheckAnswer, DecideError, Decision, InvalidTransactionId, Transaction, TransactionError,
+    TransactionId, TransactionalProducer, TransactionalProducerBuilder,
+};

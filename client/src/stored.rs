@@ -74,7 +74,8 @@ impl StoredMessage {
         self.retry().map_or(self.offset, |origin| origin.offset)
     }
 
-    /// Which delivery to the group this is, from 1. It is 0 for a reader or a look-up.
+    /// Which delivery to the group this is, from 1. It is 0 for a reader or a look-up. In a
+    /// [`Check`](crate::Check) it is the number of the check.
     pub fn attempt(&self) -> u32 {
         self.place.span.attempt.saturating_add(self.retry().map_or(0, |origin| origin.attempts))
     }
@@ -213,12 +214,17 @@ impl Arrivals {
         if batch.runs().len() != spans.len() {
             return Err(Error::Protocol("a batch does not have one run for each span".into()));
         }
-        let arrivals = batch.runs().iter().zip(spans).map(|(run, &span)| Self {
+        let arrivals =
+            batch.runs().iter().zip(spans).map(|(run, &span)| Self::of(topic, broker, span, run));
+        Ok(arrivals.collect())
+    }
+
+    pub fn of(topic: &Arc<str>, broker: &Arc<str>, span: wire::Span, run: &Run) -> Self {
+        Self {
             singles: Box::new(run.clone().into_singles()),
             place: Arc::new(Place { topic: topic.clone(), broker: broker.clone(), span }),
             offsets: span.offset..span.offset.saturating_add(run.count().into()),
-        });
-        Ok(arrivals.collect())
+        }
     }
 
     pub fn queue(&self) -> u32 {

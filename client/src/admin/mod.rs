@@ -13,6 +13,8 @@ mod settings;
 mod site;
 mod timers;
 mod topics;
+mod transactions;
+mod undecided;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,14 +32,16 @@ pub use reset::QueueReset;
 pub use settings::{GroupOptions, GroupSettings};
 pub use timers::Timers;
 pub use topics::{OrderKeys, QueueInfo, TopicDetails, TopicInfo, TopicShare};
+pub use transactions::FoundTransactions;
+pub use undecided::{TransactionInfo, TransactionState, Transactions, Undecided};
 
 use crate::backoff::Backoff;
 use crate::cluster::{Nameservers, Share};
 use crate::link::FromReply;
 use crate::{Client, Error, RefusalCode, Server};
 
-/// Manages topics, groups, timers and dead letters, reports lag and the cluster's members, and looks
-/// messages up.
+/// Manages topics, groups, timers, dead letters and transactions, reports lag and the cluster's
+/// members, and looks messages up.
 ///
 /// A change whose call fails with a [transient](Error::is_transient) error, or whose future is
 /// dropped, may still take effect.

@@ -124,6 +124,11 @@ impl Masters {
         Self { context: context.clone(), sets: Mutex::default() }
     }
 
+    /// The link of a set that has been learnt.
+    pub fn link(&self, set: &str) -> Option<Arc<Link>> {
+        self.sets.lock().get(set).map(|master| master.link.clone())
+    }
+
     /// A share of `queues` on `set`, with the link pointed at its master unless something newer is known.
     ///
     /// A set without a master keeps its last address. The nameserver that says so may be the one

@@ -43,6 +43,7 @@ pub use delivery::{Delivery, Received};
 pub use listener::{HandlerError, Listener, Verdict};
 pub(crate) use mode::Mode;
 pub use mode::{Order, Sharing};
+pub(crate) use ranges::{Ranges, covers};
 
 use self::feed::Feed;
 use crate::{Client, Error};

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use apogeemq_protocol::wire::OffsetRange;
 
-pub(super) fn covers(ranges: &[OffsetRange], queue: u32, offset: u64) -> bool {
+pub(crate) fn covers(ranges: &[OffsetRange], queue: u32, offset: u64) -> bool {
     ranges.iter().any(|range| range.queue == queue && (range.start..range.end).contains(&offset))
 }
 
 #[derive(Default)]
-pub(super) struct Ranges(Vec<OffsetRange>);
+pub(crate) struct Ranges(Vec<OffsetRange>);
 
 impl Ranges {
     pub fn len(&self) -> usize {

@@ -32,7 +32,8 @@ macro_rules! answers {
 }
 
 answers!(
-    Done, Sent, Settled, Counted, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups, Cluster
+    Decided, Done, Sent, Settled, Counted, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups,
+    Cluster
 );
 
 impl FromReply for (wire::Messages, Bytes) {
@@ -40,6 +41,15 @@ impl FromReply for (wire::Messages, Bytes) {
         match reply.kind {
             response::Kind::Messages(messages) => Ok((messages, reply.attachment)),
             _ => Err(unexpected("Messages")),
+        }
+    }
+}
+
+impl FromReply for (wire::Transactions, Bytes) {
+    fn from_reply(reply: Reply) -> Result<Self, Error> {
+        match reply.kind {
+            response::Kind::Transactions(transactions) => Ok((transactions, reply.attachment)),
+            _ => Err(unexpected("Transactions")),
         }
     }
 }

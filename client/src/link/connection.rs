@@ -160,6 +160,7 @@ impl Connection<'_> {
             response::Kind::Delivery(delivery) => delivery.consumer_id,
             response::Kind::ConsumerEnded(ended) => ended.consumer_id,
             response::Kind::Expired(expired) => expired.consumer_id,
+            response::Kind::Check(check) => check.checker_id,
             _ => ROUTE_SINK,
         };
         let sink = self.link.state.lock().sinks.get(&key).cloned();

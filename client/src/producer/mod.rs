@@ -35,8 +35,8 @@ pub(crate) use delay::{Delay, rounded_up_ms};
 pub(crate) use half::Half;
 pub use pending::PendingSend;
 pub(crate) use pipeline::Pipeline;
+pub(crate) use receipt::{PendingIn, first_id};
 pub use receipt::{Receipt, SendError, SendStatus};
-pub(crate) use receipt::{first_id, message_id};
 pub use terms::Guarantee;
 
 use self::parcel::{Parcel, Selector};
