@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apogeemq_protocol::limits::MAX_QUEUES_PER_SET;
-use apogeemq_protocol::names::{DEAD_PREFIX, NameKind, RETRY_PREFIX};
+use apogeemq_protocol::names::{DEAD_PREFIX, HALF_TOPIC, NameKind, RETRY_PREFIX};
 use apogeemq_protocol::wire::{Group, Refusal, Topic, TopicShare};
 use prost::Message;
 
@@ -22,9 +22,20 @@ pub(super) fn owner_of(topic: &str) -> Option<&str> {
     PREFIXES.iter().find_map(|prefix| topic.strip_prefix(prefix))
 }
 
+/// Refuses a name that no topic can have.
+pub(super) fn check_topic_name(name: &str) -> Result<(), Refusal> {
+    if name == HALF_TOPIC {
+        return Err(invalid(format_args!(
+            "the name {HALF_TOPIC} is reserved: half messages are kept with their own topics, and \
+             `apogee txn list` shows them"
+        )));
+    }
+    check_name(NameKind::Topic, name)
+}
+
 /// Checks the name of a topic that is to be created, grown or deleted by request.
 pub(super) fn check_own_topic(name: &str, done: &str) -> Result<(), Refusal> {
-    check_name(NameKind::Topic, name)?;
+    check_topic_name(name)?;
     owner_of(name).map_or(Ok(()), |group| {
         Err(invalid(format_args!(
             "topic {name:?} cannot be {done}: names that begin with {RETRY_PREFIX} or \

@@ -10,7 +10,7 @@ use apogeemq_protocol::wire::{
 };
 use prost::Message;
 
-use super::group_topics::{check_own_topic, owner_of};
+use super::group_topics::{check_own_topic, check_topic_name, owner_of};
 use super::shares::keyed_queues;
 use super::{Catalog, Change, Limits, Plan, check_name, conflict, unavailable};
 
@@ -55,7 +55,7 @@ impl Catalog {
         name: &str,
         limits: &Limits,
     ) -> Result<(Arc<Topic>, Vec<Change>), Refusal> {
-        check_name(NameKind::Topic, name)?;
+        check_topic_name(name)?;
         if let Some(topic) = self.topics.get(name) {
             return Ok((topic.clone(), Vec::new()));
         }

@@ -115,6 +115,14 @@ fn their_names_are_reserved() {
 }
 
 #[test]
+fn the_name_of_the_half_topic_is_reserved() {
+    let (mut catalog, name) = (with_sets(&["a"]), "RMQ_SYS_TRANS_HALF_TOPIC");
+    for action in [create(name, 0, &[]), Action::UseTopic(name.into()), join("g", name)] {
+        catalog.refuses(action, RefusalCode::Invalid, "is reserved");
+    }
+}
+
+#[test]
 fn they_do_not_count_as_topics() {
     let (mut catalog, limits) = (with_sets(&["a"]), Limits { topics: 2, ..ROOMY });
     for action in [join("g", "t"), join("g", "u"), join("h", "u")] {
