@@ -10,7 +10,7 @@ use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
 use crate::{
     bench, broker, cluster, consume, dev, dlq, group, lag, message, nameserver, send, set, timer,
-    topic, values,
+    topic, txn, values,
 };
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
@@ -54,6 +54,9 @@ pub enum Command {
     /// List and cancel messages that were sent with a delay
     #[command(subcommand)]
     Timer(timer::Timer),
+    /// List, show, decide and recheck transactions
+    #[command(subcommand)]
+    Txn(txn::Txn),
     /// Look up stored messages by id or key
     #[command(subcommand)]
     Message(message::Message),

@@ -24,6 +24,7 @@ mod send;
 mod set;
 mod timer;
 mod topic;
+mod txn;
 mod values;
 
 use std::process::ExitCode;
@@ -66,6 +67,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Group(group) => group.run(&global).await,
         Command::Dlq(dlq) => dlq.run(&global).await,
         Command::Timer(timer) => timer.run(&global).await,
+        Command::Txn(txn) => txn.run(&global).await,
         Command::Message(message) => message.run(&global).await,
         Command::Cluster(cluster) => cluster.run(&global).await,
         Command::Broker(broker) => broker.run(&global).await,

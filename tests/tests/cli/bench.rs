@@ -25,9 +25,12 @@ fn start_long_run(cluster: &Cluster, kind: &str) -> Process {
 fn each_kind_reports_consistent_figures_and_cleans_up() {
     let off = ["--auto-create-topics", "false", "--auto-create-groups", "false"];
     let cluster = Cluster::builder().sets(2).broker_flags(off).start();
-    for (kind, guarantee) in
-        [("send", "at-most-once"), ("consume", "at-least-once"), ("e2e", "exactly-once")]
-    {
+    for (kind, guarantee) in [
+        ("send", "at-most-once"),
+        ("consume", "at-least-once"),
+        ("e2e", "exactly-once"),
+        ("txn", "exactly-once"),
+    ] {
         let line = format!("bench {kind} --messages 3000 --guarantee {guarantee} --json");
         let report = succeed(&cluster, &line).json();
         let figure = |name: &str| report[name].as_f64().unwrap();
@@ -54,7 +57,7 @@ fn any_size_and_window_work() {
 #[test]
 fn a_rate_spreads_the_sends_out() {
     let cluster = Cluster::start();
-    for kind in ["send", "e2e"] {
+    for kind in ["send", "e2e", "txn"] {
         let report = succeed(&cluster, &format!("bench {kind} --messages 51 --rate 100 --json"));
         assert!(report.json()["seconds"].as_f64().unwrap() >= 0.5, "{report:?}");
     }
@@ -63,7 +66,7 @@ fn a_rate_spreads_the_sends_out() {
 #[test]
 fn a_refused_send_fails_it_without_figures() {
     let cluster = Cluster::builder().broker_flags(["--max-body-size", "1024"]).start();
-    for kind in ["send", "consume", "e2e"] {
+    for kind in ["send", "consume", "e2e", "txn"] {
         let output = apogee(&cluster, &format!("bench {kind} --size 2000 --json")).run();
         assert_eq!(output.assert_exit(1).assert_stderr("the limit is 1024").stdout_text(), "");
         assert_nothing_left(&cluster);

@@ -76,6 +76,7 @@ impl fmt::Display for Figures {
         let Self { seconds, megabytes_per_second, p50_ms, p99_ms, p999_ms, max_ms, .. } = self;
         let (verb, span) = match self.benchmark {
             Kind::Send => ("Sent", "send to SEND_OK"),
+            Kind::Txn => ("Committed", "half message to confirmed commit"),
             Kind::Consume => ("Consumed", "delivery to confirmed ack"),
             Kind::E2e => ("Sent and consumed", "send to delivery"),
         };

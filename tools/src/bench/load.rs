@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use apogeemq_client::{Message, PendingSend, Producer, Receipt, SendError};
 use bytes::Bytes;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::figures::Latencies;
 use crate::failure::Failure;
@@ -56,6 +56,11 @@ pub fn fingerprint(body: &[u8]) -> u64 {
     (stamp(body) ^ end).wrapping_add(body.len() as u64)
 }
 
+/// Tokio's timer would add up to a millisecond, which is more than a send takes.
+pub fn alarm(due: Instant) -> JoinHandle<()> {
+    spawn_blocking(move || std::thread::sleep(due.saturating_duration_since(Instant::now())))
+}
+
 impl Load {
     /// Sends every message with a call of its own, and fails on the first that is not `SEND_OK`.
     pub async fn run(
@@ -74,10 +79,7 @@ impl Load {
             // A late send counts from when it was due, or a stall would hide the waits behind it.
             let due = self.due(number).map_or(now, |offset| started + offset);
             if due > now {
-                // Tokio's timer would add up to a millisecond, which is more than a send takes.
-                let mut alarm = spawn_blocking(move || {
-                    std::thread::sleep(due.saturating_duration_since(Instant::now()));
-                });
+                let mut alarm = alarm(due);
                 loop {
                     tokio::select! {
                         biased;
@@ -106,7 +108,7 @@ impl Load {
         self.rate.map(|rate| Duration::from_secs_f64(number as f64 / rate as f64))
     }
 
-    fn body(&self, number: u64, stamp: Option<Duration>) -> Bytes {
+    pub fn body(&self, number: u64, stamp: Option<Duration>) -> Bytes {
         let start = (number.wrapping_mul(STRIDE) % DISTINCT_BODIES) as usize;
         let Some(stamp) = stamp else { return self.noise.slice(start..start + self.size) };
         let mut body = self.noise[start..start + self.size].to_vec();

@@ -3,10 +3,11 @@
 mod drain;
 mod figures;
 mod load;
+mod transactions;
 
 use std::time::Instant;
 
-use apogeemq_client::{Admin, Client, Consumer, Error, RefusalCode};
+use apogeemq_client::{Admin, CheckAnswer, Client, Consumer, Error, RefusalCode};
 use apogeemq_protocol::limits::MAX_CREDIT_MESSAGES;
 use clap::value_parser;
 use serde::Serialize;
@@ -37,6 +38,9 @@ pub enum Bench {
     /// Send and consume at once, and time each message from send to delivery
     #[command(after_help = "Example:\n  apogee bench e2e --messages 100000 --rate 10000")]
     E2e(Paced),
+    /// Time transactions, each a half message and a commit, until each commit is confirmed
+    #[command(after_help = "Example:\n  apogee bench txn --messages 1000000 --in-flight 4096")]
+    Txn(Paced),
 }
 
 #[derive(Debug, clap::Args)]
@@ -56,8 +60,9 @@ pub struct Shape {
     #[arg(long, value_name = "N", value_parser = values::queues())]
     queues: Option<u32>,
     /// What the producer does when it is not known whether a message was stored
-    #[arg(long, value_enum, default_value_t)]
-    guarantee: Guarantee,
+    /// [default: at-least-once, and for `txn` always exactly-once]
+    #[arg(long, value_enum)]
+    guarantee: Option<Guarantee>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -75,6 +80,7 @@ enum Kind {
     Send,
     Consume,
     E2e,
+    Txn,
 }
 
 impl Bench {
@@ -83,8 +89,19 @@ impl Bench {
             Self::Send(paced) => (Kind::Send, paced),
             Self::Consume(shape) => (Kind::Consume, Paced { shape, rate: None }),
             Self::E2e(paced) => (Kind::E2e, paced),
+            Self::Txn(paced) => (Kind::Txn, paced),
         };
         let Shape { messages, size, in_flight, queues, guarantee } = shape;
+        let guarantee = match (kind, guarantee) {
+            (Kind::Txn, None | Some(Guarantee::ExactlyOnce)) => Guarantee::ExactlyOnce,
+            (Kind::Txn, Some(_)) => {
+                return Err(Failure::usage(
+                    "a transaction's message is always stored exactly once",
+                )
+                .hint("leave out --guarantee"));
+            }
+            (_, guarantee) => guarantee.unwrap_or_default(),
+        };
         if kind == Kind::E2e && size < STAMP_BYTES {
             return Err(Failure::usage(format!(
                 "--size {size} leaves no room for the time of sending"
@@ -138,6 +155,12 @@ impl Run<'_> {
             Kind::Send => {
                 let started = Instant::now();
                 (started, load.run(started, false, &bar("Sending")).await?.latencies)
+            }
+            Kind::Txn => {
+                let producer = self.client.transactional_producer(&self.name, &self.name);
+                let producer = producer.build(async |_| Ok(CheckAnswer::Unknown)).await?;
+                let (bar, started) = (bar("Committing"), Instant::now());
+                (started, transactions::run(&producer, load, started, &bar).await?)
             }
             Kind::Consume => {
                 let sent = load.run(Instant::now(), false, &bar("Filling")).await?;
