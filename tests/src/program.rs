@@ -43,8 +43,20 @@ impl Program {
         Self::named("apogee-nameserver")
     }
 
+    /// The test that runs on this thread, in a process of its own. A variable tells it what to do there.
+    pub fn this_test() -> Self {
+        let executable = std::env::current_exe().expect("find the test's executable");
+        let thread = std::thread::current();
+        let test = thread.name().expect("a test's thread has its name");
+        Self::at(executable, "test").args(["--exact", test, "--nocapture"])
+    }
+
     fn named(name: &'static str) -> Self {
-        let mut command = Command::new(executable(name));
+        Self::at(executable(name), name)
+    }
+
+    fn at(executable: PathBuf, name: &'static str) -> Self {
+        let mut command = Command::new(executable);
         for (variable, _) in std::env::vars_os() {
             let text = variable.to_string_lossy();
             if text.starts_with("APOGEE_") || text == "NAMESRV_ADDR" || text == "RUST_LOG" {

@@ -44,7 +44,9 @@ fn every_example_runs_and_ends() {
         return main().unwrap();
     }
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../client/examples");
-    assert_eq!(std::fs::read_dir(folder).unwrap().count(), EXAMPLES.len());
+    // The order service, which is a folder, is run by the tests of transactions.
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(entries.filter(|path| path.is_file()).count(), EXAMPLES.len());
 
     let cluster = Cluster::start();
     for (name, _, expected) in EXAMPLES {
