@@ -116,7 +116,7 @@ fn their_names_are_reserved() {
 
 #[test]
 fn the_name_of_the_half_topic_is_reserved() {
-    let (mut catalog, name) = (with_sets(&["a"]), "RMQ_SYS_TRANS_HALF_TOPIC");
+    let (catalog, name) = (with_sets(&["a"]), "RMQ_SYS_TRANS_HALF_TOPIC");
     for action in [create(name, 0, &[]), Action::UseTopic(name.into()), join("g", name)] {
         catalog.refuses(action, RefusalCode::Invalid, "is reserved");
     }
