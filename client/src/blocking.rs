@@ -30,6 +30,8 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::transaction::{Transaction, TransactionalProducer};
+#[cfg(feature = "outbox")]
+pub use crate::outbox::blocking::Outbox;
 use crate::{
     ClientBuilder, Compression, ConsumerBuilder, Error, Guarantee, Message, Receipt, SendError,
     StoredMessage,
@@ -74,10 +76,19 @@ impl Client {
 
     /// Connects with the settings of `builder`.
     pub fn connect_with(builder: ClientBuilder) -> Result<Self, Error> {
+        Self::start(builder.connect())
+    }
+
+    /// Like [`ClientBuilder::connect_in_background`].
+    pub fn connect_in_background(builder: ClientBuilder) -> Result<Self, Error> {
+        Self::start(builder.connect_in_background())
+    }
+
+    fn start(connect: impl Future<Output = Result<crate::Client, Error>>) -> Result<Self, Error> {
         let mut runtime = Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).thread_name("apogeemq").enable_all().build();
         let runtime = runtime.map_err(|error| Error::Runtime(error.to_string()))?;
-        let client = runtime.block_on(builder.connect())?;
+        let client = runtime.block_on(connect)?;
         Ok(Self(Arc::new(Running { client, runtime })))
     }
 
@@ -106,7 +117,12 @@ impl Client {
         self.wait(self.0.client.shutdown())
     }
 
-    fn wait<T>(&self, future: impl Future<Output = T>) -> T {
+    #[cfg(feature = "outbox")]
+    pub(crate) fn inner(&self) -> &crate::Client {
+        &self.0.client
+    }
+
+    pub(crate) fn wait<T>(&self, future: impl Future<Output = T>) -> T {
         self.0.runtime.block_on(future)
     }
 }

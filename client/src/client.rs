@@ -180,16 +180,21 @@ impl ClientBuilder {
     /// Connects to a nameserver. Each address is tried once; if none answers,
     /// [`Error::CannotConnect`] lists them with their causes.
     pub async fn connect(self) -> Result<Client, Error> {
+        let client = self.connect_in_background().await?;
+        client.core.routes.nameservers.link.reachable().await?;
+        Ok(client)
+    }
+
+    /// Like [`Self::connect`], but returns at once and fails only for wrong settings. The client
+    /// dials until a nameserver answers, and its calls wait for that within their time-out.
+    pub async fn connect_in_background(self) -> Result<Client, Error> {
         let addresses = parse_address_list(&self.addresses)?;
         if self.timeout.is_zero() {
             return Err(Error::invalid("the time-out is zero"));
         }
         let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
         let context = Context::new(self.timeout, self.dialer, self.wall_clock, seed);
-        let stop_on_failure = context.stop.clone().drop_guard();
         let routes = Routes::spawn(&context, addresses);
-        routes.nameservers.link.reachable().await?;
-        stop_on_failure.disarm();
 
         let (is_running, running) = watch::channel(());
         let core = Arc::new(Core {

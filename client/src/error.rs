@@ -113,7 +113,11 @@ pub enum Error {
         "the message's lease has lapsed, so it may be delivered again, here or to another member"
     )]
     LeaseLapsed,
-    /// The runtime of a [`blocking`](crate::blocking) client could not be started.
+    /// An outbox is full, locked, damaged or closed.
+    #[cfg(feature = "outbox")]
+    #[error(transparent)]
+    Outbox(#[from] crate::outbox::OutboxError),
+    /// An outbox's thread or the runtime of a [`blocking`](crate::blocking) client could not be started.
     #[error("cannot start the client's runtime: {0}")]
     Runtime(String),
     /// The client has been shut down.

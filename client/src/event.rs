@@ -16,7 +16,7 @@ pub enum Server {
     Broker(Arc<str>),
 }
 
-/// Something that a program may want to log. The client deals with each by itself.
+/// Something that a program may want to log or to act on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
@@ -49,6 +49,25 @@ pub enum Event {
         broker: Arc<str>,
         /// How many there were.
         messages: u64,
+    },
+    /// The cluster refused a kept message for good. It stays in the outbox until it is retried or
+    /// discarded: see [`Outbox::set_aside`](crate::outbox::Outbox::set_aside).
+    #[cfg(feature = "outbox")]
+    #[non_exhaustive]
+    SetAside {
+        /// The topic that it was sent to.
+        topic: Arc<str>,
+        /// The id that it was given.
+        message_id: crate::MessageId,
+        /// Why it was refused.
+        cause: String,
+    },
+    /// An outbox's disk failed. It refuses every send until it is opened again.
+    #[cfg(feature = "outbox")]
+    #[non_exhaustive]
+    OutboxFailed {
+        /// What happened.
+        cause: crate::outbox::OutboxError,
     },
     /// The subscriber fell behind and missed this many events.
     Missed(u64),

@@ -22,6 +22,7 @@
 //! |---|---|
 //! | send | [`Producer`] |
 //! | send only if a local transaction commits | [`TransactionalProducer`] |
+//! | send while the cluster may be down | `outbox`, behind the feature of that name |
 //! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
 //! | replay queues from a position | [`Reader`] |
 //! | manage topics and groups, see lag, look messages up | [`Admin`] |
@@ -33,6 +34,8 @@
 
 pub mod admin;
 pub mod blocking;
+#[cfg(feature = "outbox")]
+pub mod outbox;
 
 mod backoff;
 mod client;

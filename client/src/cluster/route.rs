@@ -38,6 +38,8 @@ pub(crate) struct Share {
     pub has_master: bool,
     pub epoch: u64,
     pub is_short_of_copies: bool,
+    #[cfg(feature = "outbox")]
+    pub delay_levels_ms: Arc<[u64]>,
     pub link: Arc<Link>,
     /// Follows the set as `link` does, after this route is out of date.
     pub roster: watch::Receiver<Roster>,
@@ -164,6 +166,13 @@ impl Masters {
             has_master: set.master_address().is_some(),
             epoch: set.epoch,
             is_short_of_copies: is_short_of_copies(set),
+            #[cfg(feature = "outbox")]
+            delay_levels_ms: set
+                .settings
+                .iter()
+                .flat_map(|it| &it.delay_levels_ms)
+                .copied()
+                .collect(),
             link: master.link.clone(),
             roster: master.roster.subscribe(),
         }

@@ -202,6 +202,15 @@ impl Link {
         matches!(*self.status.borrow(), Status::Down(_))
     }
 
+    /// Why it is down, if it is.
+    #[cfg(feature = "outbox")]
+    pub fn failure(&self) -> Option<Error> {
+        match &*self.status.borrow() {
+            Status::Down(error) => Some(error.clone()),
+            _ => None,
+        }
+    }
+
     /// Queues a job. On an error the job is dropped and not called, so the caller may hold a lock.
     pub fn submit(
         &self,

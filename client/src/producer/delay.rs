@@ -33,7 +33,7 @@ impl Delay {
     }
 
     /// Refuses what a broker with that many delay levels would.
-    pub(super) fn check(self, levels: usize, context: &Context) -> Result<(), Error> {
+    pub(crate) fn check(self, levels: usize, context: &Context) -> Result<(), Error> {
         let (code, reason) = match (self, self.ahead(context)) {
             (Self::Level(level), _) if level as usize > levels => (
                 RefusalCode::Invalid,
@@ -56,7 +56,7 @@ impl Delay {
         matches!(self, Self::AtMs(_)) && self.ahead(context) > Some(MAX_DELAY - CLOCK_MARGIN)
     }
 
-    pub(super) fn to_wire(self) -> wire::target::Delay {
+    pub(crate) fn to_wire(self) -> wire::target::Delay {
         match self {
             Self::AfterMs(ms) => wire::target::Delay::DelayMs(ms),
             Self::AtMs(ms) => wire::target::Delay::DeliverAtMs(ms),

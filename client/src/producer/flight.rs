@@ -79,22 +79,6 @@ impl Flight {
         self.terms.moves && !is_bound && !self.holders.contains(set)
     }
 
-    /// The status of a well-formed answer.
-    pub fn status_of(&self, sent: &wire::Sent) -> Result<SendStatus, Error> {
-        if sent.offsets.len() != self.runs.len() {
-            return Err(Error::Protocol("a send's answer lacks an offset for each run".into()));
-        }
-        Ok(match sent.status() {
-            wire::SendStatus::SendOk => SendStatus::SendOk,
-            wire::SendStatus::FlushDiskTimeout => SendStatus::FlushDiskTimeout,
-            wire::SendStatus::FlushSlaveTimeout => SendStatus::FlushSlaveTimeout,
-            wire::SendStatus::SlaveNotAvailable => SendStatus::SlaveNotAvailable,
-            wire::SendStatus::Unspecified => {
-                return Err(Error::Protocol(format!("{} is no send status", sent.status)));
-            }
-        })
-    }
-
     pub fn on_stored(
         &mut self,
         set: &Arc<str>,

@@ -35,11 +35,14 @@ pub(crate) use delay::{Delay, rounded_up_ms};
 pub(crate) use half::Half;
 pub use pending::PendingSend;
 pub(crate) use pipeline::Pipeline;
+#[cfg(feature = "outbox")]
+pub(crate) use receipt::{Fate, Stored, message_id};
 pub(crate) use receipt::{PendingIn, first_id};
 pub use receipt::{Receipt, SendError, SendStatus};
 pub use terms::Guarantee;
 
-use self::parcel::{Parcel, Selector};
+pub(crate) use self::parcel::Parcel;
+use self::parcel::Selector;
 use self::pending::Results;
 use self::terms::Terms;
 use crate::{Client, Compression, Error, Message};

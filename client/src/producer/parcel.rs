@@ -23,7 +23,7 @@ const MESSAGE_OVERHEAD_BYTES: usize = 96;
 /// The most that the encoding of a key, a property or a delay adds.
 const FIELD_OVERHEAD_BYTES: usize = 11;
 
-pub(super) struct Parcel {
+pub(crate) struct Parcel {
     message: Message,
     packed: Option<(Compressed, Vec<u8>)>,
     pub half: Option<Box<Half>>,

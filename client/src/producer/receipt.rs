@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use apogeemq_protocol::MessageId;
+use apogeemq_protocol::{MessageId, wire};
 
 use crate::Error;
 use crate::context::Context;
@@ -61,7 +61,7 @@ pub enum SendError {
 
 /// What became of a run.
 #[derive(Clone, Debug)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     Stored(Stored),
     /// It was never queued.
     Refused(Error),
@@ -70,7 +70,7 @@ pub(super) enum Fate {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Stored {
+pub(crate) struct Stored {
     pub broker: Arc<str>,
     pub queue: u32,
     pub offset: u64,
@@ -98,6 +98,22 @@ pub(crate) fn message_id(id: u128) -> MessageId {
 }
 
 impl SendStatus {
+    /// The status of a well-formed answer to a batch of that many `runs`.
+    pub(crate) fn of(sent: &wire::Sent, runs: usize) -> Result<Self, Error> {
+        if sent.offsets.len() != runs {
+            return Err(Error::Protocol("a send's answer lacks an offset for each run".into()));
+        }
+        Ok(match sent.status() {
+            wire::SendStatus::SendOk => Self::SendOk,
+            wire::SendStatus::FlushDiskTimeout => Self::FlushDiskTimeout,
+            wire::SendStatus::FlushSlaveTimeout => Self::FlushSlaveTimeout,
+            wire::SendStatus::SlaveNotAvailable => Self::SlaveNotAvailable,
+            wire::SendStatus::Unspecified => {
+                return Err(Error::Protocol(format!("{} is no send status", sent.status)));
+            }
+        })
+    }
+
     /// The name by which RocketMQ and the CLI know it.
     pub fn as_str(self) -> &'static str {
         match self {

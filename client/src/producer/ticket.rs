@@ -7,7 +7,7 @@ use apogeemq_protocol::wire::{self, request};
 
 use super::Pipeline;
 use super::lane::{Attempt, Lane};
-use super::receipt::PendingIn;
+use super::receipt::{PendingIn, SendStatus};
 use crate::link::{FromReply, Job, Outgoing, Reply};
 use crate::{Error, RefusalCode};
 
@@ -64,7 +64,9 @@ impl Job for Ticket {
         let Some(mut attempt) = written else { return pipeline.renew_ticket(&lane) };
         let flight = &mut attempt.flight;
         let sent = result.and_then(wire::Sent::from_reply);
-        let (end, next) = match sent.and_then(|sent| Ok((flight.status_of(&sent)?, sent))) {
+        let (end, next) = match sent
+            .and_then(|sent| Ok((SendStatus::of(&sent, flight.runs.len())?, sent)))
+        {
             Ok((status, wire::Sent { offsets, epoch, .. })) => {
                 let pending_in =
                     || PendingIn { topic: pipeline.topic.clone(), topic_id: lane.topic_id, epoch };

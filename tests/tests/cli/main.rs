@@ -7,10 +7,12 @@ mod dev;
 mod failures;
 mod group_changes;
 mod groups;
+mod outbox;
 mod replicas;
 mod send;
 mod terminal;
 mod timers;
+mod transactions;
 mod usage;
 
 use apogeemq_tests::{Cluster, Output, Program};

@@ -15,6 +15,7 @@ mod limits;
 mod listening;
 mod lossy;
 mod ordering;
+mod outbox;
 mod reading;
 mod redelivery;
 mod retries;

@@ -1,8 +1,10 @@
 //! `apogee send`.
 
 mod encoding;
+mod keeping;
 mod limit;
 mod lines;
+mod outbox;
 mod pipeline;
 mod results;
 
@@ -13,6 +15,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, SystemTime};
 
+use apogeemq_client::outbox::{Accepted, OutboxProducer};
 use apogeemq_client::{Client, Compression, Message, Producer};
 use bytes::Bytes;
 use clap::builder::NonEmptyStringValueParser;
@@ -20,8 +23,9 @@ use tokio::sync::mpsc;
 
 use self::limit::BodyLimit;
 use self::lines::read_lines;
+use self::outbox::OutboxFlags;
 use self::pipeline::Pipeline;
-use self::results::{Outcome, Results};
+use self::results::{KEPT_HINT, Outcome, Results};
 use crate::arguments::Global;
 use crate::failure::{Failure, stop_on_signal};
 use crate::guarantee::Guarantee;
@@ -34,11 +38,13 @@ use crate::values;
   apogee send reminders ping --delay 90s
   apogee send reminders ping --at 2027-01-05T09:30:00Z
   apogee send events --compress zstd --guarantee exactly-once < events.jsonl
-  tail -f app.log | apogee send logs --order-key app --json")]
+  tail -f app.log | apogee send logs --order-key app --json
+  apogee send orders paid --order-key order-17 --outbox outbox
+  apogee send --outbox outbox --drain")]
 pub struct Send {
     /// The topic, which is created on first use unless the brokers forbid that
-    #[arg(value_parser = values::topic)]
-    topic: String,
+    #[arg(value_parser = values::topic, required_unless_present = "drain")]
+    topic: Option<String>,
     /// The message. Without it, each line of stdin is one
     #[arg(allow_negative_numbers = true)]
     body: Option<OsString>,
@@ -72,6 +78,15 @@ pub struct Send {
     /// How often a failed send is tried again within the time-out [default: 2]
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
+    #[command(flatten)]
+    outbox: OutboxFlags,
+}
+
+/// What lines are handed to.
+enum Sink {
+    /// An error if no nameserver could be reached.
+    Plain(Result<Producer, apogeemq_client::Error>),
+    Outbox(OutboxProducer),
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -82,24 +97,79 @@ enum Codec {
 
 impl Send {
     pub async fn run(mut self, global: &Global) -> Result<(), Failure> {
+        if self.outbox.outbox.is_some() {
+            return self.run_with_outbox(global).await;
+        }
         let client = global.client()?.connect().await;
         let limit = BodyLimit::new(client.as_ref().ok().map(Client::admin));
         let producer = client.map(|client| self.producer(&client));
         match self.body.take() {
             Some(body) => self.send_one(producer, body.into_vec().into(), global).await,
-            None => self.send_lines(producer, limit, global).await,
+            None => self.send_lines(Sink::Plain(producer), limit, global).await,
         }
     }
 
+    async fn run_with_outbox(mut self, global: &Global) -> Result<(), Failure> {
+        if matches!(self.guarantee, Guarantee::AtMostOnce) {
+            return Err(Failure::usage(
+                "--outbox repeats a send until it is stored, so it cannot be at-most-once",
+            ));
+        }
+        let client = global.client()?.connect_in_background().await?;
+        let outbox = self.outbox.open(&client, self.retries).await?;
+        if self.outbox.drain {
+            return outbox::drain(&outbox, global).await;
+        }
+        // What cannot be delivered now stays, and the results of the new messages say why.
+        _ = outbox.try_drain().await;
+        let producer = outbox.producer(self.topic()).compression(self.compression());
+        let sent = match self.body.take() {
+            Some(body) => self.keep_one(&producer, body.into_vec().into(), global).await,
+            None => {
+                let limit = BodyLimit::new(Some(client.admin()));
+                self.send_lines(Sink::Outbox(producer), limit, global).await
+            }
+        };
+        _ = outbox.try_drain().await;
+        outbox.close().await?;
+        outbox::tell_what_is_left(&outbox);
+        sent
+    }
+
+    async fn keep_one(
+        &self,
+        producer: &OutboxProducer,
+        body: Bytes,
+        global: &Global,
+    ) -> Result<(), Failure> {
+        let result = producer.send(self.message(body)).await;
+        if result.is_ok() || global.format() == Format::Json {
+            global.print(&Outcome::of_accepted(&result))?;
+        }
+        match result? {
+            Accepted::Stored(_) => Ok(()),
+            Accepted::Kept { message_id, .. } => {
+                Err(Failure::new(format!("message {message_id} was kept in the outbox"))
+                    .hint(KEPT_HINT))
+            }
+        }
+    }
+
+    fn topic(&self) -> &str {
+        self.topic.as_deref().expect("only --drain goes without a topic")
+    }
+
     fn producer(&self, client: &Client) -> Producer {
-        let producer = client.producer(&self.topic).guarantee(self.guarantee.into());
-        self.retries.into_iter().fold(producer, Producer::retries).compression(
-            match self.compress {
-                None => Compression::None,
-                Some(Codec::Lz4) => Compression::Lz4,
-                Some(Codec::Zstd) => Compression::Zstd,
-            },
-        )
+        let producer = client.producer(self.topic()).guarantee(self.guarantee.into());
+        self.retries.into_iter().fold(producer, Producer::retries).compression(self.compression())
+    }
+
+    fn compression(&self) -> Compression {
+        match self.compress {
+            None => Compression::None,
+            Some(Codec::Lz4) => Compression::Lz4,
+            Some(Codec::Zstd) => Compression::Zstd,
+        }
     }
 
     fn message(&self, body: Bytes) -> Message {
@@ -133,17 +203,17 @@ impl Send {
 
     async fn send_lines(
         &self,
-        producer: Result<Producer, apogeemq_client::Error>,
+        sink: Sink,
         mut limit: BodyLimit,
         global: &Global,
     ) -> Result<(), Failure> {
         let is_typed = io::stdin().is_terminal();
-        match &producer {
+        match &sink {
             // Only a script is owed an answer to each line.
-            Err(error) if is_typed || global.format() == Format::People => {
+            Sink::Plain(Err(error)) if is_typed || global.format() == Format::People => {
                 return Err(error.clone().into());
             }
-            Ok(_) if is_typed => note("Each line is a message. Ctrl-D ends the input."),
+            _ if is_typed => note("Each line is a message. Ctrl-D ends the input."),
             _ => {}
         }
         let shares_terminal = global.format() == Format::Json && io::stdout().is_terminal();
@@ -158,9 +228,17 @@ impl Send {
             read_lines(io::stdin().lock(), |bytes| limit.exceeded_by(bytes), deliver)
         });
         let mut results = Results::new(global.format(), progress);
-        Pipeline::new(producer, &mut results).run(input, &stop, |body| self.message(body)).await?;
+        let message = |body| self.message(body);
+        match sink {
+            Sink::Plain(producer) => {
+                Pipeline::new(producer, &mut results).run(input, &stop, message).await?
+            }
+            Sink::Outbox(producer) => {
+                keeping::send_lines(&producer, &mut results, input, &stop, message).await?
+            }
+        }
         let lines = results.lines();
-        let sent = results.finish(&self.topic);
+        let sent = results.finish(self.topic());
         if stop.is_cancelled() {
             return sent.and(Err(Failure::new(format!(
                 "interrupted after line {lines}; no later one was sent"

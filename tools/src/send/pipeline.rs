@@ -17,13 +17,13 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::lines::Line;
-use super::results::{Outcome, Results};
+use super::results::{Outcome, Results, too_long};
 use crate::failure::Failure;
 use crate::in_order::InOrder;
 
 /// Half the SDK's window, so that it is here that a line waits, with earlier results still flowing.
-const WINDOW_LINES: usize = 16_384;
-const WINDOW_BYTES: usize = 8 << 20;
+pub const WINDOW_LINES: usize = 16_384;
+pub const WINDOW_BYTES: usize = 8 << 20;
 /// How long lines wait behind a new probe. A cluster that is back answers well within this.
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -143,9 +143,7 @@ impl<'a> Pipeline<'a> {
                 }
             }
             (Line::TooLong { bytes, limit }, ..) => {
-                let reason =
-                    format!("the body is {bytes} bytes but no set's limit is above {limit}");
-                self.unreported.push(stretch, Answer::NotSent(reason));
+                self.unreported.push(stretch, Answer::NotSent(too_long(bytes, limit)));
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::Instant;
 
+use apogeemq_client::outbox::Accepted;
 use apogeemq_client::{Error, MessageId, Receipt, SendError, SendStatus};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
@@ -13,6 +14,13 @@ use crate::output::{Format, Progress, counted, grouped, push_json_line, write_st
 const WRITE_BYTES: usize = 64 << 10;
 /// How many failures are told on stderr as they happen. The summary counts them all.
 const TOLD_FAILURES: u32 = 10;
+
+const KEPT: &str = "KEPT";
+pub const KEPT_HINT: &str = "do not send KEPT messages again: the next send with this --outbox delivers them, as does --drain";
+
+pub fn too_long(bytes: usize, limit: usize) -> String {
+    format!("the body is {bytes} bytes but no set's limit is above {limit}")
+}
 
 /// What became of one message.
 pub struct Outcome {
@@ -38,6 +46,18 @@ impl Outcome {
                 receipt: error.receipt().cloned(),
                 error: Some(error.cause().map_or_else(|| error.to_string(), Error::to_string)),
             },
+        }
+    }
+
+    pub fn of_accepted(result: &Result<Accepted, SendError>) -> Self {
+        match result {
+            Ok(Accepted::Stored(receipt)) => Self::of(&Ok(receipt.clone())),
+            Ok(Accepted::Kept { message_id, cause, .. }) => {
+                let behind = || "earlier messages of its order key are in the outbox".into();
+                let error = Some(cause.as_ref().map_or_else(behind, Error::to_string));
+                Self { status: KEPT, id: Some(message_id.clone()), receipt: None, error }
+            }
+            Err(error) => Self::of(&Err(error.clone())),
         }
     }
 
@@ -182,6 +202,8 @@ impl Results {
                     counted(self.lines, "message"),
                     counts.collect::<Vec<_>>().join(", "),
                 ));
+                let is_kept = self.failed.contains_key(KEPT);
+                let failure = if is_kept { failure.hint(KEPT_HINT) } else { failure };
                 Err(cause.iter().fold(failure, Failure::hint_for))
             }
         }
