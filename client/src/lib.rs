@@ -21,6 +21,8 @@
 //! | To | Use |
 //! |---|---|
 //! | send | [`Producer`] |
+//! | send only if a local transaction commits | [`TransactionalProducer`] |
+//! | send while the cluster may be down | `outbox`, behind the feature of that name |
 //! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
 //! | replay queues from a position | [`Reader`] |
 //! | manage topics and groups, see lag, look messages up | [`Admin`] |
@@ -32,6 +34,8 @@
 
 pub mod admin;
 pub mod blocking;
+#[cfg(feature = "outbox")]
+pub mod outbox;
 
 mod backoff;
 mod client;
@@ -48,6 +52,7 @@ mod outcome;
 mod producer;
 mod reader;
 mod stored;
+mod transaction;
 
 pub use apogeemq_protocol::filter::FilterError;
 pub use apogeemq_protocol::limits::TooLarge;
@@ -69,3 +74,7 @@ pub use message::Message;
 pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};
 pub use stored::{Origin, StoredMessage};
+pub use transaction::{
+    Check, CheckAnswer, DecideError, Decision, InvalidTransactionId, Transaction, TransactionError,
+    TransactionId, TransactionalProducer, TransactionalProducerBuilder,
+};

@@ -4,7 +4,7 @@
 
 use apogeemq_node::Metric;
 use apogeemq_store::Record;
-use metrics::{Counter, Histogram, counter, histogram};
+use metrics::{Counter, Histogram, counter, gauge, histogram};
 
 use crate::core::{Outcome, Output};
 
@@ -14,11 +14,23 @@ const COUNTERS: &[Metric] = &[
     Metric::counter("apogee_timers_fired_total", "Delayed messages and retries whose time has come"),
     Metric::counter("apogee_retries_total", "Failed messages moved to a retry topic"),
     Metric::counter("apogee_dead_letters_total", "Failed messages moved to a dead-letter topic"),
+    Metric::counter("apogee_transactions_committed_total", "Half messages that were committed"),
+    Metric::counter("apogee_transactions_rolled_back_total", "Half messages that were rolled back"),
+    Metric::counter("apogee_transaction_checks_total", "Times that a producer was asked about one"),
+];
+
+/// A master sets them, and they are zero on other replicas.
+#[rustfmt::skip]
+const GAUGES: &[Metric] = &[
+    Metric::gauge("apogee_transactions_open", "Undecided transactions that are not parked"),
+    Metric::gauge("apogee_transactions_parked", "Undecided transactions that have run out of checks"),
+    Metric::gauge("apogee_transaction_oldest_seconds", "The age of the oldest open transaction"),
 ];
 
 /// Also starts each counter at zero, so that a rate sees its first event.
 pub(super) fn describe() {
     COUNTERS.iter().for_each(|metric| counter!(metric.describe()).increment(0));
+    GAUGES.iter().for_each(|metric| gauge!(metric.describe()).set(0));
 }
 
 pub(crate) fn sync_time() -> Histogram {

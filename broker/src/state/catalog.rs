@@ -37,6 +37,7 @@ impl State {
         pins.retain(|queue| self.queue(queue).is_some() && !self.is_orphaned(queue));
         self.pins = pins;
         self.release_all_spared();
+        self.transactions.retain(|lane| self.topics.contains_key(&lane.topic));
         self.catalog_version = self.catalog_version.max(change.version);
     }
 

@@ -2,25 +2,29 @@
 //!
 //! An ordinary queue holds those from its start to its end, and retention moves its start. A *kept*
 //! queue holds exactly those that are pinned, which each is from its arrival until its release. The
-//! queues of a group's retry and dead-letter topics are kept, and so is the *pending lane* that any
-//! queue has beside it for messages whose time has not come.
-//!
-//! A message that waits for a retry in an ordinary queue is pinned when the start passes it. From
-//! then on only the groups that failed it can have it.
+//! queues of a group's retry and dead-letter topics are kept, and so are the two *lanes* that any
+//! queue has beside it: for messages whose time has not come, and for half messages.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, TopicId};
-use apogeemq_store::Placement;
-
-use rangemap::RangeSet;
+use apogeemq_store::{Pins, Placement};
 
 use super::{Queue, State, stored};
 
 /// The low bits of a number are the queue, and the others say which of its lanes is meant.
 const QUEUE_BITS: u32 = 0xffff;
 const PENDING_BIT: u32 = 1 << 16;
+const HALF_BIT: u32 = 1 << 17;
+
+pub(crate) fn half_lane(queue: QueueId) -> QueueId {
+    QueueId { number: queue.number | HALF_BIT, ..queue }
+}
+
+pub(crate) fn is_half(lane: QueueId) -> bool {
+    lane.number & !QUEUE_BITS == HALF_BIT
+}
 
 pub(crate) fn pending_lane(queue: QueueId) -> QueueId {
     QueueId { number: queue.number | PENDING_BIT, ..queue }
@@ -59,7 +63,9 @@ impl State {
     }
 
     pub fn is_kept(&self, id: QueueId) -> bool {
-        is_pending(id) || self.topics.get(&id.topic).is_some_and(|topic| topic.group.is_some())
+        is_pending(id)
+            || is_half(id)
+            || self.topics.get(&id.topic).is_some_and(|topic| topic.group.is_some())
     }
 
     /// The first unbroken stretch of up to `limit` messages that a queue holds from `from` on. If
@@ -79,6 +85,13 @@ impl State {
         self.stretch(id, offset, 1).contains(&offset) || self.pins.contains(id, offset.0)
     }
 
+    /// The pins of pending messages. A half message may have a due time too, but is not waiting for it.
+    pub fn pending(&self) -> Pins {
+        let mut pins = self.pins.clone();
+        pins.retain(is_pending);
+        pins
+    }
+
     pub fn has_pending(&self) -> bool {
         self.pins.queues().any(is_pending)
     }
@@ -94,7 +107,7 @@ impl State {
             return Err(queue.end);
         }
         queue.extend(epoch, run.count);
-        if (is_pending(id) || topic.group.is_some()) && !self.is_orphaned(id) {
+        if (is_pending(id) || is_half(id) || topic.group.is_some()) && !self.is_orphaned(id) {
             self.pins.insert(id, run.offset.0..run.end().0);
             self.timer_floor = run.due.map_or(self.timer_floor, |due| due.min(self.timer_floor));
         }
@@ -110,13 +123,16 @@ impl State {
         })
     }
 
-    pub(super) fn release(&mut self, release: &stored::Release) {
+    pub(super) fn release(&mut self, release: &stored::Release, at: Sequence) {
         let topic = TopicId(release.topic_id);
         let mut gone = Vec::new();
         for range in &release.ranges {
             let id = QueueId { topic, number: range.queue };
             let end = self.queue(id).map_or(0, |queue| queue.end.0);
-            if self.pins.remove(id, range.offsets()) > 0 && !is_pending(id) {
+            if is_half(id) {
+                self.decide(id, range.offsets(), release.rolled_back, at);
+            }
+            if self.pins.remove(id, range.offsets()) > 0 && id == queue_of(id) {
                 gone.push((range.queue, range.start..range.end.min(end)));
             }
         }
@@ -128,63 +144,5 @@ impl State {
                     .for_each(|(number, range)| position.queue_mut(*number).ack(range.clone()));
             }
         }
-    }
-
-    pub(super) fn expire(&mut self, expiry: &stored::Expiry) {
-        self.expired_before = self.expired_before.max(Sequence(expiry.before));
-        let mut passed: BTreeMap<TopicId, Vec<(u32, Range<u64>)>> = BTreeMap::new();
-        for start in &expiry.starts {
-            let id = TopicId(start.topic_id);
-            let topic = self.topics.get_mut(&id).filter(|topic| topic.group.is_none());
-            if let Some(queue) = topic.and_then(|topic| topic.queues.get_mut(start.queue as usize))
-            {
-                let offsets = queue.start.0..start.offset.clamp(queue.start.0, queue.end.0);
-                queue.start = QueueOffset(offsets.end);
-                passed
-                    .entry(id)
-                    .or_default()
-                    .extend((!offsets.is_empty()).then_some((start.queue, offsets)));
-            }
-        }
-        for group in self.groups.values_mut() {
-            let is_ordered = group.rules.order() != stored::Order::None;
-            for (&topic, subscription) in &mut group.subscriptions {
-                for position in subscription.positions_mut() {
-                    for (number, offsets) in passed.get(&topic).into_iter().flatten() {
-                        let spared =
-                            position.queue_mut(*number).expire(offsets.clone(), is_ordered);
-                        spared.into_iter().for_each(|part| {
-                            self.pins.insert(QueueId { topic, number: *number }, part)
-                        });
-                    }
-                }
-            }
-        }
-    }
-
-    /// Lets go of what retention has spared `within` an ordinary queue, once every group is done with it.
-    pub(super) fn release_spared(&mut self, id: QueueId, within: Range<u64>) {
-        if self.pins.count(id) == 0 || self.is_kept(id) {
-            return;
-        }
-        for part in self.pins.ranges(id, within).collect::<Vec<_>>() {
-            let readers =
-                self.groups.values().filter_map(|group| group.subscriptions.get(&id.topic));
-            let progress = readers
-                .flat_map(|it| it.members.values().chain([&it.position]))
-                .filter_map(|it| it.queues.get(&id.number));
-            let needed: RangeSet<u64> =
-                progress.flat_map(|progress| progress.done.gaps(&part)).collect();
-            needed.gaps(&part).for_each(|done| _ = self.pins.remove(id, done));
-        }
-    }
-
-    /// The same in every queue, after positions have moved or gone.
-    pub(super) fn release_all_spared(&mut self) {
-        self.pins
-            .queues()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.release_spared(id, 0..u64::MAX));
     }
 }

@@ -15,6 +15,7 @@ mod batch;
 mod consignment;
 mod delay;
 mod flight;
+mod half;
 mod health;
 mod lane;
 mod lanes;
@@ -31,12 +32,17 @@ use std::sync::Arc;
 
 pub(crate) use batch::Load;
 pub(crate) use delay::{Delay, rounded_up_ms};
+pub(crate) use half::Half;
 pub use pending::PendingSend;
 pub(crate) use pipeline::Pipeline;
+#[cfg(feature = "outbox")]
+pub(crate) use receipt::{Fate, Stored, message_id};
+pub(crate) use receipt::{PendingIn, first_id};
 pub use receipt::{Receipt, SendError, SendStatus};
 pub use terms::Guarantee;
 
-use self::parcel::{Parcel, Selector};
+pub(crate) use self::parcel::Parcel;
+use self::parcel::Selector;
 use self::pending::Results;
 use self::terms::Terms;
 use crate::{Client, Compression, Error, Message};

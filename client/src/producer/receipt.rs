@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use apogeemq_protocol::MessageId;
+use apogeemq_protocol::{MessageId, wire};
 
 use crate::Error;
 use crate::context::Context;
@@ -61,7 +61,7 @@ pub enum SendError {
 
 /// What became of a run.
 #[derive(Clone, Debug)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     Stored(Stored),
     /// It was never queued.
     Refused(Error),
@@ -70,7 +70,7 @@ pub(super) enum Fate {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Stored {
+pub(crate) struct Stored {
     pub broker: Arc<str>,
     pub queue: u32,
     pub offset: u64,
@@ -79,7 +79,7 @@ pub(super) struct Stored {
     pub pending_in: Option<Arc<PendingIn>>,
 }
 
-/// What it takes, besides a set, a queue and an offset, to cancel no message but the right one.
+/// What it takes, besides a set, a queue and an offset, to cancel or decide just the right message.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct PendingIn {
     pub topic: String,
@@ -89,15 +89,31 @@ pub(crate) struct PendingIn {
 
 /// The first of a series of ids: 64 random bits, then a counter that starts from the time, so that
 /// two producers who draw the same bits are still unlikely to meet.
-pub(super) fn first_id(context: &Context) -> u128 {
+pub(crate) fn first_id(context: &Context) -> u128 {
     u128::from(context.random()) << 64 | u128::from(context.wall_time().0 << 20 & u64::MAX >> 1)
 }
 
-pub(super) fn message_id(id: u128) -> MessageId {
+pub(crate) fn message_id(id: u128) -> MessageId {
     MessageId::from_bytes(id.to_be_bytes())
 }
 
 impl SendStatus {
+    /// The status of a well-formed answer to a batch of that many `runs`.
+    pub(crate) fn of(sent: &wire::Sent, runs: usize) -> Result<Self, Error> {
+        if sent.offsets.len() != runs {
+            return Err(Error::Protocol("a send's answer lacks an offset for each run".into()));
+        }
+        Ok(match sent.status() {
+            wire::SendStatus::SendOk => Self::SendOk,
+            wire::SendStatus::FlushDiskTimeout => Self::FlushDiskTimeout,
+            wire::SendStatus::FlushSlaveTimeout => Self::FlushSlaveTimeout,
+            wire::SendStatus::SlaveNotAvailable => Self::SlaveNotAvailable,
+            wire::SendStatus::Unspecified => {
+                return Err(Error::Protocol(format!("{} is no send status", sent.status)));
+            }
+        })
+    }
+
     /// The name by which RocketMQ and the CLI know it.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -170,6 +186,10 @@ impl Stored {
 }
 
 impl SendError {
+    pub(crate) fn not_stored(id: u128, cause: Error) -> Self {
+        Self::NotStored { message_id: message_id(id), cause }
+    }
+
     /// The id that the message was given.
     pub fn message_id(&self) -> MessageId {
         match self {

@@ -13,6 +13,9 @@ fn bodies(run: &Run) -> Vec<&[u8]> {
     run.messages().map(|(_, body)| body).collect()
 }
 
+const TRANSACTION: Transaction<'_> =
+    Transaction { group: "shop", check_after: Some(std::time::Duration::from_secs(9)) };
+
 fn full_batch() -> Batch {
     let attributes = Attributes {
         born_at: Timestamp(1_700_000_000_000),
@@ -21,6 +24,7 @@ fn full_batch() -> Batch {
         order_key: Some("customer-1"),
         keys: &["a".into(), "订单".into()],
         properties: &[("region".into(), "eu".into()), ("empty".into(), String::new())],
+        transaction: Some(TRANSACTION),
     };
     Batch::from_runs(&[
         run_of(&[b"one", b""], &attributes),
@@ -40,6 +44,7 @@ fn every_attribute_comes_back() {
     assert_eq!((entry.tag(), entry.order_key()), (Some("paid"), Some("customer-1")));
     assert_eq!(entry.keys().collect::<Vec<_>>(), ["a", "订单"]);
     assert_eq!(entry.properties().collect::<Vec<_>>(), [("region", "eu"), ("empty", "")]);
+    assert_eq!(entry.transaction(), Some(TRANSACTION));
     assert_eq!(batch.runs()[1].first().0.tag(), None);
 }
 
