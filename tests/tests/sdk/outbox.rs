@@ -339,6 +339,35 @@ async fn kept_messages_that_are_refused_are_set_aside_and_hold_up_nothing() {
 }
 
 #[tokio::test]
+async fn a_forbidden_batch_and_one_in_doubt_for_a_deleted_topic_are_set_aside() {
+    let (cluster, watcher) = start().await;
+    let _consumer = subscribe(&watcher).await;
+    let (lossy, client) = Lossy::connect(&cluster).await;
+    let (folder, outbox) = open(&client).await;
+    assert_eq!(send_all(&outbox, 0..1).await, ["SEND_OK"].into());
+    let loss = lossy.lose_answers();
+    let doubtful = outbox.producer(TOPIC).enqueue(numbered(1)).await;
+    wait_until_async("it is stored", async || stored_count(&watcher).await == 2).await;
+    cluster.broker(0).kill();
+    drop(loss);
+    assert_eq!(doubtful.await.unwrap().status_name(), "KEPT");
+    keep(&outbox, Message::new("0").order_key("key 1")).await;
+    for n in 0..3 {
+        assert_eq!(outbox.producer(DEAD).send(numbered(n)).await.unwrap().status_name(), "KEPT");
+    }
+    outbox.close().await.unwrap();
+
+    cluster.broker(0).start();
+    watcher.admin().delete_topic(TOPIC).await.unwrap();
+    let outbox = connect(&cluster).await.outbox(folder.path()).open().await.unwrap();
+    drain(&outbox).await;
+    let aside = outbox.set_aside(100).await.unwrap();
+    let seen: Vec<_> = aside.iter().map(|it| (it.topic.as_str(), it.may_be_stored)).collect();
+    assert_eq!(seen, [(TOPIC, true), (DEAD, false), (DEAD, false), (DEAD, false)]);
+    assert_delivered(&cluster, 1).await;
+}
+
+#[tokio::test]
 async fn a_silent_broker_costs_one_time_out() {
     let cluster = Cluster::start();
     let client = impatient_client(&cluster).await;
