@@ -42,9 +42,9 @@ impl DiskGuard {
         self.free_bytes > self.reserve_bytes.saturating_add(bytes as u64)
     }
 
-    /// Whether pending messages may be copied to their queues, which may take half the reserve.
-    /// Otherwise a disk that they have filled could never be freed of them.
-    pub fn has_room_to_fire(&self) -> bool {
+    /// Whether pending and half messages may be copied to their queues, which may take half the
+    /// reserve. Otherwise a disk that they have filled could never be freed of them.
+    pub fn has_room_to_move(&self) -> bool {
         self.free_bytes > self.reserve_bytes / 2
     }
 

@@ -147,7 +147,7 @@ impl Core {
         let mut timers =
             self.timers.take().unwrap_or_else(|| Timers::new(self.state.timer_floor, now.instant));
         while self.may_transfer()
-            && self.disk.has_room_to_fire()
+            && self.disk.has_room_to_move()
             && timers.next_due().is_some_and(|due| due <= now.wall)
         {
             let mut transfer = Transfer::default();

@@ -158,9 +158,9 @@ fn checks_keep_to_a_messages_own_time_and_to_the_checkers_credit() {
 }
 
 #[test]
-fn one_undecided_among_many_is_all_that_is_watched_and_listed() {
+fn one_undecided_among_a_million_is_all_that_is_watched_and_listed() {
     let mut rig = Rig::new(Flush::Async);
-    for round in 0..100 {
+    for round in 0..1000 {
         begin(&mut rig, &["m"; 1000]);
         decide(
             &mut rig,
@@ -181,6 +181,19 @@ fn one_undecided_among_many_is_all_that_is_watched_and_listed() {
         ) && all.open == 1,
         "{all:?}"
     );
+}
+
+#[test]
+fn a_commit_may_use_half_of_the_disk_reserve_and_is_refused_beyond_that() {
+    let mut rig = Rig::new(Flush::Async);
+    begin(&mut rig, &["a"]);
+    rig.input(Input::Space(Space { total_bytes: 1 << 40, free_bytes: 100 << 20 }));
+    assert_eq!(
+        cause(Some(rig.ask(PRODUCER, Operation::Decide(decision(0..1, true))))),
+        Cause::DiskFull
+    );
+    rig.input(Input::Space(Space { total_bytes: 1 << 40, free_bytes: 200 << 20 }));
+    assert_eq!(decide(&mut rig, decision(0..1, true)), Decided::default());
 }
 
 #[test]

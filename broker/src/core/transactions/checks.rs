@@ -148,7 +148,7 @@ impl Core {
         }
         self.put_on_watch(now);
         // An answer could not be acted on, and the check would count all the same.
-        if !self.disk.has_room(0) || !self.may_transfer() {
+        if !self.disk.has_room_to_move() || !self.may_transfer() {
             return;
         }
         let mut reviews = Reviews::new();

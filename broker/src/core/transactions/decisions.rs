@@ -138,7 +138,8 @@ impl Core {
                 self.leaving.roll_back(transfer, lane, live.clone());
                 range.start = live.end;
             } else if !live.is_empty() {
-                let found = match self.disk.admit(0).and_then(|()| self.read(lane, &live)) {
+                let room = if self.disk.has_room_to_move() { Ok(()) } else { self.disk.admit(0) };
+                let found = match room.and_then(|()| self.read(lane, &live)) {
                     Ok(Some(found)) => found,
                     Ok(None) => return Advance::Waiting,
                     Err(fault) if deciding.has_begun => {
