@@ -100,7 +100,9 @@ impl Topic {
                 details.unreachable.check("some queues are not shown")
             }
             Self::Delete { topic, consent } => {
-                consent.ask(&format!("delete the topic {topic} and all its messages"))?;
+                consent.ask(&format!(
+                    "delete the topic {topic} and all its messages, pending and undecided ones too"
+                ))?;
                 global.admin().await?.delete_topic(&topic).await?;
                 global.print(&Done::new("deleted", "topic", topic))
             }

@@ -128,6 +128,7 @@ impl Core {
         epoch: Option<Epoch>,
         lane: fn(QueueId) -> QueueId,
     ) -> Result<Vec<Offsets>, Refused> {
+        self.check_epoch(epoch)?;
         let mut existing = Vec::new();
         for (number, range) in offsets {
             queries::queue(&self.state, QueueId { topic, number })?;

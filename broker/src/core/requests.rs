@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::limits::MAX_DELAY;
-use apogeemq_protocol::{GroupId, QueueId, Sequence, Timestamp, TopicId};
+use apogeemq_protocol::{Epoch, GroupId, QueueId, Sequence, Timestamp, TopicId};
 use apogeemq_store::{Draft, DueKey, DueQuery};
 
 use super::leases::{Ending, Settled};
@@ -14,7 +14,7 @@ use super::timers::due_after;
 use super::waiters::{Promise, Waiter};
 use super::{
     Cause, ConsumerId, Core, Delay, Effect, Listing, Now, Operation, Outcome, Refused, Reservation,
-    Search, Settle, Target, Ticket, lag, queries,
+    Search, Selection, Settle, Target, Ticket, lag, queries,
 };
 use crate::state::stored::change::Kind;
 use crate::state::{Numbering, Receipt, half_lane, pending_lane, stored};
@@ -101,6 +101,9 @@ impl Core {
             }
             Operation::Transactions(selection) => {
                 self.serving_master().ok_or_else(not_master)?;
+                if let Selection::One(_, epoch) = selection {
+                    self.check_epoch(epoch)?;
+                }
                 let listing = Listing::of(&self.state, selection)?;
                 self.outbox.effect(Effect::Search(ticket, Search::Halves(listing)));
             }
@@ -319,6 +322,15 @@ impl Core {
         self.outbox
             .effect(Effect::Search(ticket, Search::Pending { epoch: self.state.tip.epoch, query }));
         Ok(())
+    }
+
+    /// Offsets from a later epoch mean that this master has been replaced, and would misjudge them.
+    pub(super) fn check_epoch(&self, epoch: Option<Epoch>) -> Result<(), Refused> {
+        let Some(later) = epoch.filter(|&epoch| epoch > self.view.epoch) else { return Ok(()) };
+        Err(Cause::NotMaster.because(format_args!(
+            "this master is of epoch {}, and the request of epoch {later}",
+            self.view.epoch
+        )))
     }
 
     fn check_writable(&self) -> Result<(), Refused> {

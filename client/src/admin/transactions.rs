@@ -57,8 +57,7 @@ impl Admin {
     /// Commits or rolls back in place of the producer, and waits until that is stored. Repeating a
     /// decision is harmless.
     pub async fn decide(&self, id: &TransactionId, decision: Decision) -> Result<(), DecideError> {
-        let unknown = |cause: Error| DecideError::Unknown { id: id.clone(), cause: cause.into() };
-        self.site_of(id).await.map_err(unknown)?;
+        self.site_of(id).await.map_err(|cause| DecideError::of(id.clone(), cause))?;
         let deciding = Deciders::decide(&self.client.core, &id.set, id.place, decision);
         deciding.confirmed(|| id.clone()).await
     }

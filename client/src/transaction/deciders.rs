@@ -155,7 +155,7 @@ impl Deciding {
         let Self { mut answer, place, decision } = self;
         let is_in = |ranges: &[_]| covers(ranges, place.queue, place.offset);
         let judge = |answer: &Answer| match answer {
-            Err(cause) => Err(DecideError::Unknown { id: id(), cause: cause.clone().into() }),
+            Err(cause) => Err(DecideError::of(id(), cause.clone())),
             Ok(answer) if is_in(&answer.contradicted) => {
                 Err(DecideError::Contradicted { id: id(), decided: decision.opposite() })
             }

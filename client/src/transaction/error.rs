@@ -1,7 +1,7 @@
 //! Why a transaction did not end as was asked.
 
 use super::{Decision, TransactionId};
-use crate::{Error, SendError};
+use crate::{Error, RefusalCode, SendError};
 
 /// Why a commit or a rollback is not confirmed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -31,6 +31,15 @@ pub enum DecideError {
         /// Which transaction.
         id: TransactionId,
     },
+    /// Its topic or queue does not exist, so it will be neither checked nor delivered.
+    #[error("transaction {id} cannot be decided: {cause}")]
+    #[non_exhaustive]
+    Gone {
+        /// Which transaction.
+        id: TransactionId,
+        /// What is missing.
+        cause: Box<Error>,
+    },
     /// The decision may or may not have been stored. If not, the check-back makes it.
     #[error("the decision of transaction {id} is not confirmed: {cause}")]
     #[non_exhaustive]
@@ -40,6 +49,18 @@ pub enum DecideError {
         /// Why.
         cause: Box<Error>,
     },
+}
+
+impl DecideError {
+    /// For a request that has failed.
+    pub(crate) fn of(id: TransactionId, cause: Error) -> Self {
+        match cause.refusal_code() {
+            Some(RefusalCode::UnknownTopic | RefusalCode::Invalid | RefusalCode::Conflict) => {
+                Self::Gone { id, cause: cause.into() }
+            }
+            _ => Self::Unknown { id, cause: cause.into() },
+        }
+    }
 }
 
 /// Why [`TransactionalProducer::run`](crate::TransactionalProducer::run) failed.
@@ -69,6 +90,7 @@ impl DecideError {
             Self::Contradicted { id, .. }
             | Self::Forgotten { id }
             | Self::Lost { id }
+            | Self::Gone { id, .. }
             | Self::Unknown { id, .. } => id,
         }
     }

@@ -126,6 +126,22 @@ async fn what_is_sent_before_there_is_a_cluster_outlives_a_restart_and_arrives_i
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn kept_messages_stay_kept_until_they_get_send_ok() {
+    let cluster = Cluster::builder().replicas(2).master_flags(["--role", "SYNC_MASTER"]).build();
+    let (_folder, outbox) = open(&patient(&cluster).await).await;
+    assert_eq!(send_all(&outbox, 0..3).await, ["KEPT"].into());
+    bring_up(&cluster);
+    let is_short =
+        async || outbox.try_drain().await.unwrap_err().to_string().contains("SLAVE_NOT_AVAILABLE");
+    wait_until_async("a shortfall", is_short).await;
+    assert_eq!(outbox.backlog().waiting, 3);
+
+    cluster.replica(0, 1).start();
+    drain(&outbox).await;
+    assert_delivered(&cluster, 3).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn keys_keep_their_order_when_brokers_die_under_pipelined_sends() {
     let cluster = Cluster::builder().sets(2).start();
     let (_folder, outbox) = open(&patient(&cluster).await).await;

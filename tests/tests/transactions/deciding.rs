@@ -166,3 +166,18 @@ fn the_blocking_form_decides_and_answers_checks() {
     assert_eq!(next(), 3);
     producer.shutdown().unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_goes_with_its_topic_and_its_decision_says_so() {
+    let cluster = Cluster::start();
+    let client = connect(&cluster).await;
+    let id = abandon(&client, 0..1).await.remove(0);
+    client.admin().delete_topic(TOPIC).await.unwrap();
+    let is_gone = async || {
+        matches!(
+            client.admin().decide(&id, Decision::RollBack).await,
+            Err(DecideError::Gone { .. })
+        )
+    };
+    wait_until_async("the topic to be gone", is_gone).await;
+}

@@ -70,6 +70,15 @@ async fn rows_and_events_match_however_often_the_service_is_killed() {
         let (count, most) = if is_check { ("0", 1) } else { ("1000000", 12) };
         die(&["serve", &orders, count], format!("{} {step}", rng.u32(1..=most)));
     }
+    // And from outside, between those steps.
+    for _ in 0..10 {
+        let (before, service) =
+            (rows(&orders, "orders").len(), program(&["serve", &orders, "1000000"]).spawn());
+        wait_until_async("a further order", async || rows(&orders, "orders").len() > before).await;
+        tokio::time::sleep(Duration::from_micros(rng.u64(..30_000))).await;
+        service.signal(Signal::KILL);
+        service.wait();
+    }
     let last = rows(&orders, "orders").last().unwrap().0;
     program(&["serve", &orders, &last.to_string()]).run().assert_success();
     for _ in 0..3 {

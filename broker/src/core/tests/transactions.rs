@@ -219,7 +219,26 @@ fn a_decision_never_hits_the_message_that_took_a_lost_ones_place() {
     let mut rig = rig.after_power_loss();
     begin(&mut rig, &["new"]);
     assert_eq!(decide(&mut rig, late), Decided { lost: vec![(1, 0..1)], ..Decided::default() });
+    let newer = Decide { epoch: Some(Epoch(99)), ..decision(0..2, true) };
+    assert_eq!(cause(Some(rig.ask(PRODUCER, Operation::Decide(newer)))), Cause::NotMaster);
     assert_eq!(standing(&mut rig, 0), Standing::Open);
+}
+
+#[test]
+fn a_stalled_checker_holds_up_no_other_topic_of_its_group() {
+    let (mut rig, other) = (Rig::new(Flush::Async), TopicId(5));
+    let topics = vec![stored::Topic { id: other.0, name: "other".into(), queues: 2, group_id: 0 }];
+    rig.catalog(stored::CatalogChange { topics, ..Default::default() });
+    offer(&mut rig, 1, "shop", 0);
+    let healthy = Offer { checker: 7, group: "shop".into(), topic: other, credit: 9 };
+    rig.ask(SessionId(2), Operation::OfferChecks(healthy)).unwrap();
+    begin(&mut rig, &["a"]);
+    let mut later = half(&["b"], None, None);
+    if let Operation::Append { targets, .. } = &mut later {
+        targets[0].queue.topic = other;
+    }
+    rig.ask(PRODUCER, later).unwrap();
+    assert_eq!(checks(&mut rig, 7), ["7s 2 b#1"]);
 }
 
 #[test]

@@ -268,13 +268,13 @@ impl Core {
 
     fn ask_producers(&mut self, now: Now, reviews: &mut Reviews) {
         let watch = &self.checks.watch;
-        let groups = self.checks.checkers.groups().filter(|group| watch.first_due(group).is_some());
-        for group in groups.cloned().collect::<Vec<_>>() {
+        let lines = self.checks.checkers.groups().flat_map(|group| watch.lines(group));
+        for line in lines.cloned().collect::<Vec<_>>() {
             for _ in 0..TURN_LIMIT {
-                let Some(place @ (lane, offset)) = self.checks.watch.first_due(&group) else {
+                let Some(place @ (lane, offset)) = self.checks.watch.first_due(&line) else {
                     break;
                 };
-                let Some(id) = self.checks.checkers.choose(&group, lane.topic, &mut self.outbox)
+                let Some(id) = self.checks.checkers.choose(&line.0, lane.topic, &mut self.outbox)
                 else {
                     break;
                 };

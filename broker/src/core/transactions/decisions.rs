@@ -44,6 +44,7 @@ impl Core {
         decide: Decide,
     ) -> Result<(), Refused> {
         let Decide { topic, epoch, commit, roll_back } = decide;
+        self.check_epoch(epoch)?;
         let mut deciding = Deciding {
             topic,
             left: VecDeque::new(),

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use apogeemq_protocol::{QueueId, Timestamp};
+use apogeemq_protocol::{QueueId, Timestamp, TopicId};
 
 /// A half lane, and an offset in it.
 pub(super) type Place = (QueueId, u64);
+
+/// A producer group and a topic. Each has its own checkers, and must not wait for another's.
+pub(super) type Line = (Arc<str>, TopicId);
 
 #[derive(Debug)]
 pub(super) struct Watched {
@@ -23,8 +26,8 @@ pub(super) struct Watched {
 pub(super) struct Watch {
     all: BTreeMap<Place, Watched>,
     schedule: BTreeSet<(Timestamp, Place)>,
-    /// By producer group, the longest overdue first. They wait here until a producer can be asked.
-    due: BTreeMap<Arc<str>, BTreeSet<(Timestamp, Place)>>,
+    /// The longest overdue first. They wait here until a producer can be asked.
+    due: BTreeMap<Line, BTreeSet<(Timestamp, Place)>>,
 }
 
 impl Watch {
@@ -40,13 +43,13 @@ impl Watch {
 
     pub fn remove(&mut self, place: Place) -> Option<Watched> {
         let watched = self.all.remove(&place)?;
-        let key = (watched.next_at, place);
+        let (key, line) = ((watched.next_at, place), (watched.group.clone(), place.0.topic));
         if !self.schedule.remove(&key)
-            && let Some(due) = self.due.get_mut(&watched.group)
+            && let Some(due) = self.due.get_mut(&line)
         {
             due.remove(&key);
             if due.is_empty() {
-                self.due.remove(&watched.group);
+                self.due.remove(&line);
             }
         }
         Some(watched)
@@ -72,14 +75,21 @@ impl Watch {
                 spent.push(place);
             } else {
                 self.schedule.remove(&key);
-                self.due.entry(watched.group.clone()).or_default().insert(key);
+                self.due.entry((watched.group.clone(), place.0.topic)).or_default().insert(key);
             }
         }
         spent
     }
 
-    pub fn first_due(&self, group: &str) -> Option<Place> {
-        self.due.get(group)?.first().map(|(_, place)| *place)
+    /// A group's lines in which any are due.
+    pub fn lines(&self, group: &Arc<str>) -> impl Iterator<Item = &Line> {
+        self.due
+            .range((group.clone(), TopicId(0))..=(group.clone(), TopicId(u64::MAX)))
+            .map(|(line, _)| line)
+    }
+
+    pub fn first_due(&self, line: &Line) -> Option<Place> {
+        self.due.get(line)?.first().map(|(_, place)| *place)
     }
 
     /// When the oldest was stored.

@@ -2,7 +2,8 @@
 //!
 //! | It ends with | A batch in doubt is | Any other is |
 //! |---|---|---|
-//! | `SEND_OK` or a shortfall | done | done |
+//! | `SEND_OK`, or a shortfall that a sender waits to hear of | done | done |
+//! | a shortfall of kept messages | repeated as it is | in doubt from now on |
 //! | a failure that may pass | repeated as it is | taken apart, and its messages wait again |
 //! | another refusal | rejected | tried a message at a time, and the culprit rejected |
 //!
@@ -37,6 +38,14 @@ impl Topic {
         let mut shipment = self.shipments.remove(index.expect("a batch stays while it is out"));
         let (error, leaves_doubt) = match landing {
             Landing::Failed { error, leaves_doubt } => (error, leaves_doubt),
+            // The set may yet lose them, and nobody else would send them again.
+            Landing::Stored(status, _) if shipment.is_kept && status != SendStatus::SendOk => {
+                let reason = format!(
+                    "set {} answers {status}, so the messages stay kept",
+                    shipment.manifest.set
+                );
+                (Error::Refused { code: RefusalCode::Unavailable, reason }, true)
+            }
             Landing::Stored(status, sent) => {
                 self.standing(&shipment.manifest.set).succeeded();
                 self.conclude(shipment, status, &sent, desk);
@@ -145,10 +154,6 @@ impl Topic {
     ) {
         let Shipment { manifest, is_kept, places, .. } = shipment;
         if is_kept {
-            if status != SendStatus::SendOk {
-                let (topic, messages) = (&*self.name, manifest.numbers.len());
-                tracing::warn!(topic, messages, "kept messages were stored with {status}");
-            }
             for number in manifest.numbers {
                 self.release(desk.spool.label(number));
                 desk.spool.remove(number);
