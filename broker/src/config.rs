@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use apogeemq_node::{Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings};
+use apogeemq_node::{
+    Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings, TlsSettings,
+};
 use apogeemq_protocol::limits::{
     DEFAULT_MAX_FRAME_BYTES, DEFAULT_QUEUES, FRAME_CEILING_BYTES, MAX_DELAY, MAX_DELAY_STEPS,
     MAX_LEASE, MAX_QUEUES_PER_SET, MIN_LEASE, MessageLimits,
@@ -51,6 +53,8 @@ pub struct Config {
     pub cluster: String,
     /// The limit on open connections.
     pub max_connections: usize,
+    /// Its certificates, and what it insists on.
+    pub tls: TlsSettings,
     /// Every nameserver's address.
     pub nameservers: Vec<String>,
     /// The name of its broker set.
@@ -119,6 +123,7 @@ impl Config {
             data_dir: data_dir.into(),
             cluster: DEFAULT_CLUSTER.into(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
+            tls: TlsSettings::default(),
             nameservers: vec!["127.0.0.1:9876".into()],
             name: "broker-a".into(),
             id: 0,
@@ -164,6 +169,7 @@ impl Config {
                 data_dir: &mut c.data_dir,
                 cluster: &mut c.cluster,
                 max_connections: &mut c.max_connections,
+                tls: &mut c.tls,
             })
             .add("nameservers", "Every nameserver's address",
                 Kind::reachable_address().list(), |c| &mut c.nameservers)

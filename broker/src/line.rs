@@ -41,7 +41,7 @@ impl Line {
     /// The line breaks if the other side says nothing for `silence_limit`.
     pub async fn open(env: &Env, address: &str, silence_limit: Duration) -> Result<Self, Broken> {
         let opening = async {
-            let mut stream = env.network.dial(address).await?;
+            let mut stream = env.dial(address).await?;
             greet(&mut stream).await?;
             Ok::<_, Broken>(stream)
         };

@@ -30,6 +30,7 @@ impl Broker {
     pub async fn start(mut config: Config, mut env: Env) -> Result<Self, BrokerError> {
         env.clock = Arc::new(SteadyClock::new(env.clock));
         config.check().map_err(BrokerError::Config)?;
+        env = env.with_tls(&config.tls).await.map_err(BrokerError::Config)?;
         env.monitor = monitoring::enrol(&env.monitor, &config);
         let (failure, stop) = (Failure::default(), CancellationToken::new());
         let life = Life::begin(&config, &env, &failure).await?;

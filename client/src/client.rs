@@ -62,6 +62,8 @@ pub struct ClientBuilder {
     timeout: Duration,
     window: Load,
     dialer: Arc<dyn Dialer>,
+    #[cfg(feature = "tls")]
+    tls: Option<crate::TlsFiles>,
     wall_clock: WallClock,
     seed: Option<u64>,
 }
@@ -87,6 +89,8 @@ impl Client {
             timeout: Duration::from_secs(10),
             window: Load { messages: 32_768, bytes: 16 << 20 },
             dialer: Arc::new(TcpDialer),
+            #[cfg(feature = "tls")]
+            tls: None,
             wall_clock: Arc::new(SystemTime::now),
             seed: None,
         }
@@ -158,6 +162,21 @@ impl ClientBuilder {
         self
     }
 
+    /// Encrypts every connection. Each server must have a certificate for the host in its address.
+    ///
+    /// ```no_run
+    /// # use apogeemq_client::{Client, Error, TlsFiles};
+    /// # async fn run() -> Result<(), Error> {
+    /// let files = TlsFiles::trusting("ca.pem").identity("billing.pem", "billing.key");
+    /// let client = Client::builder("ns1:9876").tls(files).connect().await?;
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, files: crate::TlsFiles) -> Self {
+        self.tls = Some(files);
+        self
+    }
+
     /// Opens connections with `dialer` and not with plain TCP.
     pub fn dialer(mut self, dialer: impl Dialer + 'static) -> Self {
         self.dialer = Arc::new(dialer);
@@ -193,7 +212,16 @@ impl ClientBuilder {
             return Err(Error::invalid("the time-out is zero"));
         }
         let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
-        let context = Context::new(self.timeout, self.dialer, self.wall_clock, seed);
+        let dialer = self.dialer;
+        #[cfg(feature = "tls")]
+        let dialer = match self.tls {
+            Some(files) => {
+                let dialer = crate::link::TlsDialer::new(dialer, files).await;
+                Arc::new(dialer.map_err(|error| Error::invalid(error.to_string()))?)
+            }
+            None => dialer,
+        };
+        let context = Context::new(self.timeout, dialer, self.wall_clock, seed);
         let routes = Routes::spawn(&context, addresses);
 
         let (is_running, running) = watch::channel(());

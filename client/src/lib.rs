@@ -57,6 +57,8 @@ mod transaction;
 pub use apogeemq_protocol::filter::FilterError;
 pub use apogeemq_protocol::limits::TooLarge;
 pub use apogeemq_protocol::names::{NameError, NameKind};
+#[cfg(feature = "tls")]
+pub use apogeemq_protocol::tls::TlsFiles;
 pub use apogeemq_protocol::{InvalidMessageId, MessageId, transport};
 pub use bytes::Bytes;
 

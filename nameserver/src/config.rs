@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use apogeemq_node::{Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings};
+use apogeemq_node::{
+    Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings, TlsSettings,
+};
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::transport::split_address;
 
@@ -23,6 +25,8 @@ pub struct Config {
     pub cluster: String,
     /// The limit on open connections.
     pub max_connections: usize,
+    /// Its certificates, and what it insists on.
+    pub tls: TlsSettings,
     /// Which of `peers` this is. A lone nameserver needs none.
     pub id: Option<u64>,
     /// The nameservers that found the cluster, this one included. Empty for a lone one.
@@ -61,6 +65,7 @@ impl Config {
             data_dir: data_dir.into(),
             cluster: DEFAULT_CLUSTER.into(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
+            tls: TlsSettings::default(),
             id: None,
             peers: Vec::new(),
             join: Vec::new(),
@@ -86,13 +91,16 @@ impl Config {
         let peer = Kind::new("ID=HOST:PORT", Peer::parse, |peer| peer.address.clone());
         let limit = || Kind::number(1..=1_000_000);
         Settings::new("apogee-nameserver", about, Self::new("apogee-data/nameserver"))
-            .common(|Self { listen, advertise, data_dir, cluster, max_connections, .. }| Common {
-                listen,
-                advertise,
-                data_dir,
-                cluster,
-                max_connections,
-            })
+            .common(
+                |Self { listen, advertise, data_dir, cluster, max_connections, tls, .. }| Common {
+                    tls,
+                    listen,
+                    advertise,
+                    data_dir,
+                    cluster,
+                    max_connections,
+                },
+            )
             .add("id", "This nameserver's id", Kind::number(1..).optional(), |c| &mut c.id)
             .add("peers", peers, peer.list(), |c| &mut c.peers)
             .add("join", join, member.list(), |c| &mut c.join)

@@ -32,6 +32,7 @@ impl Nameserver {
     /// Takes the data folder, reads it and listens. It does not wait for peers.
     pub async fn start(config: Config, mut env: Env) -> Result<Self, Error> {
         config.check().map_err(Error::Config)?;
+        env = env.with_tls(&config.tls).await.map_err(Error::Config)?;
         let id = config.own_id();
         env.monitor =
             env.monitor.enrol(format!("nameserver {id}"), &[("nameserver", id.to_string())]);

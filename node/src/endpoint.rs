@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_protocol::handshake::welcome;
+use apogeemq_protocol::handshake::{HandshakeError, welcome};
 use apogeemq_protocol::transport::{Stream, split_address};
 use apogeemq_protocol::wire::{Refusal, RefusalCode};
 use metrics::{counter, gauge};
@@ -16,7 +16,8 @@ use tokio_util::task::TaskTracker;
 use tracing::{debug, info, warn};
 
 use crate::process::open_file_limit;
-use crate::{Env, Listener, Metric, Monitor, ResponseWriter};
+use crate::tls::Admitted;
+use crate::{Env, Listener, Metric, ResponseWriter};
 
 /// The default of the `max_connections` setting.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
@@ -67,7 +68,7 @@ pub struct Endpoint {
     listener: Box<dyn Listener>,
     bound: String,
     advertised: String,
-    monitor: Monitor,
+    env: Env,
 }
 
 impl Endpoint {
@@ -78,7 +79,7 @@ impl Endpoint {
         let bound = listener.address().map_err(failed)?.to_string();
         let advertised = advertised(&bound, advertise)?.to_owned();
         info!(address = %bound, %advertised, "listening");
-        Ok(Self { listener, bound, advertised, monitor: env.monitor.clone() })
+        Ok(Self { listener, bound, advertised, env: env.clone() })
     }
 
     /// The address that is bound, with the port that the system chose if it was left to.
@@ -107,7 +108,7 @@ impl Endpoint {
         let (max_connections, max_refusals) = share_files(max_connections, open_file_limit());
         let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
         let refusals = Arc::new(Semaphore::new(max_refusals));
-        let (connections, refused) = self.monitor.enter(|| {
+        let (connections, refused) = self.env.monitor.enter(|| {
             gauge!(LIMIT.describe()).set(max_connections as f64);
             (gauge!(OPEN.describe()), counter!(REFUSED.describe()))
         });
@@ -121,7 +122,7 @@ impl Endpoint {
                     continue;
                 }
             };
-            let opening = open(stream, peer, stop.clone());
+            let opening = open(self.env.clone(), stream, peer, stop.clone());
             let place = places.clone().try_acquire_owned();
             refused.increment(place.is_err().into());
             if let Ok(place) = place {
@@ -186,9 +187,29 @@ pub(crate) fn is_wildcard(address: &str) -> bool {
     })
 }
 
-async fn open(mut stream: Stream, peer: SocketAddr, stop: CancellationToken) -> Option<Stream> {
-    match stop.run_until_cancelled(timeout(HANDSHAKE_DEADLINE, welcome(&mut stream))).await? {
-        Ok(Ok(_version)) => return Some(stream),
+async fn open(
+    env: Env,
+    stream: Stream,
+    peer: SocketAddr,
+    stop: CancellationToken,
+) -> Option<Stream> {
+    let opening = async {
+        let (mut stream, is_allowed) = match env.admit(stream).await? {
+            Admitted::Allowed(stream) => (stream, true),
+            Admitted::Plain(stream) => (stream, false),
+        };
+        welcome(&mut stream).await?;
+        if is_allowed {
+            return Ok::<_, HandshakeError>(Some(stream));
+        }
+        let (reader, writer) = tokio::io::split(stream);
+        let refusal =
+            Refusal::new(RefusalCode::Unsupported, "this server takes only connections with TLS");
+        ResponseWriter::new(writer).goodbye(reader, refusal).await;
+        Ok(None)
+    };
+    match stop.run_until_cancelled(timeout(HANDSHAKE_DEADLINE, opening)).await? {
+        Ok(Ok(stream)) => return stream,
         Ok(Err(error)) => debug!(%peer, "{error}"),
         Err(_) => debug!(%peer, "no handshake within {HANDSHAKE_DEADLINE:?}"),
     }

@@ -35,6 +35,7 @@ pub struct Env {
     pub workers: Arc<dyn Workers>,
     /// Where it shows its health and its metrics.
     pub monitor: Monitor,
+    pub(crate) tls: Option<Arc<crate::tls::ServerTls>>,
     random: Arc<Mutex<fastrand::Rng>>,
 }
 
@@ -49,6 +50,7 @@ impl Env {
             clock: Arc::new(System),
             workers: Arc::new(System),
             monitor: Monitor::default(),
+            tls: None,
             random: generator(seed),
         }
     }

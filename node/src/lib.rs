@@ -17,6 +17,7 @@ mod network;
 mod process;
 mod reader;
 mod settings;
+mod tls;
 mod writer;
 
 pub use clock::{Clock, SteadyClock};
@@ -28,4 +29,5 @@ pub use network::{Listener, Network, Tcp};
 pub use process::{raise_open_file_limit, run, stop_on_signal};
 pub use reader::{ReadError, ReadLimits, RequestReader};
 pub use settings::{Common, DEFAULT_CLUSTER, Kind, Loaded, Settings, SettingsError};
+pub use tls::{TlsMode, TlsSettings};
 pub use writer::{ResponseWriter, drain};

@@ -50,12 +50,7 @@ impl<W: AsyncWrite + Unpin> ResponseWriter<W> {
     /// nothing for 30 s. Cancel safe.
     pub async fn write_some(&mut self) -> io::Result<()> {
         let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + STALL_LIMIT;
-        let write = async {
-            if !self.queue.is_empty() {
-                self.queue.write_some(&mut self.writer).await?;
-            }
-            if self.queue.is_empty() { self.writer.flush().await } else { Ok(()) }
-        };
+        let write = self.queue.write_some(&mut self.writer);
         timeout_at(deadline, write).await.map_err(|_| {
             let reason = format!("the peer has read nothing for {STALL_LIMIT:?}");
             io::Error::new(io::ErrorKind::TimedOut, reason)

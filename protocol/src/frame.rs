@@ -133,6 +133,8 @@ pub struct FrameQueue {
     /// The bytes that follow `pieces`.
     joined: BytesMut,
     bytes: usize,
+    /// A writer such as TLS may hold back bytes that it has taken.
+    unflushed: bool,
 }
 
 impl FrameQueue {
@@ -167,13 +169,25 @@ impl FrameQueue {
         self.bytes
     }
 
-    /// Whether everything has been written.
+    /// Whether everything has been written and flushed.
     pub fn is_empty(&self) -> bool {
-        self.bytes == 0
+        self.bytes == 0 && !self.unflushed
     }
 
-    /// Makes one write. Cancel safe: what was not written stays queued.
+    /// Makes one write, and flushes if that was the last. Cancel safe: what is not done stays queued.
     pub async fn write_some(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        if self.bytes > 0 {
+            self.write_once(writer).await?;
+            self.unflushed = true;
+        }
+        if self.bytes == 0 {
+            writer.flush().await?;
+            self.unflushed = false;
+        }
+        Ok(())
+    }
+
+    async fn write_once(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         self.close_joined();
         let mut slices = [IoSlice::new(&[]); Self::SLICES_PER_WRITE];
         let count = slices
@@ -202,7 +216,7 @@ impl FrameQueue {
         while !self.is_empty() {
             self.write_some(writer).await?;
         }
-        writer.flush().await
+        Ok(())
     }
 
     fn close_joined(&mut self) {
@@ -217,6 +231,18 @@ mod tests {
     use tokio::io::AsyncReadExt;
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_queue_is_not_empty_while_its_writer_holds_bytes_back() {
+        let (mut queue, mut writer) =
+            (FrameQueue::default(), tokio::io::BufWriter::new(Vec::new()));
+        queue.push(&Request::default(), &[]);
+        let bytes = queue.len();
+        while !queue.is_empty() {
+            queue.write_some(&mut writer).await.unwrap();
+        }
+        assert_eq!(writer.get_ref().len(), bytes);
+    }
 
     #[tokio::test]
     async fn frames_survive_short_writes_and_reads() {

@@ -23,6 +23,8 @@ pub mod handshake;
 pub mod limits;
 pub mod names;
 pub mod retries;
+#[cfg(feature = "tls")]
+pub mod tls;
 pub mod transport;
 pub mod wire;
 

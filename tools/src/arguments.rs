@@ -91,6 +91,8 @@ pub struct Global {
     #[arg(long, global = true, value_name = "DURATION", default_value = "10s")]
     #[arg(value_parser = values::duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    tls: crate::tls::TlsFlags,
 }
 
 impl Arguments {
@@ -119,7 +121,9 @@ impl Global {
     }
 
     pub fn client(&self) -> Result<ClientBuilder, Failure> {
-        Ok(Client::builder(self.nameservers()?).timeout(self.timeout))
+        self.tls
+            .apply(Client::builder(self.nameservers()?).timeout(self.timeout))
+            .map_err(Failure::usage)
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {

@@ -23,6 +23,7 @@ mod output;
 mod send;
 mod set;
 mod timer;
+mod tls;
 mod topic;
 mod txn;
 mod values;

@@ -7,6 +7,8 @@
 mod call;
 mod connection;
 mod dial;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Deref;
@@ -20,6 +22,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+#[cfg(feature = "tls")]
+pub(crate) use self::tls::TlsDialer;
 pub(crate) use call::FromReply;
 pub(crate) use dial::{TcpDialer, ask_once};
 

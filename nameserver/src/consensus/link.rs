@@ -109,7 +109,7 @@ pub async fn call(env: &Env, address: &str, Parcel(header, attachment): Parcel) 
 }
 
 async fn connect(env: &Env, address: &str) -> Result<Stream, Failure> {
-    let mut stream = env.network.dial(address).await?;
+    let mut stream = env.dial(address).await?;
     greet(&mut stream).await?;
     Ok(stream)
 }

@@ -72,7 +72,7 @@ impl Listener for Scripted {
 async fn neither_a_failed_accept_nor_a_mute_peer_keeps_others_out() {
     let (script, accepts) = mpsc::unbounded_channel();
     let endpoint = Endpoint {
-        monitor: Monitor::default(),
+        env: Env::system(),
         listener: Box::new(Scripted(accepts)),
         bound: String::new(),
         advertised: String::new(),

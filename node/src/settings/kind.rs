@@ -190,10 +190,19 @@ impl Kind<String> {
 impl Kind<PathBuf> {
     /// The path of a folder.
     pub fn folder() -> Self {
+        Self::path("DIR")
+    }
+
+    /// The path of a file.
+    pub fn file() -> Self {
+        Self::path("FILE")
+    }
+
+    fn path(placeholder: &str) -> Self {
         let parse = |text: &str| {
             if text.is_empty() { Err("the path is empty".into()) } else { Ok(text.into()) }
         };
-        Self::new("DIR", parse, |path: &PathBuf| path.display().to_string())
+        Self::new(placeholder, parse, |path: &PathBuf| path.display().to_string())
     }
 }
 

@@ -17,6 +17,7 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 use tracing::level_filters::LevelFilter;
 
 use crate::LogFormat;
+use crate::{TlsMode, TlsSettings};
 pub use kind::Kind;
 
 /// The default of the `cluster` setting.
@@ -84,6 +85,8 @@ pub struct Common<'a> {
     pub cluster: &'a mut String,
     /// The limit on open connections.
     pub max_connections: &'a mut usize,
+    /// Its certificates, and what it insists on.
+    pub tls: &'a mut TlsSettings,
 }
 
 /// Why a server does not start with what it was given.
@@ -162,6 +165,14 @@ impl<C: 'static> Settings<C> {
     pub fn common(self, fields: fn(&mut C) -> Common<'_>) -> Self {
         let advertise = "The address at which others reach this server, if not the bound one";
         let (cluster, connections) = (Kind::name(NameKind::Cluster), Kind::number(1..=1 << 24));
+        let file = || Kind::file().optional();
+        let modes = Kind::one_of(&[
+            ("permissive", TlsMode::Permissive),
+            ("preferred", TlsMode::Preferred),
+            ("required", TlsMode::Required),
+            ("mutual", TlsMode::Mutual),
+        ])
+        .optional();
         self.add("listen", "The address to bind", Kind::address(), move |c| fields(c).listen)
             .add("advertise", advertise, Kind::reachable_address().optional(), move |c| {
                 fields(c).advertise
@@ -171,8 +182,27 @@ impl<C: 'static> Settings<C> {
             .add("max_connections", "The most connections at one time", connections, move |c| {
                 fields(c).max_connections
             })
+            .add("tls_cert", "The server's certificate, as PEM", file(), move |c| {
+                &mut fields(c).tls.certificate
+            })
+            .add("tls_key", "That certificate's private key", file(), move |c| {
+                &mut fields(c).tls.key
+            })
+            .add(
+                "tls_ca",
+                "The authorities that others' certificates must come from",
+                file(),
+                move |c| &mut fields(c).tls.authority,
+            )
+            .add(
+                "tls_mode",
+                "How much a server with a certificate insists on [default: required]",
+                modes,
+                move |c| &mut fields(c).tls.mode,
+            )
             .check(move |config| {
-                let Common { listen, advertise, .. } = fields(config);
+                let Common { listen, advertise, tls, .. } = fields(config);
+                tls.files()?;
                 let advertised = crate::endpoint::advertised(listen, advertise.as_deref());
                 advertised.map(drop).map_err(|error| error.to_string())
             })

@@ -9,6 +9,7 @@ struct Config {
     data_dir: PathBuf,
     cluster: String,
     max_connections: usize,
+    tls: TlsSettings,
     max_body: usize,
     retention: Duration,
     sync: bool,
@@ -22,12 +23,8 @@ fn load(file: &[u8], variables: &[(&str, &str)], flags: &[&str]) -> Result<Confi
     std::fs::write(&path, file).unwrap();
     let flush = Kind::one_of(&[("ASYNC_FLUSH", false), ("SYNC_FLUSH", true)]);
     let settings = Settings::new("server", "", Config { max_body: 4 << 20, ..Config::default() })
-        .common(|Config { listen, advertise, data_dir, cluster, max_connections, .. }| Common {
-            listen,
-            advertise,
-            data_dir,
-            cluster,
-            max_connections,
+        .common(|Config { listen, advertise, data_dir, cluster, max_connections, tls, .. }| {
+            Common { tls, listen, advertise, data_dir, cluster, max_connections }
         })
         .add("max_body_size", "The largest body", Kind::size(1..=1 << 30), |c| &mut c.max_body)
         .add("retention", "", Kind::duration(..), |c| &mut c.retention)

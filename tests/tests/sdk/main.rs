@@ -22,6 +22,7 @@ mod retries;
 mod sending;
 mod sharing;
 mod timers;
+mod tls;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
