@@ -76,19 +76,20 @@ impl From<StoreError> for Stopped {
 }
 
 /// What recovery relies on.
-struct Anchors {
+#[derive(Default)]
+pub(crate) struct Anchors {
     /// The latest saved state.
-    base: Option<Checkpoint>,
+    pub base: Option<Checkpoint>,
     /// The name of the oldest segment.
-    log_start: Sequence,
-    manifest: Manifest,
+    pub log_start: Sequence,
+    pub manifest: Manifest,
     /// Whether the snapshot has to be written again from `base`.
-    snapshot_lost: bool,
-    mark: Option<Sequence>,
+    pub snapshot_lost: bool,
+    pub mark: Option<Sequence>,
 }
 
 impl Anchors {
-    fn read(folder: &Folder, segments: &[Sequence]) -> Result<Self> {
+    pub fn read(folder: &Folder, segments: &[Sequence]) -> Result<Self> {
         let checkpoint =
             Checkpoint::read(folder, &folder.checkpoint()).or_else(|error| match error {
                 StoreError::Damaged { .. } => {
@@ -121,17 +122,17 @@ impl Anchors {
         Ok(Self { base, log_start, manifest, snapshot_lost, mark: SyncMark::read(folder)? })
     }
 
-    fn checkpointed(&self) -> Sequence {
+    pub fn checkpointed(&self) -> Sequence {
         self.base.as_ref().map_or(Sequence(0), |base| base.tip.next)
     }
 
     /// Everything before this was certainly synced.
-    fn synced(&self) -> Sequence {
+    pub fn synced(&self) -> Sequence {
         self.base.as_ref().map(|base| base.synced).max(self.mark).unwrap_or_default()
     }
 
     /// Whether a break at `at` is a torn tail. `blank` says that only zeros follow it.
-    fn is_torn(&self, at: Sequence, blank: bool) -> bool {
+    pub fn is_torn(&self, at: Sequence, blank: bool) -> bool {
         at >= self.synced() && (blank || self.mark.is_some())
     }
 }

@@ -42,13 +42,22 @@ impl FolderLock {
         fs.create_dir(dir).map_err(failed)?;
         let file = fs.open_or_create(&dir.join("lock")).map_err(failed)?;
         if !file.try_lock().map_err(failed)? {
-            let text = file.read(0, 256).unwrap_or_default();
-            let text = String::from_utf8_lossy(&text).replace(char::is_control, "");
-            let holder = if text.is_empty() { "another process".into() } else { text };
+            // An inspection writes nothing, so the file still names the last server.
+            let holder = match file.try_lock_shared() {
+                Ok(true) => "a reader such as `apogee store`".into(),
+                _ => holder_of(&*file),
+            };
             return Err(LockError::Held { dir: dir.into(), holder });
         }
         // The text is a courtesy: a full disk must not keep a server from starting.
         let _ = file.truncate(0).and_then(|()| file.write(0, &[holder.as_bytes(), b"\n"]));
         Ok(Self { _file: file })
     }
+}
+
+/// How the holder of a lock file described itself.
+pub(crate) fn holder_of(file: &dyn File) -> String {
+    let text = file.read(0, 256).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text).replace(char::is_control, "");
+    if text.is_empty() { "another process".into() } else { text }
 }

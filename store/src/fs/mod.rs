@@ -5,6 +5,7 @@
 
 mod lock;
 mod os;
+mod read_only;
 #[cfg(feature = "simulation")]
 mod simulated;
 
@@ -15,8 +16,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub(crate) use lock::holder_of;
 pub use lock::{FolderLock, LockError};
 pub use os::OsFileSystem;
+pub(crate) use read_only::ReadOnly;
 #[cfg(feature = "simulation")]
 pub use simulated::SimulatedFileSystem;
 
@@ -75,6 +78,10 @@ pub trait File: Readable {
     fn sync(&self) -> io::Result<()>;
     /// Takes the file's lock until it is closed. Returns `false` if someone else holds it.
     fn try_lock(&self) -> io::Result<bool>;
+    /// Like [`Self::try_lock`], but shares the lock with others who take it this way, where it can.
+    fn try_lock_shared(&self) -> io::Result<bool> {
+        self.try_lock()
+    }
 }
 
 /// A disk's capacity.

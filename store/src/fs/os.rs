@@ -89,7 +89,7 @@ impl FileSystem for OsFileSystem {
 }
 
 #[derive(Debug)]
-struct OsFile(fs::File);
+pub(super) struct OsFile(pub fs::File);
 
 impl Readable for OsFile {
     fn size(&self) -> io::Result<u64> {
@@ -161,11 +161,19 @@ impl File for OsFile {
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        match self.0.try_lock() {
-            Ok(()) => Ok(true),
-            Err(TryLockError::WouldBlock) => Ok(false),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        was_locked(self.0.try_lock())
+    }
+
+    fn try_lock_shared(&self) -> io::Result<bool> {
+        was_locked(self.0.try_lock_shared())
+    }
+}
+
+fn was_locked(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }
 

@@ -160,10 +160,21 @@ impl IndexFile {
 
     /// Up to `limit` delayed runs that reach past `from` and are due by `until`.
     pub fn due_runs(&self, from: DueKey, until: Timestamp, limit: usize) -> Result<Vec<DueRun>> {
-        let table =
-            Table::<DueRun>::new(&*self.file, &self.path, self.hashes().end(), self.rows[3]);
+        let table = self.delayed();
         let first = table.partition_point(|run| run.end <= from)?;
         table.rows_from(first, limit, |run| run.end.time <= until)
+    }
+
+    /// Tests every checksum.
+    pub fn check(&self) -> Result<()> {
+        self.runs().check()?;
+        self.waypoints().check()?;
+        self.hashes().check()?;
+        self.delayed().check()
+    }
+
+    fn delayed(&self) -> Table<'_, DueRun> {
+        Table::new(&*self.file, &self.path, self.hashes().end(), self.rows[3])
     }
 
     fn hashes(&self) -> Table<'_, HashRow> {

@@ -54,6 +54,11 @@ impl<'a, R: Row> Table<'a, R> {
         self.start + self.rows * R::BYTES + self.blocks() * CHECKSUM_BYTES
     }
 
+    /// Tests the checksum of every block.
+    pub fn check(&self) -> Result<()> {
+        (0..self.blocks()).try_for_each(|block| self.block(block).map(drop))
+    }
+
     /// The number of rows for which `before` holds, which must all come first.
     pub fn partition_point(&self, before: impl Fn(&R) -> bool) -> Result<u64> {
         let (mut low, mut high) = (0, self.blocks());

@@ -2,6 +2,7 @@
 
 mod damage;
 mod due;
+mod inspect;
 mod kept;
 mod kept_faults;
 mod lookup;
