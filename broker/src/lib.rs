@@ -15,6 +15,8 @@
 //! - `janitor` does the store's background work.
 //! - `monitoring` counts events, and answers for the broker at `/metrics` and `/readyz`.
 
+pub mod notes;
+
 mod config;
 mod core;
 mod driver;
