@@ -50,6 +50,16 @@ pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
     stdout.write_all(bytes).and_then(|()| stdout.flush())
 }
 
+/// Writes on another thread, so that a reader which stalls does not keep Ctrl-C from working.
+/// Returns `false` if the reader has gone.
+pub async fn write_unless_closed(bytes: Vec<u8>) -> Result<bool, Failure> {
+    let written = tokio::task::spawn_blocking(move || write_stdout(&bytes)).await;
+    match written.expect("writing does not panic") {
+        Ok(()) => Ok(true),
+        Err(error) => unless_closed(error).map(|()| false),
+    }
+}
+
 /// Makes a failure of an error on stdout, unless its reader merely had enough, as `head` does.
 pub fn unless_closed(error: io::Error) -> Result<(), Failure> {
     match error.kind() {

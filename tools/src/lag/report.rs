@@ -1,66 +1,31 @@
-//! `apogee lag`.
+//! One sample of the lag, as it is shown.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use apogeemq_client::admin::{QueueLag, StuckMessage, SubscriptionLag};
+use apogeemq_client::admin::{Lag, QueueLag, StuckMessage, SubscriptionLag};
 use serde::Serialize;
 
-use crate::arguments::Global;
-use crate::failure::{Failure, MissingSets};
+use super::trend::{Standing, Trend};
+use crate::failure::MissingSets;
 use crate::output::{Table, abridged, age, millis, or_unknown};
-use crate::values;
-
-#[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:
-  apogee lag
-  apogee lag --group billing --topic orders --max 1000")]
-pub struct Lag {
-    /// Only this group
-    #[arg(short, long, value_parser = values::group)]
-    group: Option<String>,
-    /// Only this topic
-    #[arg(short, long, value_parser = values::topic)]
-    topic: Option<String>,
-    /// Exit with status 1 if the total is above N
-    #[arg(long, value_name = "N")]
-    max: Option<u64>,
-}
-
-impl Lag {
-    pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let lag = global.admin().await?.lag(self.group.as_deref(), self.topic.as_deref()).await?;
-        let queues = lag.queues.chunk_by(|a, b| a.group == b.group && a.topic == b.topic);
-        let subscriptions = lag.subscriptions.iter().zip(queues);
-        let report = Report {
-            total: lag.total(),
-            groups: subscriptions.map(|(sum, queues)| Subscription::new(sum, queues)).collect(),
-            unreachable: MissingSets::new(&lag.unreachable),
-        };
-        global.print(&report)?;
-        report.unreachable.check("the total lag is unknown")?;
-        match report.total.zip(self.max) {
-            Some((total, max)) if total > max => {
-                Err(Failure::new(format!("the lag is {total}, which is above --max {max}")))
-            }
-            _ => Ok(()),
-        }
-    }
-}
 
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
+    #[serde(skip)]
+    taken_at: Instant,
     /// Unknown, not lower, while a set is out of reach.
-    total: Option<u64>,
+    pub total: Option<u64>,
     groups: Vec<Subscription>,
-    unreachable: MissingSets,
+    pub unreachable: MissingSets,
 }
 
 /// One group on one topic.
 #[derive(Serialize)]
-struct Subscription {
-    group: String,
-    topic: String,
+pub struct Subscription {
+    pub group: String,
+    pub topic: String,
     /// The group's filter may reject some of the waiting messages.
     upper_bound: bool,
     /// A set of the topic is out of reach, and is not counted.
@@ -69,6 +34,9 @@ struct Subscription {
     counts: Counts,
     retrying: u64,
     dead: u64,
+    /// Present once there is an earlier sample.
+    #[serde(flatten)]
+    trend: Option<Trend>,
     stuck: Vec<Stuck>,
     queues: Vec<Queue>,
 }
@@ -105,7 +73,48 @@ pub struct Stuck {
     reason: String,
 }
 
+impl Report {
+    pub fn new(lag: &Lag, taken_at: Instant) -> Self {
+        let queues = lag.queues.chunk_by(|a, b| a.group == b.group && a.topic == b.topic);
+        let subscriptions = lag.subscriptions.iter().zip(queues);
+        Self {
+            taken_at,
+            total: lag.total(),
+            groups: subscriptions.map(|(sum, queues)| Subscription::new(sum, queues)).collect(),
+            unreachable: MissingSets::new(&lag.unreachable),
+        }
+    }
+
+    /// Adds what has happened since `earlier`.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        let elapsed = self.taken_at - earlier.taken_at;
+        let earlier: BTreeMap<_, _> =
+            earlier.groups.iter().map(|lag| ((&lag.group, &lag.topic), lag)).collect();
+        for lag in &mut self.groups {
+            let before = earlier.get(&(&lag.group, &lag.topic)).and_then(|lag| lag.standing());
+            let trend = before.zip(lag.standing()).map(|(a, b)| Trend::between(&a, &b, elapsed));
+            lag.trend = Some(trend.unwrap_or_default());
+        }
+        self
+    }
+
+    /// For whom the oldest message waits, and its age. An unknown age may be any, so it comes first.
+    pub fn oldest(&self) -> Option<(&Subscription, Option<Duration>)> {
+        let ages = self.groups.iter().flat_map(|lag| {
+            let waiting = lag.queues.iter().filter(|queue| queue.counts.waiting > 0);
+            waiting.map(move |queue| (lag, queue.counts.oldest_age_ms.map(Duration::from_millis)))
+        });
+        ages.max_by_key(|(_, age)| age.unwrap_or(Duration::MAX))
+    }
+}
+
 impl Subscription {
+    fn standing(&self) -> Option<Standing<'_>> {
+        let ends = self.queues.iter().map(|queue| ((&*queue.broker, queue.queue), queue.end));
+        let Counts { total: lag, expired, .. } = self.counts;
+        (!self.partial).then(|| Standing { ends: ends.collect(), lag, expired })
+    }
+
     fn new(lag: &SubscriptionLag, queues: &[QueueLag]) -> Self {
         let describe = |lag: &QueueLag| {
             let &QueueLag { queue, floor, end, waiting, in_flight, expired, .. } = lag;
@@ -123,6 +132,7 @@ impl Subscription {
             counts: Counts { total, waiting, in_flight, expired, oldest_age_ms },
             retrying,
             dead,
+            trend: None,
             stuck: Stuck::of(lag).collect(),
             queues: queues.iter().map(describe).collect(),
         }
@@ -198,6 +208,17 @@ impl fmt::Display for Report {
             "OLDEST",
         ];
         Table::new(header, rows).fmt(f)?;
+        if self.groups.iter().any(|lag| lag.trend.is_some()) {
+            let rows = self.groups.iter().map(|lag| {
+                let [sent, acked, catch_up] = lag.trend.unwrap_or_default().cells(lag.counts.total);
+                [(&lag.group).into(), (&lag.topic).into(), sent, acked, catch_up]
+            });
+            write!(
+                f,
+                "\n{}",
+                Table::new(["GROUP", "TOPIC", "SENT/S", "ACKED/S", "CATCH_UP"], rows)
+            )?;
+        }
         Stuck::show(self.groups.iter().flat_map(|lag| &lag.stuck), f)?;
         writeln!(f)?;
         for Subscription { group, topic, upper_bound, partial, .. } in &self.groups {
