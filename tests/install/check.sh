@@ -20,6 +20,7 @@ clean_up() {
     rm -rf "$scratch"
 }
 trap clean_up EXIT
+export XDG_CONFIG_HOME=$scratch/config
 
 # Waits until the file $1 has a line that matches $2, and prints it.
 await_line() {

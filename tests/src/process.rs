@@ -8,7 +8,7 @@ use std::thread;
 use parking_lot::Mutex;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::output::tail;
 use crate::{Output, wait_for, wait_until};
@@ -19,6 +19,8 @@ pub struct Process {
     child: Mutex<Child>,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
+    /// Its `XDG_CONFIG_HOME`, unless the test has set another.
+    _config: TempDir,
 }
 
 impl Process {
@@ -27,9 +29,10 @@ impl Process {
         command: Command,
         stdout: NamedTempFile,
         stderr: NamedTempFile,
+        config: TempDir,
     ) -> Self {
         let child = spawn(command).unwrap_or_else(|error| panic!("cannot run `{label}`: {error}"));
-        Self { label, child: Mutex::new(child), stdout, stderr }
+        Self { label, child: Mutex::new(child), stdout, stderr, _config: config }
     }
 
     /// Its process id.

@@ -6,14 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Output, Process};
 
 /// A command line for one of the three programs, yet to be run.
 ///
 /// Stdin is empty, stdout and stderr are captured, and no setting comes from the test's own
-/// environment. A server that should refuse to start is simply [`run`](Self::run):
+/// environment or from the user's saved contexts. A server that should refuse to start is simply [`run`](Self::run):
 ///
 /// ```no_run
 /// # use apogeemq_tests::Program;
@@ -25,6 +25,7 @@ pub struct Program {
     command: Command,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
+    config: TempDir,
 }
 
 impl Program {
@@ -63,12 +64,14 @@ impl Program {
                 command.env_remove(&variable);
             }
         }
+        let config = TempDir::new().expect("create a config folder");
+        command.env("XDG_CONFIG_HOME", config.path());
         // Unlike a pipe, a file never makes the process wait for the test.
         let capture = || NamedTempFile::new().expect("create a capture file");
         let writer = |file: &NamedTempFile| file.reopen().expect("open a capture file");
         let (stdout, stderr) = (capture(), capture());
         command.arg0(name).stdin(Stdio::null()).stdout(writer(&stdout)).stderr(writer(&stderr));
-        Self { name, command, stdout, stderr }
+        Self { name, command, stdout, stderr, config }
     }
 
     /// Adds an argument.
@@ -133,7 +136,7 @@ impl Program {
     pub fn spawn(self) -> Process {
         let arguments = self.command.get_args().map(OsStr::to_string_lossy);
         let label = arguments.fold(self.name.to_owned(), |label, word| label + " " + &word);
-        Process::start(label, self.command, self.stdout, self.stderr)
+        Process::start(label, self.command, self.stdout, self.stderr, self.config)
     }
 
     /// Runs it to its end.
