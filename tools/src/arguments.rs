@@ -1,11 +1,13 @@
 //! The list of commands, and the flags that they all take.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use apogeemq_client::{Admin, Client, ClientBuilder};
 use clap::Parser;
 
+use crate::context::Contexts;
 use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
 use crate::{
@@ -57,7 +59,7 @@ pub enum Command {
     /// List, show, decide and recheck transactions
     #[command(subcommand)]
     Txn(txn::Txn),
-    /// Look up stored messages by id or key
+    /// Look up stored messages by id or key, or follow a topic
     #[command(subcommand)]
     Message(message::Message),
     /// Show the nameservers and broker sets
@@ -72,18 +74,29 @@ pub enum Command {
     /// Add and remove nameservers
     #[command(subcommand)]
     Nameserver(nameserver::Nameserver),
+    /// Verify or dump a stopped broker's data folder
+    #[command(subcommand)]
+    Store(crate::store::Store),
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Bench),
+    /// Save clusters by name, and choose among them
+    #[command(subcommand)]
+    Context(crate::context::Context),
+    /// Print a script with which a shell completes commands and flags
+    Completions(crate::completions::Completions),
 }
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The nameservers [default: $APOGEE_NAMESERVERS, $NAMESRV_ADDR or 127.0.0.1:9876]
+    /// The nameservers [default: $APOGEE_NAMESERVERS, $NAMESRV_ADDR, the current context's or 127.0.0.1:9876]
     #[arg(short, long, global = true, value_name = "HOST:PORT,...")]
     #[arg(value_parser = values::address_list)]
     nameservers: Option<String>,
+    /// The saved context whose nameservers to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
     /// Print JSON for scripts
     #[arg(long, global = true)]
     json: bool,
@@ -130,17 +143,34 @@ impl Global {
         Ok(self.connect().await?.admin())
     }
 
+    /// What `-n` was given.
+    pub fn nameservers_flag(&self) -> Option<&str> {
+        self.nameservers.as_deref()
+    }
+
     fn nameservers(&self) -> Result<String, Failure> {
         if let Some(list) = &self.nameservers {
             return Ok(list.clone());
         }
-        let set = |name| Some((name, std::env::var_os(name).filter(|value| !value.is_empty())?));
-        match NAMESERVER_VARIABLES.into_iter().find_map(set) {
+        if let Some(name) = &self.context {
+            return Contexts::load()?.nameservers_of(name);
+        }
+        match nameserver_variable() {
             Some((name, list)) => values::address_list(&list.to_string_lossy())
                 .map_err(|error| Failure::usage(format!("in the variable {name}: {error}"))),
-            None => Ok(DEFAULT_NAMESERVER.into()),
+            None => {
+                let saved = Contexts::load()?;
+                let current = saved.current.as_ref().map(|name| saved.nameservers_of(name));
+                current.unwrap_or_else(|| Ok(DEFAULT_NAMESERVER.into()))
+            }
         }
     }
+}
+
+/// The variable that names the nameservers, if one does, and its value.
+pub fn nameserver_variable() -> Option<(&'static str, OsString)> {
+    let set = |name| Some((name, std::env::var_os(name).filter(|value| !value.is_empty())?));
+    NAMESERVER_VARIABLES.into_iter().find_map(set)
 }
 
 #[cfg(test)]

@@ -7,7 +7,9 @@ mod arguments;
 mod bench;
 mod broker;
 mod cluster;
+mod completions;
 mod consume;
+mod context;
 mod dev;
 mod dlq;
 mod failure;
@@ -22,6 +24,8 @@ mod nameserver;
 mod output;
 mod send;
 mod set;
+mod store;
+mod tail;
 mod timer;
 mod topic;
 mod txn;
@@ -73,6 +77,9 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Broker(broker) => broker.run(&global).await,
         Command::Set(set) => set.run(&global).await,
         Command::Nameserver(nameserver) => nameserver.run(&global).await,
+        Command::Store(store) => store.run(&global),
         Command::Bench(bench) => bench.run(&global).await,
+        Command::Context(context) => context.run(&global),
+        Command::Completions(completions) => completions.run(),
     }
 }

@@ -39,17 +39,21 @@ pub enum Message {
         #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
         limit: u32,
     },
+    /// Print a topic's messages as they come, without a group
+    Tail(crate::tail::Tail),
 }
 
 impl Message {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let admin = global.admin().await?;
-        let (found, wanted) = match &self {
+        let (found, wanted) = match self {
+            Self::Tail(tail) => return tail.run(global).await,
             Self::Get { topic, id } => {
-                (admin.find_by_id(topic, id).await?, format!("{topic} has the id {id}"))
+                let found = global.admin().await?.find_by_id(&topic, &id).await?;
+                (found, format!("{topic} has the id {id}"))
             }
             Self::Query { topic, key, limit } => {
-                (admin.find_by_key(topic, key, *limit).await?, format!("{topic} has the key {key}"))
+                let found = global.admin().await?.find_by_key(&topic, &key, limit).await?;
+                (found, format!("{topic} has the key {key}"))
             }
         };
         print_each(&found.messages, global)?;

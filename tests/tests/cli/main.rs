@@ -3,6 +3,7 @@
 mod admin;
 mod bench;
 mod consume;
+mod contexts;
 mod dev;
 mod failures;
 mod group_changes;
@@ -10,10 +11,12 @@ mod groups;
 mod outbox;
 mod replicas;
 mod send;
+mod store;
 mod terminal;
 mod timers;
 mod transactions;
 mod usage;
+mod watching;
 
 use apogeemq_tests::{Cluster, Output, Program};
 use serde_json::Value;
