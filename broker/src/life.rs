@@ -108,7 +108,9 @@ impl Life {
 
         let entrance = Arc::new(Entrance::new(core));
         let gateway =
-            Arc::new(monitor.enter(|| NativeGateway::new(config, entrance.clone(), stop.clone())));
+            Arc::new(monitor.enter(|| {
+                NativeGateway::new(config, entrance.clone(), vitals.clone(), stop.clone())
+            }));
         let connections =
             endpoint.serve(config.max_connections, stop.clone(), move |stream, peer| {
                 gateway.clone().serve(stream, peer)

@@ -11,8 +11,8 @@ use crate::context::Contexts;
 use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
 use crate::{
-    bench, broker, cluster, consume, dev, dlq, group, lag, message, nameserver, send, set, timer,
-    topic, txn, values,
+    bench, broker, cluster, consume, dev, dlq, group, lag, message, nameserver, send, send_status,
+    set, timer, topic, txn, values,
 };
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
@@ -40,6 +40,8 @@ pub enum Command {
     Dev(dev::Dev),
     /// Send one message, or one for each line of stdin
     Send(send::Send),
+    /// Show whether sends are healthy, or what became of a message
+    SendStatus(send_status::SendStatus),
     /// Print a group's messages and ack them
     Consume(consume::Consume),
     /// Show what groups have not acked yet

@@ -23,6 +23,7 @@ mod message;
 mod nameserver;
 mod output;
 mod send;
+mod send_status;
 mod set;
 mod store;
 mod tail;
@@ -65,6 +66,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
     match command {
         Command::Dev(dev) => dev.run(&global).await,
         Command::Send(send) => send.run(&global).await,
+        Command::SendStatus(status) => status.run(&global).await,
         Command::Consume(consume) => consume.run(&global).await,
         Command::Lag(lag) => lag.run(&global).await,
         Command::Topic(topic) => topic.run(&global).await,

@@ -156,6 +156,8 @@ pub(crate) enum Search {
     },
     /// Fills in the half messages of a listing, and cuts it short if they are large.
     Halves(Listing),
+    /// Its outcome goes back to the core, which makes a trace of it.
+    Copies(super::Hunt),
     /// Fills in the ages of a report.
     Ages {
         lag: Lag,

@@ -32,6 +32,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod trace;
 mod transactions;
 mod transfer;
 mod waiters;
@@ -61,6 +62,7 @@ pub(crate) use self::replication::*;
 use self::roles::Role;
 pub(crate) use self::survey::{Backlog, Mastery, SlaveLag, Survey};
 use self::timers::Timers;
+pub(crate) use self::trace::{Fate, GroupFate, Hunt, Sighting, Sightings, Stage, Trace, Traced};
 use self::transactions::Checks;
 pub(crate) use self::transactions::{
     Check, Decide, Decided, Listing, Offer, Selection, Transaction,
@@ -244,6 +246,10 @@ impl Core {
                 if let Some(timers) = self.timers.as_mut().filter(|_| epoch == self.view.epoch) {
                     timers.on_loaded(now.instant, load);
                 }
+            }
+            Input::Searched(ticket, Ok(Outcome::Sightings(sightings))) => {
+                let trace = self.trace(sightings);
+                self.outbox.answer(ticket, Ok(Outcome::Trace(trace)));
             }
             Input::Searched(ticket, outcome) => self.outbox.answer(ticket, outcome),
             Input::Space(space) => self.disk.on_measured(space, self.journal.unwritten_bytes()),

@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Check, Decide, Decided, Follow, Lag, Listing, Offer, Peer, Progress, Selection, Shipment,
-    Snapshot,
+    Sightings, Snapshot, Trace,
 };
 use crate::state::Numbering;
 
@@ -30,8 +30,17 @@ pub(crate) struct Ticket {
     pub request: u64,
     /// How much of its session's window the request holds.
     pub weight: u32,
-    /// When the request was read, if it is a send.
-    pub send_since: Option<tokio::time::Instant>,
+    pub send: Option<SendMark>,
+}
+
+/// What a gateway needs to count a send once it is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SendMark {
+    /// When the request was read.
+    pub since: tokio::time::Instant,
+    /// Of its first run.
+    pub topic: TopicId,
+    pub messages: u32,
 }
 
 /// A share of the memory for records that are not committed yet. Dropping it lets a sender go on.
@@ -71,6 +80,11 @@ pub(crate) enum Operation {
         needle: Needle,
         limit: u32,
         among: Among,
+    },
+    Trace {
+        topic: Option<TopicId>,
+        needle: Needle,
+        limit: u32,
     },
     Reset(Reset),
     /// `after` names a queue, not its lane.
@@ -281,6 +295,9 @@ pub(crate) enum Outcome {
     Settled {
         lapsed: Vec<Offsets>,
     },
+    /// Only on its way from the store to the core.
+    Sightings(Sightings),
+    Trace(Trace),
     Counted(u64),
     Decided(Decided),
     Transactions(Listing),
@@ -359,6 +376,7 @@ impl Output {
             }
             Self::Delivery(delivery) => delivery.runs.iter().map(|run| run.found.run.size()).sum(),
             Self::Answer(_, Ok(Outcome::Lag(lag))) => lag.size(),
+            Self::Answer(_, Ok(Outcome::Trace(trace))) => trace.size(),
             Self::Check(check) => check.half.run.size(),
             Self::Answer(_, Ok(Outcome::Transactions(listing))) => listing.size(),
             Self::Shipment(shipment) => shipment.size(),

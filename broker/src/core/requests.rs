@@ -13,8 +13,8 @@ use super::roles::{Role, not_master};
 use super::timers::due_after;
 use super::waiters::{Promise, Waiter};
 use super::{
-    Cause, ConsumerId, Core, Delay, Effect, Listing, Now, Operation, Outcome, Refused, Reservation,
-    Search, Settle, Target, Ticket, lag, queries,
+    Cause, ConsumerId, Core, Delay, Effect, Hunt, Listing, Now, Operation, Outcome, Refused,
+    Reservation, Search, Settle, Target, Ticket, lag, queries,
 };
 use crate::state::stored::change::Kind;
 use crate::state::{Numbering, Receipt, half_lane, pending_lane, stored};
@@ -136,6 +136,10 @@ impl Core {
                     ticket,
                     Search::Find { topic, epoch, needle, limit, scope },
                 ));
+            }
+            Operation::Trace { topic, needle, limit } => {
+                let hunt = Hunt::new(&self.state, topic, needle, limit);
+                self.outbox.effect(Effect::Search(ticket, Search::Copies(hunt)));
             }
             Operation::HandOver { successor, leaving } => {
                 let Role::Master(master) = &mut self.role else { return Err(not_master()) };

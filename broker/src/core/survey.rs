@@ -26,6 +26,7 @@ pub(crate) struct Survey {
 pub(crate) struct Mastery {
     pub slaves: Vec<SlaveLag>,
     pub pending: u64,
+    pub parked: u64,
     /// Those of the oldest groups, so that the choice does not change from scrape to scrape.
     pub backlogs: Arc<[Backlog]>,
     pub omitted: u64,
@@ -61,7 +62,9 @@ impl Core {
             let pending = pins.queues().filter(|&id| is_pending(id)).map(|id| pins.count(id));
             let (backlogs, omitted) = self.backlogs(now, max_subscriptions);
             let slaves = master.lags(now.instant, &self.journal);
-            Mastery { slaves, pending: pending.sum(), backlogs, omitted }
+            let parked = &self.state.transactions.parked;
+            let parked = parked.queues().map(|lane| parked.count(lane)).sum();
+            Mastery { slaves, pending: pending.sum(), parked, backlogs, omitted }
         });
         let (free_bytes, reserve_bytes) = self.disk.levels();
         Survey {

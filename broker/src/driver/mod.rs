@@ -1,5 +1,6 @@
 //! The task that owns the core and carries out its effects.
 
+mod hunt;
 pub(crate) mod search;
 
 use std::collections::BTreeMap;

@@ -40,6 +40,7 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
         Search::Halves(ref listing) => {
             Ok(Outcome::Transactions(with_halves(store, listing.clone())))
         }
+        Search::Copies(ref hunt) => super::hunt::sightings(store, hunt).map(Outcome::Sightings),
         Search::Ages { ref lag, now } => {
             let mut lag = lag.clone();
             for row in &mut lag.queues {

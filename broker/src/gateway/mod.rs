@@ -83,7 +83,7 @@ impl Entrance {
     pub async fn retire(&self) {
         let (session, mut outputs) = self.open_session().await;
         let (ticket, retire) = (
-            Ticket { session, request: 0, weight: 0, send_since: None },
+            Ticket { session, request: 0, weight: 0, send: None },
             Operation::HandOver { successor: None, leaving: true },
         );
         self.core.input(Input::Operation(ticket, retire, None)).await;

@@ -1,5 +1,6 @@
 //! What a broker shows to its monitor: whether it is ready, and its levels.
 
+mod checkup;
 pub(crate) mod events;
 mod levels;
 
@@ -15,6 +16,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+pub(crate) use self::checkup::Checkup;
 use crate::Config;
 use crate::core::{Backlog, Duty, Outlook};
 use crate::driver::CoreHandle;
@@ -32,6 +34,7 @@ pub(crate) fn enrol(monitor: &Monitor, config: &Config) -> Monitor {
 }
 
 /// One life of a broker.
+#[derive(Debug)]
 pub(crate) struct Vitals {
     env: Env,
     core: CoreHandle,

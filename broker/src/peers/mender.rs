@@ -1,6 +1,6 @@
 //! Mending damage in the log with another replica's copy of the records, and fetching kept files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +16,8 @@ use crate::core::Member;
 use crate::line::Broken;
 use crate::monitoring::events;
 
+/// Retention may have removed the file since.
+const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -24,6 +26,8 @@ pub(crate) struct Mender {
     stop: CancellationToken,
     /// The files that are damaged, each with when to try it next.
     damaged: Mutex<BTreeMap<PathBuf, Instant>>,
+    /// When damage was last met in each file, with no peer to mend it from.
+    met_alone: Mutex<BTreeMap<PathBuf, Instant>>,
     /// Many readers may run into the same damage.
     turn: tokio::sync::Mutex<()>,
     damaged_reads: Counter,
@@ -38,6 +42,7 @@ impl Mender {
             peers,
             stop,
             damaged,
+            met_alone: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
             damaged_reads: events::damaged_reads(),
         }
@@ -49,6 +54,15 @@ impl Mender {
 
     pub fn damaged_files(&self) -> usize {
         self.damaged.lock().len()
+    }
+
+    /// The files that wait for a peer's copy, or lately failed a read and have no peer.
+    pub fn unmended(&self) -> BTreeSet<PathBuf> {
+        let mut paths: BTreeSet<_> = self.damaged.lock().keys().cloned().collect();
+        let mut met = self.met_alone.lock();
+        met.retain(|_, at| at.elapsed() < REMEMBERED_FOR);
+        paths.extend(met.keys().cloned());
+        paths
     }
 
     /// Runs a read off the runtime, and again if it met damage that could be mended.
@@ -66,7 +80,12 @@ impl Mender {
     pub async fn mend(&self, error: &StoreError) -> bool {
         let StoreError::Damaged { path, .. } = error else { return false };
         self.damaged_reads.increment(1);
-        self.has_peers() && self.mend_if_due(path).await
+        if !self.has_peers() {
+            self.met_alone.lock().insert(path.clone(), Instant::now());
+            return false;
+        }
+        self.met_alone.lock().remove(path);
+        self.mend_if_due(path).await
     }
 
     /// Leaves `error`, if it is damage, to [`Self::try_again`].

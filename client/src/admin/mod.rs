@@ -3,16 +3,19 @@
 mod cluster;
 mod dead;
 mod groups;
+mod health;
 mod lag;
 mod listing;
 mod lookup;
 mod members;
 mod page;
+mod probe;
 mod reset;
 mod settings;
 mod site;
 mod timers;
 mod topics;
+mod trace;
 mod transactions;
 mod undecided;
 
@@ -25,13 +28,16 @@ use tokio::time::{Instant, sleep_until};
 pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
 pub use dead::Letters;
 pub use groups::{GroupInfo, Rollout, SubscriptionInfo};
+pub use health::{BrokerHealth, Health, RecentSends, SlaveHealth};
 pub use lag::{Lag, MemberInfo, QueueLag, StuckMessage, SubscriptionLag};
 pub use listing::Listing;
 pub use lookup::Found;
+pub use probe::{PROBE_TOPIC, Probe};
 pub use reset::QueueReset;
 pub use settings::{GroupOptions, GroupSettings};
 pub use timers::Timers;
 pub use topics::{OrderKeys, QueueInfo, TopicDetails, TopicInfo, TopicShare};
+pub use trace::{Fate, GroupFate, Holding, ReplicaCopy, SilentBroker, Stage, Trace, TracedMessage};
 pub use transactions::FoundTransactions;
 pub use undecided::{TransactionInfo, TransactionState, Transactions, Undecided};
 

@@ -33,7 +33,7 @@ macro_rules! answers {
 
 answers!(
     Decided, Done, Sent, Settled, Counted, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups,
-    Cluster
+    Cluster, Trace, Health
 );
 
 impl FromReply for (wire::Messages, Bytes) {

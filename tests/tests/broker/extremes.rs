@@ -9,7 +9,7 @@ use apogeemq_tests::Cluster;
 use crate::support::{Raw, batch_of, connect, send, take};
 
 fn request(rng: &mut fastrand::Rng) -> Kind {
-    let (choice, yes, no) = (rng.u8(..20), rng.bool(), rng.bool());
+    let (choice, yes, no) = (rng.u8(..21), rng.bool(), rng.bool());
     let mut n =
         || [0, 1, 1, 1, 2, 2, 3, 9, u32::MAX.into(), u64::MAX - 1, u64::MAX][rng.usize(..11)];
     let ranges = vec![wire::OffsetRange { queue: n() as u32, start: n(), end: n() }];
@@ -112,6 +112,13 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
                     limit,
                 })
             }
+        }
+        19 if yes && no => Kind::GetHealth(wire::GetHealth {}),
+        19 => {
+            use wire::trace_message::By;
+            let needles = [By::Key("key-1".into()), By::MessageId("07".repeat(16))];
+            let by = needles.get(n() as usize).cloned();
+            Kind::TraceMessage(wire::TraceMessage { topic_id, by, limit })
         }
         _ if yes => Kind::GetLag(wire::GetLag { topic_id, group_id }),
         _ => Kind::GetQueues(wire::GetQueues { topic_id, group_id }),

@@ -11,6 +11,7 @@ mod groups;
 mod outbox;
 mod replicas;
 mod send;
+mod send_status;
 mod store;
 mod terminal;
 mod timers;

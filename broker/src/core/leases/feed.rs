@@ -165,6 +165,11 @@ impl Feed {
         self.members.values().map(|member| (&*member.name, member.held.messages))
     }
 
+    /// The member that holds an offset of the queue that consumers call `number`.
+    pub fn holder_of(&self, number: u32, offset: u64) -> Option<&str> {
+        Some(&self.members.get(&self.table(number)?.holder_of(offset)?)?.name)
+    }
+
     /// Whether a failed message stays in its queue, rather than go through the retry topic.
     pub fn retries_in_place(&self) -> bool {
         self.order != Order::None || self.broadcasting

@@ -280,6 +280,10 @@ impl LeaseTable {
         count(self.aside.iter().map(|(range, _)| range.clone()))
     }
 
+    pub(super) fn holder_of(&self, offset: u64) -> Option<ConsumerId> {
+        self.leased.get(&offset).map(|lease| lease.holder)
+    }
+
     pub(super) fn has_leases(&self) -> bool {
         !self.leased.is_empty()
     }

@@ -60,7 +60,7 @@ fn a_long_run_of_rejected_messages_takes_several_turns() {
     rig.core.step(
         rig.now,
         Input::Operation(
-            Ticket { session: SessionId(1), request: 0, weight: 0, send_since: None },
+            Ticket { session: SessionId(1), request: 0, weight: 0, send: None },
             open,
             None,
         ),

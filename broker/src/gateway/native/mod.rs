@@ -1,5 +1,7 @@
 //! The native gateway: one task for each connection, reading and writing side by side.
 
+mod diagnosis;
+mod recent;
 mod requests;
 mod responses;
 mod tally;
@@ -9,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::{ReadLimits, RequestReader, ResponseWriter};
+use apogeemq_protocol::TopicId;
 use apogeemq_protocol::frame::Frame;
 use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::transport::Stream;
@@ -23,8 +26,9 @@ use self::requests::Translated;
 use self::tally::Tally;
 use super::Entrance;
 use crate::Config;
-use crate::core::{Input, Output, SessionId, Ticket};
+use crate::core::{Input, Output, SendMark, SessionId, Ticket};
 use crate::driver::Command;
+use crate::monitoring::Vitals;
 
 /// The weight of a connection's requests whose answers are not written yet. At that, reading stops.
 const WINDOW: u32 = 16_384;
@@ -40,6 +44,7 @@ pub(crate) struct NativeGateway {
     message_limits: MessageLimits,
     closing_time: Duration,
     tally: Tally,
+    vitals: Arc<Vitals>,
     stop: CancellationToken,
 }
 
@@ -53,15 +58,29 @@ struct Connection<'a> {
 }
 
 impl NativeGateway {
-    pub fn new(config: &Config, entrance: Arc<Entrance>, stop: CancellationToken) -> Self {
+    pub fn new(
+        config: &Config,
+        entrance: Arc<Entrance>,
+        vitals: Arc<Vitals>,
+        stop: CancellationToken,
+    ) -> Self {
         Self {
             entrance,
             read_limits: ReadLimits::new(config.frame_limit(), READ_BUDGET_BYTES),
             message_limits: config.message_limits(),
             closing_time: config.flush_timeout + CLOSING_MARGIN,
             tally: Tally::new(),
+            vitals,
             stop,
         }
+    }
+
+    async fn health(&self) -> response::Kind {
+        let Some(checkup) = self.vitals.check_up().await else {
+            let refusal = Refusal::new(RefusalCode::Unavailable, "the broker is stopping");
+            return response::Kind::Refusal(refusal);
+        };
+        response::Kind::Health(diagnosis::health(checkup, self.tally.recent.report(Instant::now())))
     }
 
     pub async fn serve(self: Arc<Self>, stream: Stream, peer: SocketAddr) {
@@ -116,7 +135,12 @@ impl Connection<'_> {
     /// Cancel safe: the request takes effect, and its weight is taken, only in the last step.
     async fn handle(&self, Frame { header, attachment }: Frame<Request>) {
         let entrance = &self.gateway.entrance;
-        let send_since = matches!(header.kind, Some(request::Kind::Send(_))).then(Instant::now);
+        let send = match &header.kind {
+            Some(request::Kind::Send(send)) => {
+                Some((Instant::now(), TopicId(send.targets.first().map_or(0, |it| it.topic_id))))
+            }
+            _ => None,
+        };
         // A promoted slave keeps the limits that clients know for its set.
         let limits = entrance.core.outlook.borrow().view.policy.map(|policy| policy.limits);
         let translated = requests::translate(
@@ -128,12 +152,17 @@ impl Connection<'_> {
             session: self.session,
             request: header.id,
             weight: translated.weight(),
-            send_since,
+            send: send.map(|(since, topic)| SendMark {
+                since,
+                topic,
+                messages: translated.messages(),
+            }),
         };
         let weight =
             self.window.acquire_many(ticket.weight).await.expect("the window is never closed");
         match translated {
             Translated::Answer(answer) => _ = self.direct.send((ticket, answer)),
+            Translated::Health => _ = self.direct.send((ticket, self.gateway.health().await)),
             Translated::Operation(operation) => {
                 match entrance.catch_up(header.catalog_version, &operation).await {
                     Err(refused) => {

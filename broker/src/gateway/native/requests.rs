@@ -9,7 +9,9 @@ use apogeemq_protocol::limits::{
     MAX_DELAY, MAX_LEASE, MAX_RANGES_PER_SETTLE, MAX_REASON_BYTES, MessageLimits,
 };
 use apogeemq_protocol::wire::request::Kind;
-use apogeemq_protocol::wire::{self, Done, Refusal, RefusalCode, find_messages, response, target};
+use apogeemq_protocol::wire::{
+    self, Done, Refusal, RefusalCode, find_messages, response, target, trace_message,
+};
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Timestamp, TopicId};
 use apogeemq_store::{DueKey, Needle};
 use bytes::Bytes;
@@ -25,9 +27,18 @@ use crate::state::Numbering;
 pub(super) enum Translated {
     Operation(Operation),
     Answer(response::Kind),
+    Health,
 }
 
 impl Translated {
+    /// Of a send. A batch that could not be read counts as one.
+    pub fn messages(&self) -> u32 {
+        match self {
+            Self::Operation(Operation::Append { batch, .. }) => batch.message_count(),
+            _ => 1,
+        }
+    }
+
     /// A rough measure of the memory that it takes until its answer is written. The messages of a
     /// read are left out, because the core accounts for those.
     pub fn weight(&self) -> u32 {
@@ -44,6 +55,7 @@ impl Translated {
                 | PeerOperation::Fetch { .. }
                 | PeerOperation::FetchPinned { .. },
             )) => WINDOW / 2,
+            Self::Health | Self::Operation(Operation::Trace { .. }) => WINDOW / 2,
             Self::Operation(Operation::Bounds { .. }) => 64,
             Self::Operation(Operation::Read(read)) => {
                 1 + read.positions.len().min(4096) as u32 / 16
@@ -89,6 +101,9 @@ pub(super) fn translate(
 ) -> Translated {
     if let Some(Kind::Ping(_)) = kind {
         return Translated::Answer(response::Kind::Done(Done {}));
+    }
+    if let Some(Kind::GetHealth(_)) = kind {
+        return Translated::Health;
     }
     let refused = |refusal| Translated::Answer(response::Kind::Refusal(refusal));
     operation(kind, attachment, limits).map_or_else(refused, Translated::Operation)
@@ -226,20 +241,17 @@ fn operation(
                     ));
                 }
             };
-            let needle = match find.by {
-                Some(find_messages::By::MessageId(id)) => Needle::Id(
-                    id.parse().map_err(|error| Refusal::new(RefusalCode::Invalid, error))?,
-                ),
-                Some(find_messages::By::Key(key)) => Needle::Key(key),
-                None => {
-                    return Err(Refusal::new(
-                        RefusalCode::Invalid,
-                        "a look-up needs a message id or a key",
-                    ));
-                }
-            };
+            let needle = needle(find.by)?;
             Operation::Find { topic: TopicId(find.topic_id), needle, limit: find.limit, among }
         }
+        Some(Kind::TraceMessage(trace)) => Operation::Trace {
+            topic: unless_zero(trace.topic_id).map(TopicId),
+            needle: needle(trace.by.map(|by| match by {
+                trace_message::By::MessageId(id) => find_messages::By::MessageId(id),
+                trace_message::By::Key(key) => find_messages::By::Key(key),
+            }))?,
+            limit: trace.limit,
+        },
         Some(Kind::SwitchMaster(switch)) => {
             Operation::HandOver { successor: switch.successor, leaving: false }
         }
@@ -258,6 +270,16 @@ fn operation(
             ));
         }
     })
+}
+
+fn needle(by: Option<find_messages::By>) -> Result<Needle, Refusal> {
+    match by {
+        Some(find_messages::By::MessageId(id)) => {
+            id.parse().map(Needle::Id).map_err(|error| Refusal::new(RefusalCode::Invalid, error))
+        }
+        Some(find_messages::By::Key(key)) => Ok(Needle::Key(key)),
+        None => Err(Refusal::new(RefusalCode::Invalid, "a look-up needs a message id or a key")),
+    }
 }
 
 fn unless_zero(number: u64) -> Option<u64> {

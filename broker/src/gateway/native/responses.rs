@@ -135,6 +135,8 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         Outcome::Pinned(page) => return peers::wire::pinned(&page),
         Outcome::Records(shipment) => return peers::wire::shipment(&shipment),
         Outcome::Lag(report) => Kind::Lag(lag(report)),
+        Outcome::Trace(trace) => Kind::Trace(super::diagnosis::trace(trace)),
+        Outcome::Sightings(_) => unreachable!("the core makes a trace of them"),
         Outcome::Counted(messages) => Kind::Counted(wire::Counted { messages }),
         Outcome::Settled { lapsed } => Kind::Settled(wire::Settled { lapsed: ranges(lapsed) }),
         Outcome::Decided(Decided { contradicted, forgotten, lost }) => {

@@ -4,7 +4,9 @@ use apogeemq_node::Metric;
 use apogeemq_protocol::wire::response::Kind;
 use apogeemq_protocol::wire::{RefusalCode, SendStatus};
 use metrics::{Counter, Histogram, counter, histogram};
+use tokio::time::Instant;
 
+use super::recent::RecentSends;
 use crate::core::Ticket;
 
 const SENDS: Metric = Metric::counter("apogee_sends_total", "Batches stored, by their status");
@@ -18,6 +20,7 @@ const REFUSED_OTHERS: Metric =
 /// Each list has a counter for each of the wire's codes, from 1.
 #[derive(Debug)]
 pub(super) struct Tally {
+    pub recent: RecentSends,
     sends: Vec<Counter>,
     send_time: Histogram,
     refused_sends: Vec<Counter>,
@@ -37,6 +40,7 @@ impl Tally {
             causes.map(|cause| counter!(metric.describe(), "cause" => cause)).collect()
         };
         Self {
+            recent: RecentSends::new(Instant::now()),
             sends: sends.collect(),
             send_time: histogram!(SEND_TIME.describe()),
             refused_sends: by_cause(REFUSED_SENDS),
@@ -45,9 +49,14 @@ impl Tally {
     }
 
     pub fn add(&self, ticket: Ticket, answer: &Kind) {
-        let (counters, code) = match (answer, ticket.send_since) {
-            (Kind::Sent(sent), Some(since)) => {
-                self.send_time.record(since.elapsed());
+        let took = ticket.send.map(|send| {
+            let now = Instant::now();
+            self.recent.add(now, send, answer);
+            now - send.since
+        });
+        let (counters, code) = match (answer, took) {
+            (Kind::Sent(sent), Some(took)) => {
+                self.send_time.record(took);
                 (&self.sends, sent.status)
             }
             (Kind::Refusal(refusal), Some(_)) => (&self.refused_sends, refusal.code),
