@@ -11,8 +11,8 @@ use crate::context::Contexts;
 use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
 use crate::{
-    bench, broker, cluster, consume, dev, dlq, group, lag, message, nameserver, send, send_status,
-    set, timer, topic, txn, values,
+    bench, broker, cluster, consume, dev, dlq, doctor, group, lag, message, nameserver, send,
+    send_status, set, timer, topic, txn, values,
 };
 
 pub const DEFAULT_NAMESERVER: &str = "127.0.0.1:9876";
@@ -46,6 +46,8 @@ pub enum Command {
     Consume(consume::Consume),
     /// Show what groups have not acked yet
     Lag(lag::Lag),
+    /// Check the cluster, and say what to do about each problem
+    Doctor(doctor::Doctor),
     /// Create, list, show, grow and delete topics
     #[command(subcommand)]
     Topic(topic::Topic),

@@ -12,6 +12,7 @@ mod consume;
 mod context;
 mod dev;
 mod dlq;
+mod doctor;
 mod failure;
 mod filter;
 mod group;
@@ -69,6 +70,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::SendStatus(status) => status.run(&global).await,
         Command::Consume(consume) => consume.run(&global).await,
         Command::Lag(lag) => lag.run(&global).await,
+        Command::Doctor(doctor) => doctor.run(&global).await,
         Command::Topic(topic) => topic.run(&global).await,
         Command::Group(group) => group.run(&global).await,
         Command::Dlq(dlq) => dlq.run(&global).await,

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod dead;
+mod deaths;
 mod groups;
 mod health;
 mod lag;

@@ -5,6 +5,7 @@ mod bench;
 mod consume;
 mod contexts;
 mod dev;
+mod doctor;
 mod failures;
 mod group_changes;
 mod groups;

@@ -1,0 +1,83 @@
+//! The checks of consumer groups.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::time::{Duration, SystemTime};
+
+use apogeemq_client::Admin;
+use apogeemq_client::admin::SubscriptionLag;
+use futures_util::future::join_all;
+
+use super::Report;
+use super::Severity::Warning;
+use crate::output::{age, counted, span};
+
+const RECENTLY: Duration = Duration::from_secs(15 * 60);
+
+pub async fn examine(admin: &Admin, stalled_after: Duration, report: &mut Report) {
+    let (lag, groups) = match tokio::try_join!(admin.lag(None, None), admin.groups()) {
+        Ok(answers) => answers,
+        Err(error) => return unchecked("groups", error, report),
+    };
+    lag.unreachable.iter().for_each(|set| unchecked(&set.broker, &set.cause, report));
+    for lag in &lag.subscriptions {
+        let is_paused = groups.iter().any(|group| group.name == lag.group && group.paused);
+        progress(lag, is_paused, stalled_after, report);
+    }
+
+    let with_dead = lag.subscriptions.iter().filter(|lag| lag.dead > 0);
+    let with_dead: BTreeSet<_> = with_dead.map(|lag| &lag.group).collect();
+    let since = SystemTime::now() - RECENTLY;
+    let counts = join_all(with_dead.iter().map(|group| admin.dead_letters_since(group, since)));
+    for (group, count) in with_dead.iter().zip(counts.await) {
+        match count {
+            Ok((0, _)) => {}
+            Ok((count, _)) => report.add(
+                (Warning, "dead-letters", group),
+                format!("{} in the last {}", counted(count, "new dead letter"), span(RECENTLY)),
+                format!("`apogee dlq list {group}` gives the reasons; fix the cause, then replay"),
+            ),
+            Err(error) => unchecked(group, error, report),
+        }
+    }
+}
+
+fn unchecked(subject: &str, why: impl Display, report: &mut Report) {
+    report.add(
+        (Warning, "unchecked", subject),
+        format!("backlogs and dead letters are unknown: {why}"),
+        "mend the servers, and run `apogee doctor` again",
+    );
+}
+
+fn progress(lag: &SubscriptionLag, is_paused: bool, stalled_after: Duration, report: &mut Report) {
+    let SubscriptionLag { group, topic, .. } = lag;
+    let about = (Warning, "stalled", group.as_str());
+    if let Some(stuck) = lag.stuck.first() {
+        let failures = counted(stuck.attempts.into(), "time");
+        return report.add(
+            about,
+            format!(
+                "a message of {topic} has failed {failures} and holds up others: {}",
+                stuck.reason
+            ),
+            format!("`apogee group show {group}` names it; fix the handler, or set --max-retries"),
+        );
+    }
+    let Some(waited) = lag.oldest_age.filter(|&waited| waited >= stalled_after) else { return };
+    let (why, advice) = if is_paused {
+        ("it is paused", format!("`apogee group resume {group}`"))
+    } else if lag.members.iter().any(|member| member.connected) {
+        let advice =
+            format!("`apogee group show {group}` shows what each holds; restart or add some");
+        ("its consumers hang or are too slow", advice)
+    } else {
+        ("no consumer is connected", format!("start one, or `apogee group delete {group}`"))
+    };
+    let waiting = counted(lag.waiting, "message");
+    report.add(
+        about,
+        format!("{waiting} of {topic} waiting, for up to {}: {why}", age(waited)),
+        advice,
+    );
+}
