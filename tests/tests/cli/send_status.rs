@@ -118,3 +118,38 @@ fn every_set_is_probed_and_one_that_is_down_is_named() {
     assert!(report["problems"][0].as_str().unwrap().starts_with("broker-b: it"), "{report}");
     apogee(&cluster, "send-status --key k").run().assert_exit(1).assert_stderr("of broker-b");
 }
+
+#[test]
+fn a_message_that_a_paused_slave_holds_up_is_uncommitted() {
+    let cluster = Cluster::builder().replicas(2).master_flags(["--role", "SYNC_MASTER"]).start();
+    sent(&cluster, "t a");
+    cluster.replica(0, 1).pause();
+    let _sender = apogee(&cluster, "send t b --key k").spawn();
+    let report = apogeemq_tests::wait_for("the master to have it", || {
+        let report = apogee(&cluster, "send-status --key k --timeout 500ms --json").run();
+        serde_json::from_str::<Value>(report.stdout_text()).ok()?["messages"].get(0).cloned()
+    });
+    assert_eq!([&report["state"], &report["replicas"][1]["copy"]], ["uncommitted", "unknown"]);
+    cluster.replica(0, 1).resume();
+    wait_until("the commit", || traced(&cluster, "--key k")["state"] == "visible");
+}
+
+#[test]
+fn a_slave_says_what_it_can_while_its_set_has_no_master() {
+    let cluster = Cluster::builder().replicas(2).master_flags(["--auto-failover", "false"]).start();
+    let id = sent(&cluster, "t a");
+    succeed(&cluster, "consume t --group g --count 1");
+    succeed(&cluster, "group reset g --topic t --to first --yes");
+    // Once the slave knows this one to be committed, it knows that of the reset too.
+    sent(&cluster, "t b --key later");
+    wait_until("the slave to see it", || {
+        cluster.broker(0).pause();
+        let report = apogee(&cluster, "send-status --key later --timeout 300ms --json").run();
+        cluster.broker(0).resume();
+        report.stdout_text().contains("visible")
+    });
+    cluster.broker(0).kill();
+    let output = apogee(&cluster, &format!("send-status {id} --json")).run();
+    let report = output.assert_exit(1).assert_stderr("no master of broker-a").json();
+    assert_eq!(report["messages"][0]["groups"][0]["state"], "waiting-or-in-flight");
+}
