@@ -12,6 +12,7 @@ mod consume;
 mod context;
 mod dev;
 mod dlq;
+mod doctor;
 mod failure;
 mod filter;
 mod group;
@@ -23,6 +24,7 @@ mod message;
 mod nameserver;
 mod output;
 mod send;
+mod send_status;
 mod set;
 mod store;
 mod tail;
@@ -66,8 +68,10 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
     match command {
         Command::Dev(dev) => dev.run(&global).await,
         Command::Send(send) => send.run(&global).await,
+        Command::SendStatus(status) => status.run(&global).await,
         Command::Consume(consume) => consume.run(&global).await,
         Command::Lag(lag) => lag.run(&global).await,
+        Command::Doctor(doctor) => doctor.run(&global).await,
         Command::Topic(topic) => topic.run(&global).await,
         Command::Group(group) => group.run(&global).await,
         Command::Dlq(dlq) => dlq.run(&global).await,
