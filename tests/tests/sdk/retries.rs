@@ -22,6 +22,11 @@ async fn lose_first_answer<F: Future<Output = Result<Receipt, SendError>>>(
     let loss = lossy.lose_answers();
     let (result, ()) = tokio::join!(send(client.producer(TOPIC)), async {
         wait_until_async("it is stored", async || !copies().await.is_empty()).await;
+        // With every set cut off, a retry would go to whichever is reached again first.
+        let (holder, status) =
+            (copies().await.remove(0), observer.admin().cluster().await.unwrap());
+        let others = status.sets.into_iter().filter(|set| set.name != holder.broker());
+        lossy.spared.lock().extend(others.filter_map(|set| set.master));
         meanwhile();
         drop(loss);
     });
