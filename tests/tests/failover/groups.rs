@@ -1,4 +1,4 @@
-//! The order of keys, the positions of broadcasting members, and resets.
+//! The order of keys, the positions of broadcasting members, resets, filters and pauses.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -144,4 +144,24 @@ async fn a_reset_holds_both_back_and_forward() {
         assert_eq!(scene.unfinished().await, Some(10));
     }
     assert_eq!(sorted(finish(scene.subscribe().await, 10).await), Vec::from_iter(80..90));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_filter_and_a_pause_hold() {
+    let scene = Scene::start().await;
+    let (admin, group) = (scene.client.admin(), scene.client.consumer(GROUP).topic(TOPIC));
+    let subscribe = async || group.clone().selector("parity = 0").subscribe().await.unwrap();
+    let marked = |n: u32| numbered(n).property("parity", (n % 2).to_string());
+    subscribe().await.close().await.unwrap();
+    for (first, crash) in [0, 40].into_iter().zip(CRASHES) {
+        admin.pause_group(GROUP).await.unwrap();
+        scene.send((first..first + 40).map(marked)).await;
+        scene.suffer(crash).await;
+        let consumer = subscribe().await;
+        assert_eq!(scene.lag().await.map(|lag| (lag.waiting, lag.in_flight)), Some((40, 0)));
+        admin.resume_group(GROUP).await.unwrap();
+        let even = Vec::from_iter((first..first + 40).step_by(2));
+        assert_eq!(sorted(finish(consumer, 20).await), even);
+        wait_until_async("no lag", async || scene.unfinished().await == Some(0)).await;
+    }
 }
