@@ -5,8 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use apogeemq_client::Client;
 use apogeemq_client::admin::{Letters, Listing, Timers};
+use apogeemq_client::{Client, Order};
 use apogeemq_tests::{Cluster, ClusterBuilder, Server, wait_for, wait_until, within_deadline};
 
 use crate::support::{TOPIC, connect, files, lag, numbered, send, take};
@@ -192,4 +192,40 @@ async fn a_damaged_and_a_missing_kept_file_are_fetched_from_a_peer() {
     master.kill();
     cluster.wait_for_new_master(0, 0);
     assert_listed(&client, SOON.chain(LATE)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_is_retried_in_place_outlives_retention_and_a_kill() {
+    let cluster = small().start();
+    let (client, broker) = (connect(&cluster).await, cluster.broker(0));
+    client.admin().create_topic(TOPIC, 1, &[]).await.unwrap();
+    let ordered = client.consumer("ordered").topic(TOPIC).ordered(Order::Key);
+    let broadcast = client.consumer("broadcast").topic(TOPIC).broadcast().member("m");
+    client.producer(TOPIC).send(numbered(0).order_key("k")).await.unwrap();
+    for (group, name) in [(&ordered, "ordered"), (&broadcast, "broadcast")] {
+        let mut consumer = group.clone().subscribe().await.unwrap();
+        let delivery = within_deadline("a delivery", consumer.next()).await.unwrap().unwrap();
+        client.admin().pause_group(name).await.unwrap();
+        delivery.retry_after(Duration::from_secs(1)).await.unwrap();
+        consumer.close().await.unwrap();
+    }
+    fill(&client).await;
+    wait_until("retention and compaction", || !first_segment(broker).exists());
+    broker.kill();
+    broker.start();
+
+    client.producer(TOPIC).send(numbered(1).order_key("k")).await.unwrap();
+    for (group, name) in [(ordered, "ordered"), (broadcast, "broadcast")] {
+        client.admin().resume_group(name).await.unwrap();
+        let (mut consumer, mut seen) = (group.subscribe().await.unwrap(), Vec::new());
+        for _ in 0..2 {
+            let delivery = within_deadline("a delivery", consumer.next()).await.unwrap().unwrap();
+            seen.push((number_of(delivery.body()), delivery.attempt()));
+            delivery.ack().await.unwrap();
+        }
+        if name == "broadcast" {
+            seen.sort_unstable();
+        }
+        assert_eq!(seen, [(0, 2), (1, 1)], "{name}");
+    }
 }
