@@ -74,7 +74,7 @@ impl Found {
     }
 
     /// A copy, so that one small message does not keep its whole record in memory.
-    pub(crate) fn detached(&self) -> Self {
+    pub fn detached(&self) -> Self {
         self.part(0, self.run.to_owned_run())
     }
 

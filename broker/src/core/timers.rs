@@ -71,7 +71,7 @@ impl Timers {
         if record.placements().iter().any(|run| run.due.is_some_and(|due| due <= reach.time)) {
             let near =
                 Found::all_in(record).filter(|found| key_of(found).is_some_and(|key| key < reach));
-            near.for_each(|found| self.insert(Found { run: found.run.to_owned_run(), ..found }));
+            near.for_each(|found| self.insert(found.detached()));
         }
     }
 

@@ -71,7 +71,7 @@ fn with_halves(store: &Store, mut listing: Listing) -> Listing {
                 .iter()
                 .find(|run| holds(run))
                 .and_then(|run| run.slice((offset.0 - run.offset.0) as u32, 1, 0));
-            transaction.half = half.map(|half| Found { run: half.run.to_owned_run(), ..half });
+            transaction.half = half.map(|half| half.detached());
             bytes += transaction.half.as_ref().map_or(0, |half| half.run.size());
         }
         has_room

@@ -13,7 +13,7 @@ use crate::outbox::spool::{Label, Manifest};
 
 pub(super) const MAX_MESSAGES: usize = 4096;
 const MAX_BYTES: usize = 1 << 20;
-/// A broker reads a whole batch to fire one run of it, so a batch with delays is small.
+/// Each delayed run costs the broker index rows while it holds the log, so a batch has few of them.
 const MAX_DELAYED_MESSAGES: usize = 64;
 const MAX_DELAYED_BYTES: usize = 64 << 10;
 /// The most that a message's target and its share of the request add to a frame.
