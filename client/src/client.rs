@@ -19,6 +19,7 @@ use crate::cluster::Routes;
 use crate::context::{Context, WallClock};
 use crate::link::{ROUTE_SINK, TcpDialer};
 use crate::producer::{Load, Pipeline};
+use crate::trace::Tracing;
 use crate::transaction::{Deciders, Running};
 use crate::{
     Admin, ConsumerBuilder, Error, Events, Producer, ReaderBuilder, TransactionalProducerBuilder,
@@ -45,6 +46,7 @@ pub(crate) struct Core {
     pub consuming: TaskTracker,
     pub deciders: Deciders,
     pub running_transactions: Running,
+    pub tracing: Tracing,
     window: Load,
     /// By topic. `None` once a shutdown has reached the producers.
     pipelines: Mutex<Option<BTreeMap<String, Arc<Pipeline>>>>,
@@ -66,6 +68,7 @@ pub struct ClientBuilder {
     tls: Option<crate::TlsFiles>,
     wall_clock: WallClock,
     seed: Option<u64>,
+    tracing: Tracing,
 }
 
 impl Client {
@@ -93,6 +96,7 @@ impl Client {
             tls: None,
             wall_clock: Arc::new(SystemTime::now),
             seed: None,
+            tracing: Tracing::default(),
         }
     }
 
@@ -183,6 +187,13 @@ impl ClientBuilder {
         self
     }
 
+    /// Has each message carry the context of the span that sends it, and runs listeners' handlers
+    /// and transaction checkers in spans that continue those traces.
+    pub fn tracer(mut self, tracer: impl crate::Tracer) -> Self {
+        self.tracing = Tracing(Some(Arc::new(tracer)));
+        self
+    }
+
     /// Reads the time of day from `clock`, for a simulation. Deadlines follow `tokio::time`.
     pub fn wall_clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         self.wall_clock = Arc::new(clock);
@@ -232,6 +243,7 @@ impl ClientBuilder {
             consuming: TaskTracker::new(),
             deciders: Deciders::default(),
             running_transactions: Running::default(),
+            tracing: self.tracing,
             window: self.window,
             pipelines: Mutex::new(Some(BTreeMap::new())),
             last_consumer_id: AtomicU64::new(ROUTE_SINK),

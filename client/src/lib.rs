@@ -26,6 +26,8 @@
 //! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
 //! | replay queues from a position | [`Reader`] |
 //! | manage topics and groups, see lag, look messages up | [`Admin`] |
+//! | carry a trace from sender to handler | [`Tracer`] and [`TraceContext`] |
+//! | have metrics | the feature `metrics`, and any recorder of that crate |
 //! | work without `async` | [`blocking`] |
 //!
 //! A [`Client`] keeps a connection to each nameserver and to the master of each broker set that it
@@ -48,10 +50,12 @@ mod event;
 mod filter;
 mod link;
 mod message;
+mod meter;
 mod outcome;
 mod producer;
 mod reader;
 mod stored;
+mod trace;
 mod transaction;
 
 pub use apogeemq_protocol::filter::FilterError;
@@ -76,6 +80,7 @@ pub use message::Message;
 pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};
 pub use stored::{Origin, StoredMessage};
+pub use trace::{InvalidTraceContext, TraceContext, Tracer};
 pub use transaction::{
     Check, CheckAnswer, DecideError, Decision, InvalidTransactionId, Transaction, TransactionError,
     TransactionId, TransactionalProducer, TransactionalProducerBuilder,

@@ -104,6 +104,11 @@ impl Message {
         self.order_key.as_deref()
     }
 
+    pub(crate) fn without_property(mut self, name: &str) -> Self {
+        self.properties.retain(|(known, _)| known != name);
+        self
+    }
+
     pub(crate) fn attributes(&self) -> Attributes<'_> {
         Attributes {
             tag: self.get_tag(),

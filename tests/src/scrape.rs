@@ -31,6 +31,11 @@ impl Metrics {
         Self(text)
     }
 
+    /// What an exporter in this process has rendered.
+    pub fn from_text(text: String) -> Self {
+        Self(text)
+    }
+
     /// All of it.
     pub fn text(&self) -> &str {
         &self.0

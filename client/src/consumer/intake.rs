@@ -71,6 +71,7 @@ impl Intake {
             return Err(Error::Protocol("a delivery has no lease".into()));
         }
         let runs = Arrivals::parse(&self.member.route.topic, set, &spans, attachment)?;
+        self.member.meter.received(runs.iter().map(Arrivals::remaining).sum());
         let holder = Holder { consumer_id, epoch, generation };
         let length = Duration::from_millis(lease_ms).min(MAX_LEASE);
         let term = Term { since: Instant::now(), length };

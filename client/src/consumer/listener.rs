@@ -10,15 +10,18 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Instrument;
 
 use super::claim::{Claim, Grip};
 use super::feed::Feed;
+use super::member::Member;
 use super::running::{Running, Several};
 use super::settlement::Fate;
 use super::{Delivery, Received};
 use crate::context::OnDrop;
+use crate::meter::{Handled, HandlerMeter};
 use crate::outcome::{Outcome, Watcher};
-use crate::{Client, Error};
+use crate::{Client, Error, trace};
 
 /// What a listener's handler makes of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +65,9 @@ impl Listener {
         let (result, stop_on_drop, for_stop) =
             (outcome.watch(), stop.clone().drop_guard(), outcome.clone());
         let cut_short = OnDrop(move || for_stop.set(Err(Error::Closed)));
+        let member = feed.member.clone();
+        let meter = HandlerMeter::new(&member.terms.group, &member.route.topic);
+        let handler = Handler { function: handler, member, meter };
         let task = async move {
             let _cut_short = cut_short;
             let result = run(feed, concurrency, portion, Arc::new(handler), stop).await;
@@ -97,11 +103,20 @@ impl fmt::Debug for Listener {
     }
 }
 
+/// What the calls of a handler share.
+struct Handler<H> {
+    function: H,
+    member: Arc<Member>,
+    meter: HandlerMeter,
+}
+
 /// What one call of a handler is given.
 pub(super) trait Portion: Send + Sync + 'static {
     type Input: Send;
 
     fn take(&self, feed: &mut Feed) -> impl Future<Output = Taken<Self::Input>> + Send;
+
+    fn messages(input: &Self::Input) -> &[Received];
 }
 
 type Taken<T> = Result<Option<(T, Several<Claim>)>, Error>;
@@ -120,6 +135,10 @@ impl Portion for Singles {
         let parts = poll_fn(|cx| feed.poll_next(cx)).await?.map(Delivery::into_parts);
         Ok(parts.map(|(message, first)| (message, Several { first, rest: Vec::new() })))
     }
+
+    fn messages(input: &Received) -> &[Received] {
+        std::slice::from_ref(input)
+    }
 }
 
 impl Portion for Batches {
@@ -132,13 +151,17 @@ impl Portion for Batches {
             (messages, Several { first: rest.remove(0), rest })
         }))
     }
+
+    fn messages(input: &Vec<Received>) -> &[Received] {
+        input
+    }
 }
 
 async fn run<P: Portion, H, F>(
     mut feed: Feed,
     concurrency: usize,
     portion: P,
-    handler: Arc<H>,
+    handler: Arc<Handler<H>>,
     stop: CancellationToken,
 ) -> Result<(), Error>
 where
@@ -157,7 +180,7 @@ where
             match taken {
                 Ok(Some((input, claims))) => {
                     let grips = claims.map(|claim| claim.grip.clone());
-                    running.spawn(grips, handle(handler.clone(), input, claims));
+                    running.spawn(grips, handle::<P, H, F>(handler.clone(), input, claims));
                 }
                 Ok(None) => return Ok(()),
                 Err(error @ Error::Undecodable(_)) => tracing::error!("{error}"),
@@ -178,22 +201,35 @@ where
     dispatched.and(finished).and(feed.close().await)
 }
 
-async fn handle<T, H, F>(handler: Arc<H>, input: T, claims: Several<Claim>)
+async fn handle<P: Portion, H, F>(handler: Arc<Handler<H>>, input: P::Input, claims: Several<Claim>)
 where
-    H: Fn(T) -> F,
+    H: Fn(P::Input) -> F,
     F: Future<Output = Result<Verdict, HandlerError>>,
 {
     let Grip { lease, queue, offset } = &claims.first.grip;
     let topic = lease.tenure.settler.topic();
-    let reason = match AssertUnwindSafe(async move { handler(input).await }).catch_unwind().await {
+    let span = handler.member.span(P::messages(&input).iter().map(|received| &**received));
+    let (function, call) = (&handler.function, handler.meter.begin());
+    let work = AssertUnwindSafe(async move { function(input).await }).catch_unwind();
+    let result = work.instrument(span.clone()).await;
+    call.end(match &result {
+        Ok(Ok(Verdict::Success)) => Handled::Success,
+        Ok(Ok(Verdict::ReconsumeLater)) => Handled::Later,
+        Ok(Err(_)) => Handled::Error,
+        Err(_) => Handled::Panic,
+    });
+    let _in_span = span.enter();
+    let reason = match result {
         Ok(Ok(Verdict::Success)) => return claims.for_each(|claim| drop(claim.ack())),
         Ok(Ok(Verdict::ReconsumeLater)) => "the handler asked to consume it later".into(),
         Ok(Err(error)) => {
             let reason = error.to_string();
+            trace::fail(&span);
             tracing::warn!(topic, queue, offset, error = ?reason, "a handler failed");
             reason
         }
         Err(panic) => {
+            trace::fail(&span);
             tracing::error!(topic, queue, offset, "a handler panicked");
             describe_panic(&*panic)
         }

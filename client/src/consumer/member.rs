@@ -17,8 +17,9 @@ use super::settler::Settler;
 use crate::client::Core;
 use crate::cluster::Route;
 use crate::context::OnDrop;
+use crate::meter::ConsumerMeter;
 use crate::outcome::Outcome;
-use crate::{Error, RefusalCode, Sharing, Start};
+use crate::{Error, RefusalCode, Sharing, Start, StoredMessage};
 
 /// Who it is, and what it asks of each set.
 pub(super) struct Terms {
@@ -45,6 +46,7 @@ pub(super) struct Member {
     /// Tells the attachments to close.
     pub close: CancellationToken,
     pub progress: watch::Sender<Progress>,
+    pub meter: Arc<ConsumerMeter>,
     closed: Arc<Outcome<Result<(), Error>>>,
 }
 
@@ -65,8 +67,9 @@ impl Member {
     ) -> Arc<Self> {
         let (inbox, settlers, progress) = Default::default();
         let (core, closed) = (core.clone(), Outcome::new());
+        let meter = Arc::new(ConsumerMeter::new(&terms.group, &route.topic));
         let member =
-            Arc::new(Self { core, route, terms, inbox, settlers, close, progress, closed });
+            Arc::new(Self { core, route, terms, inbox, settlers, close, progress, meter, closed });
         let (for_task, for_stop) = (member.clone(), member.clone());
         let stop = OnDrop(move || {
             for_stop.inbox.end(None);
@@ -82,6 +85,14 @@ impl Member {
         };
         member.core.context.spawn(member.core.consuming.track_future(task));
         member
+    }
+
+    /// The span in which `messages` are handled.
+    pub fn span<'a>(
+        &self,
+        messages: impl ExactSizeIterator<Item = &'a StoredMessage> + Clone,
+    ) -> tracing::Span {
+        self.core.tracing.span("process", &self.terms.group, messages)
     }
 
     /// Ends the member, with `error` as the last item of its stream.

@@ -100,6 +100,12 @@ impl Consumer {
         self.feed.next_batch(most, wait).await
     }
 
+    /// The span that a listener would handle `delivery` in, which continues its sender's trace. It
+    /// is disabled unless the client has a [tracer](crate::ClientBuilder::tracer).
+    pub fn span(&self, delivery: &Delivery) -> tracing::Span {
+        self.feed.member.span(std::iter::once(&**delivery))
+    }
+
     /// The name under which brokers know this member.
     pub fn member(&self) -> &str {
         &self.feed.member.terms.name

@@ -8,6 +8,7 @@ use apogeemq_protocol::wire::{self, OffsetRange};
 
 use super::ranges::Ranges;
 use crate::Error;
+use crate::meter::Settled;
 
 /// Each failure may carry a kilobyte of text, and the request has to fit in any broker's frame.
 const MAX_FAILURES: usize = 32;
@@ -62,6 +63,8 @@ pub(super) struct Settlements {
     ranges: usize,
     /// The failures that were withdrawn.
     in_doubt: Vec<OffsetRange>,
+    /// Not read off the ranges, because an ordered ack covers those before it again.
+    pub messages: Settled,
 }
 
 impl Settlements {
@@ -71,8 +74,14 @@ impl Settlements {
 
     pub fn add(&mut self, settlement: Settlement, queue: u32, offsets: Range<u64>) {
         let ranges = match settlement {
-            Settlement::Acked => &mut self.acked,
-            Settlement::Failed(failure) => ranges_of(&mut self.failed, failure),
+            Settlement::Acked => {
+                self.messages.note_ack();
+                &mut self.acked
+            }
+            Settlement::Failed(failure) => {
+                self.messages.note_failure(failure.fate == Fate::Dead);
+                ranges_of(&mut self.failed, failure)
+            }
             Settlement::Extended(lease_ms) => ranges_of(&mut self.extended, lease_ms),
             Settlement::Begun => &mut self.begun,
         };

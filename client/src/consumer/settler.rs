@@ -18,6 +18,7 @@ use crate::backoff::Backoff;
 use crate::cluster::{Route, Share};
 use crate::context::OnDrop;
 use crate::link::{FromReply, Job, Outgoing, Reply};
+use crate::meter::ConsumerMeter;
 use crate::outcome::{Outcome, Watcher};
 use crate::{Error, RefusalCode};
 
@@ -42,6 +43,7 @@ pub(super) struct Settler {
     route: Arc<Route>,
     group_id: u64,
     member: String,
+    meter: Arc<ConsumerMeter>,
     /// What the client's shutdown waits for.
     consuming: TaskTracker,
     state: Mutex<State>,
@@ -85,8 +87,19 @@ impl Settler {
         });
         let (failure, overtaken, progress) = Default::default();
         let (group_id, consuming) = (member.terms.group_id, member.core.consuming.clone());
-        let member = member.terms.name.clone();
-        Self { share, failure, overtaken, route, group_id, member, consuming, state, progress }
+        let (meter, member) = (member.meter.clone(), member.terms.name.clone());
+        Self {
+            share,
+            failure,
+            overtaken,
+            route,
+            group_id,
+            member,
+            meter,
+            consuming,
+            state,
+            progress,
+        }
     }
 
     pub fn topic(&self) -> &str {
@@ -196,6 +209,7 @@ impl Settler {
             tracing::warn!(topic = &*self.route.topic, "acks were not confirmed: {error}");
             self.failure.send_replace(Some((batch.holder.consumer_id, error.clone())));
         }
+        self.meter.settled(&batch.settlements.messages, result.is_ok());
         state.unconcluded.remove(&batch.serial);
         batch.outcome.set(result);
         self.progress.notify_waiters();

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::dial::{self, Incoming, OPENING_REQUEST, Opened};
 use super::{Entry, Job, Link, Outgoing, ROUTE_SINK, Reply, Session, Status};
 use crate::backoff::Backoff;
+use crate::meter::ConnectionMeter;
 use crate::{Error, Event};
 
 /// No further job is started for a write that has reached this size.
@@ -69,6 +70,7 @@ async fn serve(link: &Link, session: Session, opened: Opened) {
     let server = &link.server;
     let announce = |event| _ = link.is_announced.then(|| link.context.events.send(event));
     tracing::debug!(?address, "connected to {server}");
+    let meter = link.is_announced.then(|| ConnectionMeter::open(server));
     link.state.lock().session = Some(session);
     link.set_status(Status::Up(session));
     announce(Event::Connected { server: server.clone(), address: address.clone() });
@@ -78,7 +80,8 @@ async fn serve(link: &Link, session: Session, opened: Opened) {
     let cause = connection.run(&address, stream, incoming).await;
     let cause = connection.farewell.into_inner().unwrap_or(cause);
 
-    if link.is_announced {
+    if let Some(meter) = meter {
+        meter.lost();
         tracing::warn!(?address, "lost the connection to {server}: {cause}");
     }
     let error = link.lost(cause.clone());

@@ -15,6 +15,7 @@ use super::spool::Spool;
 use super::{Outbox, OutboxError, Shared};
 use crate::client::Core;
 use crate::context::OnDrop;
+use crate::meter::{ByTopic, OutboxMeter};
 use crate::producer::first_id;
 use crate::{Client, Error};
 
@@ -86,11 +87,13 @@ impl OutboxBuilder {
             inputs: inputs.clone(),
             status: seen,
             damage: Vec::new(),
+            meters: ByTopic::default(),
             folder: folder.clone(),
             client,
         };
         let (opened, opening) = oneshot::channel();
         let running = core.context.tasks.token();
+        let meter = OutboxMeter::new(&folder, max_bytes);
         let work = move || {
             let (spool, damage) = match Spool::open(&folder, max_bytes, salvages) {
                 Ok(opened) => opened,
@@ -111,7 +114,7 @@ impl OutboxBuilder {
                 ended,
             };
             desk.spawn(follow_client(core, desk.inputs.clone()));
-            let clerk = Clerk::new(desk, status);
+            let clerk = Clerk::new(desk, status, meter);
             _ = opened.send(Ok(damage));
             clerk.run(arrivals);
             drop(running);

@@ -10,9 +10,10 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use super::desk::{Desk, Input};
-use super::letter::Sender;
+use super::letter::tell;
 use super::topic::Topic;
 use super::{Accepted, Backlog, OutboxError};
+use crate::meter::{OutboxMeter, Sent};
 use crate::producer::message_id;
 use crate::{Error, Event, SendError};
 
@@ -29,6 +30,7 @@ pub(super) struct Status {
 pub(super) struct Clerk {
     desk: Desk,
     status: watch::Sender<Status>,
+    meter: OutboxMeter,
     topics: BTreeMap<String, Topic>,
     next_number: u64,
     flushes: Vec<oneshot::Sender<()>>,
@@ -36,7 +38,7 @@ pub(super) struct Clerk {
 }
 
 impl Clerk {
-    pub fn new(desk: Desk, status: watch::Sender<Status>) -> Self {
+    pub fn new(desk: Desk, status: watch::Sender<Status>, meter: OutboxMeter) -> Self {
         let mut topics = BTreeMap::new();
         for label in desk.spool.labels().filter(|label| label.refusal.is_none()) {
             topic(&mut topics, &label.topic, &desk).queue(label);
@@ -47,7 +49,8 @@ impl Clerk {
         }
         let next_number = desk.spool.labels().next_back().map_or(0, |label| label.number + 1);
         status.send_modify(|status| status.backlog = desk.spool.backlog());
-        Self { desk, status, topics, next_number, flushes: Vec::new(), is_closing: false }
+        meter.set(desk.spool.backlog());
+        Self { desk, status, meter, topics, next_number, flushes: Vec::new(), is_closing: false }
     }
 
     pub fn run(mut self, inputs: Receiver<Input>) {
@@ -58,19 +61,17 @@ impl Clerk {
             _ = self.desk.context.events.send(Event::OutboxFailed { cause: end.clone() });
         }
         // A frame that failed may have reached the disk all the same, and a batch its set.
-        let unknown = |sender: Sender, message_id| {
-            _ = sender
-                .result
-                .send(Err(SendError::Unknown { message_id, cause: end.clone().into() }));
-        };
-        for (sender, result) in self.desk.results.drain(..) {
-            match result {
-                Ok(Accepted::Kept { message_id, .. }) => unknown(sender, message_id),
-                result => _ = sender.result.send(result),
+        let unknown =
+            |message_id| Err(SendError::Unknown { message_id, cause: end.clone().into() });
+        let results = &mut self.desk.results;
+        for (_, result) in results.iter_mut() {
+            if let Ok(Accepted::Kept { message_id, .. }) = result {
+                *result = unknown(message_id.clone());
             }
         }
         let fresh = self.topics.values_mut().flat_map(Topic::take_fresh);
-        fresh.for_each(|fresh| unknown(fresh.sender, message_id(fresh.id)));
+        results.extend(fresh.map(|fresh| (fresh.sender, unknown(message_id(fresh.id)))));
+        tell(results);
         // Whoever sees the end may open the folder again.
         drop(self.desk.spool);
         self.status.send_modify(|status| status.end = Some(end));
@@ -101,6 +102,7 @@ impl Clerk {
         match input {
             Input::Send(fresh) if self.is_closing => {
                 let (message_id, cause) = (message_id(fresh.id), OutboxError::Closed.into());
+                fresh.sender.meter.count(Sent::NotStored, 1);
                 _ = fresh.sender.result.send(Err(SendError::NotStored { message_id, cause }));
             }
             Input::Send(mut fresh) => {
@@ -177,8 +179,9 @@ impl Clerk {
         desk.spool.commit()?;
         desk.events.drain(..).for_each(|event| _ = desk.context.events.send(event));
         let backlog = desk.spool.backlog();
+        self.meter.set(backlog);
         self.status.send_if_modified(|it| std::mem::replace(&mut it.backlog, backlog) != backlog);
-        desk.results.drain(..).for_each(|(sender, result)| _ = sender.result.send(result));
+        tell(&mut desk.results);
         Ok(())
     }
 }

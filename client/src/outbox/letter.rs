@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::Accepted;
 use super::spool::Label;
 use crate::context::Context;
+use crate::meter::{self, SendMeter, Sent, Shared};
 use crate::{Error, MessageId, SendError};
 
 pub(super) type SendResult = Result<Accepted, SendError>;
@@ -23,7 +24,6 @@ pub(super) struct Letter {
 pub(super) struct Fresh {
     pub letter: Letter,
     pub id: u128,
-    pub sent_at: Instant,
     pub deadline: Instant,
     pub attempts: u32,
     /// Why the latest attempt failed.
@@ -33,7 +33,32 @@ pub(super) struct Fresh {
 
 pub(super) struct Sender {
     pub result: oneshot::Sender<SendResult>,
+    pub sent_at: Instant,
+    pub meter: Shared<SendMeter>,
     pub _room: OwnedSemaphorePermit,
+}
+
+/// Gives senders their results. Neighbours of one topic with equal results count as one batch.
+pub(super) fn tell(results: &mut Vec<(Sender, SendResult)>) {
+    if meter::IS_ON {
+        let batch = |(sender, result): &(Sender, _)| (&raw const *sender.meter, as_sent(result));
+        for sends in results.chunk_by(|one, other| batch(one) == batch(other)) {
+            let (first, result) = &sends[0];
+            first.meter.batch(as_sent(result), sends.len(), first.sent_at);
+        }
+    }
+    results.drain(..).for_each(|(sender, result)| _ = sender.result.send(result));
+}
+
+fn as_sent(result: &SendResult) -> Sent {
+    match result {
+        Ok(Accepted::Stored(receipt)) | Err(SendError::Shortfall { receipt }) => {
+            Sent::Stored(receipt.status())
+        }
+        Ok(Accepted::Kept { .. }) => Sent::Kept,
+        Err(SendError::NotStored { .. }) => Sent::NotStored,
+        Err(SendError::Unknown { .. }) => Sent::Unknown,
+    }
 }
 
 impl Letter {

@@ -49,6 +49,7 @@ use self::clerk::Status;
 use self::desk::Input;
 pub use self::error::OutboxError;
 pub use self::producer::{Accepted, OutboxProducer, PendingAccept};
+use crate::meter::{ByTopic, SendMeter};
 use crate::{Client, Compression, Error};
 
 /// A folder of messages that wait for the cluster, and the thread that delivers them.
@@ -65,6 +66,7 @@ struct Shared {
     next_id: Mutex<u128>,
     window: Arc<Semaphore>,
     damage: Vec<OutboxError>,
+    meters: ByTopic<SendMeter>,
 }
 
 /// What an outbox holds.

@@ -1,6 +1,7 @@
 //! Sending through an outbox.
 
 use std::pin::Pin;
+use std::sync::mpsc;
 use std::task::{self, Poll};
 
 use apogeemq_protocol::batch::{Batch, RunBuilder};
@@ -15,6 +16,7 @@ use super::clerk::Status;
 use super::desk::Input;
 use super::letter::{Fresh, Letter, SendResult, Sender};
 use super::spool::Label;
+use crate::meter::{SendMeter, Sent};
 use crate::producer::{Parcel, message_id};
 use crate::{Compression, Error, Message, MessageId, Receipt, SendError};
 
@@ -104,7 +106,8 @@ impl OutboxProducer {
         let shared = &self.outbox.0;
         let context = &shared.client.core.context;
         let key = message.get_order_key().map(|key| crc32c(key.as_bytes()));
-        let parcel = Parcel::new(message, self.compression);
+        let parcel = Parcel::new(shared.client.core.tracing.stamp(message), self.compression);
+        let meter = shared.meters.get(&self.topic, SendMeter::new);
         let checked = NameKind::Topic.check(&self.topic).map_err(Error::from);
         let checked = checked.and_then(|()| parcel.check(Some(&CEILING)));
 
@@ -115,6 +118,7 @@ impl OutboxProducer {
         let (result, receiver) = oneshot::channel();
         let pending = PendingAccept { id, result: receiver, status: shared.status.clone() };
         if let Err(cause) = checked {
+            meter.count(Sent::NotStored, 1);
             _ = result.send(Err(SendError::NotStored { message_id: message_id(id), cause }));
             return pending;
         }
@@ -131,15 +135,18 @@ impl OutboxProducer {
             due: parcel.delay().map(Into::into),
             refusal: None,
         };
-        _ = shared.inputs.send(Input::Send(Box::new(Fresh {
+        let (sent_at, _room) = (Instant::now(), room.expect("the window is never closed"));
+        let sent = shared.inputs.send(Input::Send(Box::new(Fresh {
             letter: Letter { label, batch },
             id,
-            sent_at: Instant::now(),
             deadline: context.deadline(),
             attempts: 0,
             failure: None,
-            sender: Sender { result, _room: room.expect("the window is never closed") },
+            sender: Sender { result, sent_at, meter, _room },
         })));
+        if let Err(mpsc::SendError(Input::Send(fresh))) = sent {
+            fresh.sender.meter.count(Sent::NotStored, 1);
+        }
         pending
     }
 }

@@ -54,6 +54,8 @@ pub(super) struct Promise {
     /// Rises with each run of a pipeline, so that a flush can tell which came before it.
     pub serial: u64,
     pub load: Load,
+    /// That of the batch that it was opened in.
+    pub deadline: Instant,
     pub outcome: Arc<Outcome<Fate>>,
 }
 

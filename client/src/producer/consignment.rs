@@ -63,12 +63,14 @@ impl Consignment<'_> {
     ) -> PendingSend {
         let &Self { parcels, load, first_id, .. } = self;
         let (key, born_at) = (RunKey { queue, delay: parcels[0].delay() }, batch.born_at);
+        let deadline = batch.deadline;
         batch.load += load;
         let run = batch.run(key, || {
             let serial = unfinished.next_serial;
             unfinished.next_serial += 1;
             unfinished.serials.insert(serial);
-            let promise = Promise { serial, load: Load::default(), outcome: Outcome::new() };
+            let promise =
+                Promise { serial, load: Load::default(), deadline, outcome: Outcome::new() };
             OpenRun { key, builder: RunBuilder::with_capacity(room), promise }
         });
         let pending = PendingSend::new(first_id, run.promise.outcome.watch(), run.builder.count());

@@ -7,7 +7,8 @@ use apogeemq_protocol::batch::Transaction;
 
 use super::terms::Terms;
 use super::{Producer, Receipt, SendError};
-use crate::Message;
+use crate::meter::{SendMeter, Sent};
+use crate::{Error, Message};
 
 /// What makes a message a half message.
 pub(crate) struct Half {
@@ -31,14 +32,21 @@ impl Producer {
         half: Half,
     ) -> Result<Receipt, SendError> {
         let id = half.id;
-        let pipeline = match &self.pipeline {
-            Ok(pipeline) => pipeline,
-            Err(cause) => return Err(SendError::not_stored(id, cause.clone())),
-        };
+        let pipeline =
+            self.pipeline.as_ref().map_err(|cause| self.refuse_half(id, cause.clone()))?;
         let mut parcel = self.wrap(message);
         parcel.half = Some(Box::new(half));
         let terms = Terms { moves: true, is_half: true, ..self.terms };
         let results = pipeline.submit([parcel], self.selector.as_ref(), terms).await;
         results.into_first().renamed(id).await
+    }
+
+    /// The result of a half message that never reaches the pipeline.
+    pub(crate) fn refuse_half(&self, id: u128, cause: Error) -> SendError {
+        match &self.pipeline {
+            Ok(pipeline) => pipeline.meter.count(Sent::NotStored, 1),
+            Err(_) => SendMeter::new("").count(Sent::NotStored, 1),
+        }
+        SendError::not_stored(id, cause)
     }
 }

@@ -45,6 +45,7 @@ pub(crate) use self::parcel::Parcel;
 use self::parcel::Selector;
 use self::pending::Results;
 use self::terms::Terms;
+use crate::meter::{SendMeter, Sent};
 use crate::{Client, Compression, Error, Message};
 
 /// Sends messages to one topic. Clones are cheap, and any number of tasks may share one.
@@ -192,6 +193,7 @@ impl Producer {
         // Compressing a huge body would only delay its refusal.
         let futile = self.compression != Compression::None
             && self.pipeline.as_ref().is_ok_and(|p| p.would_refuse(message.body().len()));
+        let message = self.client.core.tracing.stamp(message);
         Parcel::new(message, if futile { Compression::None } else { self.compression })
     }
 
@@ -204,6 +206,7 @@ impl Producer {
         match &self.pipeline {
             Ok(pipeline) => pipeline.submit(parcels, self.selector.as_ref(), terms).await,
             Err(error) => {
+                SendMeter::new("").count(Sent::NotStored, parcels.as_ref().len());
                 Results::refused(receipt::first_id(&self.client.core.context), error.clone())
             }
         }

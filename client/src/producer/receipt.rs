@@ -7,6 +7,7 @@ use apogeemq_protocol::{MessageId, wire};
 
 use crate::Error;
 use crate::context::Context;
+use crate::meter::Sent;
 
 /// How well a message is stored. It displays as `SEND_OK`, `FLUSH_DISK_TIMEOUT` and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -227,6 +228,14 @@ impl SendError {
 }
 
 impl Fate {
+    pub fn as_sent(&self) -> Sent {
+        match self {
+            Self::Stored(stored) => Sent::Stored(stored.status),
+            Self::Refused(_) | Self::NotStored(_) => Sent::NotStored,
+            Self::Unknown(_) => Sent::Unknown,
+        }
+    }
+
     pub fn result(&self, id: u128, index: u32) -> Result<Receipt, SendError> {
         match self {
             Self::Stored(first) => {

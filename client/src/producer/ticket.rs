@@ -63,6 +63,7 @@ impl Job for Ticket {
         let Self { pipeline, lane, written } = *self;
         let Some(mut attempt) = written else { return pipeline.renew_ticket(&lane) };
         let flight = &mut attempt.flight;
+        let earlier_attempts = flight.attempts;
         let sent = result.and_then(wire::Sent::from_reply);
         let (end, next) = match sent
             .and_then(|sent| Ok((SendStatus::of(&sent, flight.runs.len())?, sent)))
@@ -80,6 +81,9 @@ impl Job for Ticket {
                 (Err(error.clone()), flight.on_failed(&lane.set, error))
             }
         };
+        if earlier_attempts > 0 && flight.attempts > earlier_attempts {
+            pipeline.meter.retried(flight.messages());
+        }
         pipeline.land(&lane, attempt, &end, next);
     }
 }

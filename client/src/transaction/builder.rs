@@ -14,6 +14,7 @@ use super::checker::Checker;
 use super::{Check, CheckAnswer, TransactionalProducer, offer};
 use crate::cluster::RouteWatch;
 use crate::context::OnDrop;
+use crate::meter::CheckMeter;
 use crate::outcome::Outcome;
 use crate::{Client, Error, HandlerError};
 
@@ -76,6 +77,7 @@ impl TransactionalProducerBuilder {
         }
         let checker = Arc::new(Checker {
             core: core.clone(),
+            meter: CheckMeter::new(&group),
             group: group.into(),
             function: Box::new(move |check| checker(check).boxed()),
             timeout: check_timeout,

@@ -11,10 +11,12 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use super::{DecideError, Deciders, Decision, TransactionId};
 use crate::client::Core;
-use crate::{HandlerError, StoredMessage};
+use crate::meter::CheckMeter;
+use crate::{HandlerError, StoredMessage, trace};
 
 /// A broker's question: what became of the local transaction of this half message?
 ///
@@ -69,6 +71,7 @@ pub(super) struct Checker {
     pub close: CancellationToken,
     /// The checks and the transactions that a shutdown waits for.
     pub work: TaskTracker,
+    pub meter: CheckMeter,
 }
 
 impl Checker {
@@ -76,7 +79,7 @@ impl Checker {
     pub async fn answer(&self, check: Check) {
         let id = check.transaction.clone();
         let Some(decision) = self.consult(check).await else { return };
-        let deciding = Deciders::decide(&self.core, &id.set, id.place, decision);
+        let deciding = Deciders::decide(&self.core, &id.topic, &id.set, id.place, decision);
         match deciding.confirmed(|| id.clone()).await {
             Ok(()) => {}
             Err(error @ DecideError::Contradicted { .. }) => {
@@ -92,8 +95,11 @@ impl Checker {
             return None;
         }
         let id = check.transaction.clone();
+        let span = self.core.tracing.span("check", &self.group, std::iter::once(&check.message));
         let call = AssertUnwindSafe(async { (self.function)(check).await }).catch_unwind();
-        let fault = match timeout(self.timeout, call).await {
+        let result = timeout(self.timeout, call).instrument(span.clone()).await;
+        self.meter.count(if let Ok(Ok(Ok(answer))) = result { Some(answer) } else { None });
+        let fault = match result {
             Ok(Ok(Ok(CheckAnswer::Commit))) => return Some(Decision::Commit),
             Ok(Ok(Ok(CheckAnswer::RollBack))) => return Some(Decision::RollBack),
             Ok(Ok(Ok(CheckAnswer::Unknown))) => return None,
@@ -101,6 +107,8 @@ impl Checker {
             Ok(Err(_)) => "it panicked".into(),
             Err(_) => format!("it took longer than {:?}", self.timeout),
         };
+        trace::fail(&span);
+        let _in_span = span.enter();
         tracing::warn!(?fault, "the checker failed, so transaction {id} stays undecided");
         None
     }

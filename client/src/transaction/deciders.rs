@@ -18,6 +18,7 @@ use crate::Error;
 use crate::client::Core;
 use crate::consumer::{Ranges, covers};
 use crate::context::OnDrop;
+use crate::meter::{ByTopic, DecisionMeter, Shared};
 use crate::outcome::{Outcome, Watcher};
 
 /// For each set. Writing more would not get them stored sooner.
@@ -30,7 +31,10 @@ type Answer = Result<wire::Decided, Error>;
 
 /// The rounds of one client, by set.
 #[derive(Default)]
-pub(crate) struct Deciders(Mutex<BTreeMap<String, Decider>>);
+pub(crate) struct Deciders {
+    sets: Mutex<BTreeMap<String, Decider>>,
+    meters: ByTopic<DecisionMeter>,
+}
 
 struct Decider {
     /// Those that have not had their turn, oldest first.
@@ -64,10 +68,16 @@ pub(crate) struct Deciding {
 }
 
 impl Deciders {
-    pub fn decide(core: &Arc<Core>, set: &str, place: Place, decision: Decision) -> Deciding {
+    pub fn decide(
+        core: &Arc<Core>,
+        topic: &str,
+        set: &str,
+        place: Place,
+        decision: Decision,
+    ) -> Deciding {
         let subject = Subject { topic_id: place.topic_id, epoch: place.epoch, decision };
         let (now, range) = (Instant::now(), place.range());
-        let mut sets = core.deciders.0.lock();
+        let mut sets = core.deciders.sets.lock();
         let Decider { rounds, turns } = match sets.get_mut(set) {
             Some(decider) => decider,
             None => sets.entry(set.into()).or_insert(Decider {
@@ -88,13 +98,14 @@ impl Deciders {
         rounds.push(round);
         drop(sets);
         let deciding = Deciding { answer: answer.watch(), place, decision };
-        spawn_round(core.clone(), set.into(), turns, answer);
+        let meter = core.deciders.meters.get(topic, DecisionMeter::new);
+        spawn_round(core.clone(), set.into(), turns, answer, meter);
         deciding
     }
 
     /// Closes the round that has this answer, unless it is closed.
     fn take(&self, set: &str, answer: &Arc<Outcome<Answer>>) -> Option<Round> {
-        let mut sets = self.0.lock();
+        let mut sets = self.sets.lock();
         let rounds = &mut sets.get_mut(set)?.rounds;
         let index = rounds.iter().position(|round| Arc::ptr_eq(&round.answer, answer))?;
         Some(rounds.remove(index))
@@ -106,6 +117,7 @@ fn spawn_round(
     set: Arc<str>,
     turns: Arc<Semaphore>,
     answer: Arc<Outcome<Answer>>,
+    meter: Shared<DecisionMeter>,
 ) {
     let (context, consuming) = (core.context.clone(), core.consuming.clone());
     let deadline = context.deadline();
@@ -121,7 +133,9 @@ fn spawn_round(
         let _turn = timeout_at(deadline, turns.acquire()).await;
         let round = core.deciders.take(&set, &answer);
         let Some((round, link)) = round.zip(core.routes.masters.link(&set)) else { return };
+        let (decision, decisions) = (round.subject.decision, round.decisions as u64);
         let result = link.ask(0, round.into_request(), deadline).await;
+        meter.count(decision, decisions, result.as_ref().ok());
         if let Err(error) = &result {
             core.report_to_shutdown(error);
         }

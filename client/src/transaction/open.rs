@@ -78,7 +78,13 @@ impl Transaction {
 
     pub(super) fn send(&self, decision: Decision) -> Deciding {
         let core = &self.claim.producer.client.core;
-        Deciders::decide(core, self.receipt.broker(), self.place(), decision)
+        Deciders::decide(
+            core,
+            &self.pending_in().topic,
+            self.receipt.broker(),
+            self.place(),
+            decision,
+        )
     }
 
     fn place(&self) -> Place {

@@ -93,7 +93,7 @@ impl TransactionalProducer {
     /// future is dropped, is left to the check-back.
     pub async fn begin(&self, message: Message) -> Result<Transaction, SendError> {
         let claim = Claim::new(self.shared.clone());
-        self.admit().map_err(|cause| SendError::not_stored(claim.id, cause))?;
+        self.admit().map_err(|cause| self.halves.refuse_half(claim.id, cause))?;
         let group = self.shared.checker.group.clone();
         let half = Half { id: claim.id, group, check_after: self.check_after };
         match self.halves.send_half(message, half).await {

@@ -44,7 +44,7 @@ fn every_example_runs_and_ends() {
         return main().unwrap();
     }
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../client/examples");
-    // The order service, which is a folder, is run by the tests of transactions.
+    // Those that are folders are run by the tests of transactions and of telemetry.
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     assert_eq!(entries.filter(|path| path.is_file()).count(), EXAMPLES.len());
 

@@ -59,8 +59,8 @@ impl Topic {
             None => letter.check(&desk.assumed_limits, MAX_DELAY_STEPS, &desk.context),
         };
         let is_behind = key.is_some_and(|key| self.held_keys.contains_key(&key));
-        let may_catch_up =
-            self.backlog.len() <= MAX_MESSAGES && desk.now < self.fresh[&number].sent_at + CATCH_UP;
+        let may_catch_up = self.backlog.len() <= MAX_MESSAGES
+            && desk.now < self.fresh[&number].sender.sent_at + CATCH_UP;
         let cause = self.reason_not_to_wait(bucket, number, desk);
         let room = || desk.spool.check_room(cost).map_err(Error::from);
         let verdict = match (checked, &cause) {

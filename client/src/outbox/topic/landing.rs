@@ -22,7 +22,7 @@ use crate::outbox::shipment::{Landing, Shipment, may_pass};
 use crate::outbox::spool::{Refusal, Stamp};
 use crate::outbox::{Accepted, OutboxError};
 use crate::producer::{Fate, PendingIn, Stored};
-use crate::{Error, Event, RefusalCode, SendStatus};
+use crate::{Error, Event, RefusalCode, SendStatus, meter};
 
 /// A change of master explains a few OUTCOME_UNKNOWNs. After this many, the set cannot ever say.
 const MAX_SHRUGS: u32 = 10;
@@ -36,6 +36,10 @@ impl Topic {
     ) -> Result<(), OutboxError> {
         let index = self.shipments.iter().position(|shipment| shipment.manifest.stamp == *stamp);
         let mut shipment = self.shipments.remove(index.expect("a batch stays while it is out"));
+        if meter::IS_ON && !matches!(&landing, Landing::Failed { error, .. } if !is_counted(error))
+        {
+            self.count_retries(&shipment);
+        }
         let (error, leaves_doubt) = match landing {
             Landing::Failed { error, leaves_doubt } => (error, leaves_doubt),
             // The set may yet lose them, and nobody else would send them again.
@@ -129,6 +133,15 @@ impl Topic {
         desk.events.push(Event::SetAside { topic, message_id, cause: cause.clone() });
         desk.spool.judge(number, Some(Refusal { cause, may_be_stored }));
         Ok(())
+    }
+
+    /// Counts the messages whose senders have waited through an earlier attempt.
+    fn count_retries(&self, shipment: &Shipment) {
+        let fresh = shipment.manifest.numbers.iter().filter_map(|number| self.fresh.get(number));
+        let mut retried = fresh.filter(|fresh| fresh.attempts > 0);
+        if let Some(first) = retried.next() {
+            first.sender.meter.retried(1 + retried.count() as u64);
+        }
     }
 
     /// Puts the messages of a batch that is known not to be stored back in their line.

@@ -148,7 +148,8 @@ impl Topic {
         let waiting = self.buckets().filter_map(|bucket| Some(self.direct.first(bucket)?.0));
         let shipped = self.shipments.iter().map(|shipment| shipment.manifest.numbers[0]);
         let oldest = waiting.chain(shipped).filter_map(|number| self.fresh.get(&number));
-        let deadlines = oldest.flat_map(|fresh| [fresh.sent_at + intake::CATCH_UP, fresh.deadline]);
+        let deadlines =
+            oldest.flat_map(|fresh| [fresh.sender.sent_at + intake::CATCH_UP, fresh.deadline]);
         deadlines.chain(self.sets.values().flat_map(Standing::alarms)).filter(|&at| at > now).min()
     }
 

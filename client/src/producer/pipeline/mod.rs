@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::batch::Load;
+use super::batch::{Load, Promise};
 use super::consignment::{Consignment, Unfinished};
 use super::flight::Concluded;
 use super::lanes::{Lanes, Placed};
@@ -22,10 +22,12 @@ use super::ticket::Ticket;
 use crate::Error;
 use crate::cluster::{RouteWatch, Routes};
 use crate::context::{Context, OnDrop};
+use crate::meter::{self, SendMeter, Sent};
 
 pub(crate) struct Pipeline {
     pub(super) topic: String,
     pub(super) routes: Arc<Routes>,
+    pub(super) meter: SendMeter,
     context: Arc<Context>,
     window: Load,
     state: Mutex<State>,
@@ -80,6 +82,7 @@ impl Pipeline {
         let pipeline = Arc::new(Self {
             topic: topic.into(),
             routes: routes.clone(),
+            meter: SendMeter::new(topic),
             context: context.clone(),
             window,
             state: Mutex::new(State {
@@ -112,11 +115,11 @@ impl Pipeline {
         selector: Option<&Selector>,
         terms: Terms,
     ) -> Results {
-        let deadline = self.context.deadline();
+        let (deadline, count) = (self.context.deadline(), parcels.as_ref().len());
         let (id, admission) = {
             let mut state = self.state.lock();
             let id = state.next_id;
-            state.next_id += parcels.as_ref().len() as u128;
+            state.next_id += count as u128;
             (id, self.admit(&mut state, parcels, selector, terms, id, deadline))
         };
         match admission {
@@ -129,8 +132,10 @@ impl Pipeline {
                 placed.results
             }
             // Boxed, to keep the future of the common case small.
-            Ok(Admission::InLine(turn)) => Box::pin(self.wait_in_line(turn, id, deadline)).await,
-            Err(error) => Results::refused(id, error),
+            Ok(Admission::InLine(turn)) => {
+                Box::pin(self.wait_in_line(turn, id, count, deadline)).await
+            }
+            Err(error) => self.refuse(id, count, error),
         }
     }
 
@@ -166,6 +171,9 @@ impl Pipeline {
             let messages: usize = failed.map(|(messages, _)| messages).sum();
             tracing::warn!(topic = self.topic, messages, "a batch failed: {error}");
         }
+        if meter::IS_ON {
+            self.measure(&concluded);
+        }
         concluded.iter().for_each(|(promise, fate)| promise.outcome.set(fate.clone()));
 
         let mut state = self.state.lock();
@@ -177,6 +185,21 @@ impl Pipeline {
             state.drain_error = failure;
         }
         self.advance_line(&mut state);
+    }
+
+    fn measure(&self, concluded: &Concluded) {
+        let batch = |(promise, fate): &(Promise, Fate)| (promise.deadline, fate.as_sent());
+        for runs in concluded.chunk_by(|one, other| batch(one) == batch(other)) {
+            let (deadline, result) = batch(&runs[0]);
+            let messages = runs.iter().map(|(promise, _)| promise.load.messages).sum();
+            self.meter.batch(result, messages, deadline - self.context.timeout);
+        }
+    }
+
+    /// The results of `count` messages that never joined a batch.
+    fn refuse(&self, first_id: u128, count: usize, error: Error) -> Results {
+        self.meter.count(Sent::NotStored, count);
+        Results::refused(first_id, error)
     }
 
     fn admit(
@@ -237,7 +260,7 @@ impl Pipeline {
             let consignment = Consignment { parcels, selector, terms, load, first_id, deadline };
             let results = match self.try_place(state, &consignment, true) {
                 Ok(Some(placed)) => placed.results,
-                Err(error) => Results::refused(first_id, error),
+                Err(error) => self.refuse(first_id, parcels.len(), error),
                 Ok(None) => {
                     state.line.push_front(waiting);
                     break;
@@ -252,6 +275,7 @@ impl Pipeline {
         self: &Arc<Self>,
         mut turn: oneshot::Receiver<Results>,
         id: u128,
+        count: usize,
         deadline: Instant,
     ) -> Results {
         let leave = OnDrop(|| {
@@ -273,7 +297,7 @@ impl Pipeline {
             } else {
                 self.routes.nameservers.obstacle()
             };
-            Results::refused(id, self.context.timed_out(cause))
+            self.refuse(id, count, self.context.timed_out(cause))
         })
     }
 
@@ -306,7 +330,8 @@ impl Pipeline {
     fn dismiss_line(&self, error: &Error) {
         let line = std::mem::take(&mut self.state.lock().line);
         for waiting in line {
-            _ = waiting.sender.send(Results::refused(waiting.first_id, error.clone()));
+            let refused = self.refuse(waiting.first_id, waiting.parcels.len(), error.clone());
+            _ = waiting.sender.send(refused);
         }
         self.progress.notify_waiters();
     }
