@@ -2,6 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    prost_build::compile_fds(protox::compile(["envelope.proto"], ["proto"])?)?;
+    let schema = protox::compile(["envelope.proto"], ["proto"])?;
+    prost_build::Config::new().skip_debug([".apogeemq.v1.Secret"]).compile_fds(schema)?;
     Ok(())
 }

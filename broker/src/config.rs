@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use apogeemq_node::{
-    Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings, TlsSettings,
+    AuthSettings, Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings, TlsSettings,
 };
 use apogeemq_protocol::limits::{
     DEFAULT_MAX_FRAME_BYTES, DEFAULT_QUEUES, FRAME_CEILING_BYTES, MAX_DELAY, MAX_DELAY_STEPS,
@@ -55,6 +55,8 @@ pub struct Config {
     pub max_connections: usize,
     /// Its certificates, and what it insists on.
     pub tls: TlsSettings,
+    /// Whom it lets in.
+    pub auth: AuthSettings,
     /// Every nameserver's address.
     pub nameservers: Vec<String>,
     /// The name of its broker set.
@@ -124,6 +126,7 @@ impl Config {
             cluster: DEFAULT_CLUSTER.into(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
             tls: TlsSettings::default(),
+            auth: AuthSettings::default(),
             nameservers: vec!["127.0.0.1:9876".into()],
             name: "broker-a".into(),
             id: 0,
@@ -170,6 +173,7 @@ impl Config {
                 cluster: &mut c.cluster,
                 max_connections: &mut c.max_connections,
                 tls: &mut c.tls,
+ auth: &mut c.auth,
             })
             .add("nameservers", "Every nameserver's address",
                 Kind::reachable_address().list(), |c| &mut c.nameservers)

@@ -112,8 +112,8 @@ impl Life {
                 NativeGateway::new(config, entrance.clone(), vitals.clone(), stop.clone())
             }));
         let connections =
-            endpoint.serve(config.max_connections, stop.clone(), move |stream, peer| {
-                gateway.clone().serve(stream, peer)
+            endpoint.serve(config.max_connections, stop.clone(), move |stream, caller| {
+                gateway.clone().serve(stream, caller)
             });
         tasks.spawn(async move { connections.await.wait().await });
         tasks.close();

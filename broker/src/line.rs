@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use apogeemq_node::Env;
 use apogeemq_protocol::frame::{FrameDecoder, FrameQueue};
-use apogeemq_protocol::handshake::greet;
+
 use apogeemq_protocol::transport::Stream;
 use apogeemq_protocol::wire::{RefusalCode, Request, Response, request, response};
 use bytes::Bytes;
@@ -40,12 +40,8 @@ pub(crate) struct Line {
 impl Line {
     /// The line breaks if the other side says nothing for `silence_limit`.
     pub async fn open(env: &Env, address: &str, silence_limit: Duration) -> Result<Self, Broken> {
-        let opening = async {
-            let mut stream = env.dial(address).await?;
-            greet(&mut stream).await?;
-            Ok::<_, Broken>(stream)
-        };
-        let stream = timeout(DIAL_LIMIT, opening).await.map_err(|_| "it does not answer")??;
+        let stream =
+            timeout(DIAL_LIMIT, env.call(address)).await.map_err(|_| "it does not answer")??;
         Ok(Self {
             frames: FramedRead::new(stream, FrameDecoder::responses()),
             next_id: 0,

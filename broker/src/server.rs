@@ -31,6 +31,7 @@ impl Broker {
         env.clock = Arc::new(SteadyClock::new(env.clock));
         config.check().map_err(BrokerError::Config)?;
         env = env.with_tls(&config.tls).await.map_err(BrokerError::Config)?;
+        env = env.with_auth(&config.auth).await.map_err(BrokerError::Config)?;
         env.monitor = monitoring::enrol(&env.monitor, &config);
         let (failure, stop) = (Failure::default(), CancellationToken::new());
         let life = Life::begin(&config, &env, &failure).await?;

@@ -22,7 +22,8 @@ use crate::producer::{Load, Pipeline};
 use crate::trace::Tracing;
 use crate::transaction::{Deciders, Running};
 use crate::{
-    Admin, ConsumerBuilder, Error, Events, Producer, ReaderBuilder, TransactionalProducerBuilder,
+    Admin, ConsumerBuilder, Credentials, Error, Events, Producer, ReaderBuilder,
+    TransactionalProducerBuilder,
 };
 
 /// A connection to a cluster. Clones are cheap and share everything.
@@ -64,6 +65,7 @@ pub struct ClientBuilder {
     timeout: Duration,
     window: Load,
     dialer: Arc<dyn Dialer>,
+    credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
     tls: Option<crate::TlsFiles>,
     wall_clock: WallClock,
@@ -92,6 +94,7 @@ impl Client {
             timeout: Duration::from_secs(10),
             window: Load { messages: 32_768, bytes: 16 << 20 },
             dialer: Arc::new(TcpDialer),
+            credentials: None,
             #[cfg(feature = "tls")]
             tls: None,
             wall_clock: Arc::new(SystemTime::now),
@@ -166,6 +169,20 @@ impl ClientBuilder {
         self
     }
 
+    /// Logs in to each server. The secret is never sent, and a server that has no users takes anyone.
+    ///
+    /// ```no_run
+    /// # use apogeemq_client::{Client, Credentials, Secret};
+    /// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+    /// let credentials = Credentials::new("billing", Secret::read("billing.secret")?);
+    /// let client = Client::builder("ns1:9876").credentials(credentials).connect().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials = Some(credentials);
+        self
+    }
+
     /// Encrypts every connection. Each server must have a certificate for the host in its address.
     ///
     /// ```no_run
@@ -208,7 +225,8 @@ impl ClientBuilder {
     }
 
     /// Connects to a nameserver. Each address is tried once; if none answers,
-    /// [`Error::CannotConnect`] lists them with their causes.
+    /// [`Error::CannotConnect`] lists them with their causes. If one turns the credentials down, the
+    /// error is a [`RefusalCode::Unauthenticated`](crate::RefusalCode::Unauthenticated).
     pub async fn connect(self) -> Result<Client, Error> {
         let client = self.connect_in_background().await?;
         client.core.routes.nameservers.link.reachable().await?;
@@ -222,6 +240,7 @@ impl ClientBuilder {
         if self.timeout.is_zero() {
             return Err(Error::invalid("the time-out is zero"));
         }
+        self.credentials.iter().try_for_each(Credentials::check)?;
         let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
         let dialer = self.dialer;
         #[cfg(feature = "tls")]
@@ -232,7 +251,7 @@ impl ClientBuilder {
             }
             None => dialer,
         };
-        let context = Context::new(self.timeout, dialer, self.wall_clock, seed);
+        let context = Context::new(self.timeout, dialer, self.credentials, self.wall_clock, seed);
         let routes = Routes::spawn(&context, addresses);
 
         let (is_running, running) = watch::channel(());

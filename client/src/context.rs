@@ -13,13 +13,14 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::{Error, Event};
+use crate::{Credentials, Error, Event};
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
 pub(crate) struct Context {
     pub timeout: Duration,
     pub dialer: Arc<dyn Dialer>,
+    pub credentials: Option<Credentials>,
     pub events: broadcast::Sender<Event>,
     /// Changes whenever any link comes up or goes down.
     pub links_changed: watch::Sender<()>,
@@ -35,12 +36,14 @@ impl Context {
     pub fn new(
         timeout: Duration,
         dialer: Arc<dyn Dialer>,
+        credentials: Option<Credentials>,
         wall_clock: WallClock,
         seed: u64,
     ) -> Arc<Self> {
         Arc::new(Self {
             timeout,
             dialer,
+            credentials,
             events: broadcast::Sender::new(256),
             links_changed: watch::Sender::new(()),
             stop: CancellationToken::new(),

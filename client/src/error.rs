@@ -185,6 +185,14 @@ pub enum RefusalCode {
     OutOfOrder,
     /// The group has been reset since the messages or offsets were handed out.
     Reset,
+    /// The client has no credentials, or the wrong ones.
+    Unauthenticated,
+    /// The user lacks the right.
+    Denied,
+    /// The user is over its rate of sends.
+    Throttled,
+    /// The user does not exist.
+    UnknownUser,
     /// A cause that this version of the SDK does not know.
     Other,
 }
@@ -209,7 +217,8 @@ impl Error {
                     code: RefusalCode::Unavailable
                         | RefusalCode::OutcomeUnknown
                         | RefusalCode::NotMaster
-                        | RefusalCode::OutOfOrder,
+                        | RefusalCode::OutOfOrder
+                        | RefusalCode::Throttled,
                     ..
                 }
         )
@@ -237,6 +246,10 @@ impl Error {
             Wire::NotMaster => RefusalCode::NotMaster,
             Wire::OutOfOrder => RefusalCode::OutOfOrder,
             Wire::Reset => RefusalCode::Reset,
+            Wire::Unauthenticated => RefusalCode::Unauthenticated,
+            Wire::Denied => RefusalCode::Denied,
+            Wire::Throttled => RefusalCode::Throttled,
+            Wire::UnknownUser => RefusalCode::UnknownUser,
         };
         let reason = match server {
             Server::Nameserver => refusal.to_string(),

@@ -25,7 +25,7 @@
 //! | send while the cluster may be down | `outbox`, behind the feature of that name |
 //! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
 //! | replay queues from a position | [`Reader`] |
-//! | manage topics and groups, see lag, look messages up | [`Admin`] |
+//! | manage topics, groups and users, see lag, look messages up | [`Admin`] |
 //! | carry a trace from sender to handler | [`Tracer`] and [`TraceContext`] |
 //! | have metrics | the feature `metrics`, and any recorder of that crate |
 //! | work without `async` | [`blocking`] |
@@ -60,6 +60,7 @@ mod transaction;
 
 pub use apogeemq_protocol::filter::FilterError;
 pub use apogeemq_protocol::limits::TooLarge;
+pub use apogeemq_protocol::login::{Credentials, Secret};
 pub use apogeemq_protocol::names::{NameError, NameKind};
 #[cfg(feature = "tls")]
 pub use apogeemq_protocol::tls::TlsFiles;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use apogeemq_node::{
-    Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings, TlsSettings,
+    AuthSettings, Common, DEFAULT_CLUSTER, DEFAULT_MAX_CONNECTIONS, Kind, Settings, TlsSettings,
 };
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::transport::split_address;
@@ -27,6 +27,8 @@ pub struct Config {
     pub max_connections: usize,
     /// Its certificates, and what it insists on.
     pub tls: TlsSettings,
+    /// Whom it lets in.
+    pub auth: AuthSettings,
     /// Which of `peers` this is. A lone nameserver needs none.
     pub id: Option<u64>,
     /// The nameservers that found the cluster, this one included. Empty for a lone one.
@@ -66,6 +68,7 @@ impl Config {
             cluster: DEFAULT_CLUSTER.into(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
             tls: TlsSettings::default(),
+            auth: AuthSettings::default(),
             id: None,
             peers: Vec::new(),
             join: Vec::new(),
@@ -92,8 +95,11 @@ impl Config {
         let limit = || Kind::number(1..=1_000_000);
         Settings::new("apogee-nameserver", about, Self::new("apogee-data/nameserver"))
             .common(
-                |Self { listen, advertise, data_dir, cluster, max_connections, tls, .. }| Common {
+                |Self {
+                     listen, advertise, data_dir, cluster, max_connections, tls, auth, ..
+                 }| Common {
                     tls,
+                    auth,
                     listen,
                     advertise,
                     data_dir,

@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
 
-use apogeemq_node::{ReadLimits, RequestReader, ResponseWriter};
+use apogeemq_node::{Caller, ReadLimits, RequestReader, ResponseWriter};
 use apogeemq_protocol::frame::Frame;
 use apogeemq_protocol::transport::Stream;
 use apogeemq_protocol::wire::{Done, Refusal, Request, Response, request, response};
@@ -46,11 +45,11 @@ enum End {
 pub async fn serve(
     service: &Service,
     stream: Stream,
-    peer: SocketAddr,
+    caller: Caller,
     limits: &ReadLimits,
     stop: &CancellationToken,
 ) {
-    let (session, (reader, writer)) = (Session::new(service), tokio::io::split(stream));
+    let (session, (reader, writer)) = (Session::new(service, &caller), tokio::io::split(stream));
     let mut connection = Connection {
         session: &session,
         reader: RequestReader::new(reader, limits),
@@ -59,7 +58,13 @@ pub async fn serve(
         running: FuturesUnordered::new(),
         held_up: false,
     };
-    let end = stop.run_until_cancelled(connection.converse()).await.unwrap_or(Ok(End::Stopping));
+    let end = tokio::select! {
+        biased;
+        () = stop.cancelled() => Ok(End::Stopping),
+        refusal = caller.dismissal() => Ok(End::Refused(refusal)),
+        end = connection.converse() => end,
+    };
+    let peer = caller.peer();
     session.hang_up();
     let refusal = match end {
         Ok(End::PeerClosed) => return drop(stop.run_until_cancelled(connection.finish()).await),

@@ -1,7 +1,10 @@
 //! The catalog and its watchers behind one lock, so that no change falls between a read and the
 //! watch that follows it.
 
-use apogeemq_protocol::wire::{Broker, BrokerSet, Refusal};
+use std::sync::Arc;
+
+use apogeemq_node::{Access, UserChanges};
+use apogeemq_protocol::wire::{Broker, BrokerSet, Refusal, User};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tracing::{debug, info};
@@ -13,6 +16,8 @@ use crate::watchers::Watchers;
 pub struct Registry {
     state: Mutex<State>,
     version: watch::Sender<u64>,
+    /// It has the catalog's users by the time a change is answered.
+    pub access: Arc<Access>,
 }
 
 #[derive(Debug)]
@@ -22,9 +27,14 @@ pub struct State {
 }
 
 impl Registry {
-    pub fn new(catalog: Catalog) -> Self {
+    pub fn new(catalog: Catalog, access: Arc<Access>) -> Self {
+        show_users(&catalog, &access);
         let version = watch::Sender::new(catalog.version());
-        Self { state: Mutex::new(State { catalog, watchers: Watchers::default() }), version }
+        Self {
+            state: Mutex::new(State { catalog, watchers: Watchers::default() }),
+            version,
+            access,
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -46,6 +56,7 @@ impl Registry {
             let State { catalog, watchers } = &mut *self.lock();
             let changes = catalog.run(&Command::from_entry(command))?;
             if !changes.is_empty() {
+                self.access.follow(catalog.version(), user_changes(&changes));
                 watchers.changed(catalog, changes.as_slice().into());
                 self.version.send_replace(catalog.version());
             }
@@ -60,8 +71,30 @@ impl Registry {
         let State { catalog, watchers } = &mut *self.lock();
         watchers.replaced(catalog, &new);
         *catalog = new;
+        show_users(catalog, &self.access);
         self.version.send_replace(catalog.version());
     }
+}
+
+fn show_users(catalog: &Catalog, access: &Access) {
+    // The empty catalog of one that has yet to join would make every secret seem wrong.
+    if catalog.cluster_id() != 0 {
+        let users = catalog.users().cloned().collect();
+        access
+            .follow(catalog.version(), UserChanges { is_whole: true, users, removed: Vec::new() });
+    }
+}
+
+fn user_changes(changes: &[Change]) -> UserChanges {
+    let mut about_users = UserChanges::default();
+    for change in changes {
+        match change {
+            Change::User(user) => about_users.users.push(User::clone(user)),
+            Change::UserRemoved(name) => about_users.removed.push(name.clone()),
+            _ => {}
+        }
+    }
+    about_users
 }
 
 fn log(change: &Change) {
@@ -85,6 +118,8 @@ fn log(change: &Change) {
         Change::Founders(_)
         | Change::Nameserver(_)
         | Change::NameserverRemoved(_)
+        | Change::User(_)
+        | Change::UserRemoved(_)
         | Change::Retired(_) => {}
     }
 }

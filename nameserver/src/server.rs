@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use apogeemq_node::{Endpoint, Env, ReadLimits};
+use apogeemq_node::{Endpoint, Env, Need, ReadLimits};
 use apogeemq_protocol::limits::{FRAME_CEILING_BYTES, MAX_REQUEST_HEADER_BYTES};
 use futures_util::FutureExt;
 use tokio::sync::SetOnce;
@@ -15,7 +15,7 @@ use crate::consensus::Recovered;
 use crate::service::Service;
 use crate::{Config, Error, connection};
 
-/// The limit on a frame where there are no peers, and so no snapshots to receive.
+/// The limit on a frame from anyone but a peer, which may send a snapshot.
 const LONE_FRAME_BYTES: usize = 2 * MAX_REQUEST_HEADER_BYTES;
 const LONE_READ_BUDGET_BYTES: usize = 16 * LONE_FRAME_BYTES;
 
@@ -33,6 +33,7 @@ impl Nameserver {
     pub async fn start(config: Config, mut env: Env) -> Result<Self, Error> {
         config.check().map_err(Error::Config)?;
         env = env.with_tls(&config.tls).await.map_err(Error::Config)?;
+        env = env.with_auth(&config.auth).await.map_err(Error::Config)?;
         let id = config.own_id();
         env.monitor =
             env.monitor.enrol(format!("nameserver {id}"), &[("nameserver", id.to_string())]);
@@ -72,6 +73,8 @@ impl Nameserver {
             nameserver.shutdown().await;
             return Err(failure);
         }
+        let sealer = service.clone();
+        nameserver.spawn_until_stop(async move { sealer.reseal_users().await });
         env.monitor.show(&service);
         nameserver
             .spawn(accept(endpoint, max_connections, service, nameserver.stop.clone()).map(Ok));
@@ -127,11 +130,12 @@ async fn accept(
 ) {
     let lone = ReadLimits::new(LONE_FRAME_BYTES, LONE_READ_BUDGET_BYTES);
     let with_peers = ReadLimits::new(FRAME_CEILING_BYTES, FRAME_CEILING_BYTES);
-    let connections = endpoint.serve(max_connections, stop.clone(), move |stream, peer| {
+    let connections = endpoint.serve(max_connections, stop.clone(), move |stream, caller| {
         // A peer that connected before the cluster grew connects again if a frame is refused.
-        let limits = if service.consensus.is_lone() { &lone } else { &with_peers };
+        let may_be_peer = !service.consensus.is_lone() && caller.principal().may(Need::Node);
+        let limits = if may_be_peer { &with_peers } else { &lone };
         let (service, limits, stop) = (service.clone(), limits.clone(), stop.child_token());
-        async move { connection::serve(&service, stream, peer, &limits, &stop).await }
+        async move { connection::serve(&service, stream, caller, &limits, &stop).await }
     });
     connections.await.wait().await;
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use apogeemq_protocol::wire::{CatalogUpdate, Group, RouteRemoved, Topic, response};
+use apogeemq_protocol::wire::{CatalogUpdate, Group, RouteRemoved, Topic, User, response};
 use prost::Message;
 use tokio::sync::Notify;
 
@@ -203,6 +203,8 @@ impl Version {
                 Change::TopicRemoved(topic) => add(&mut page.removed_topics, topic.id),
                 Change::Group(group) => add(&mut page.groups, Group::clone(group)),
                 Change::GroupRemoved(group) => add(&mut page.removed_groups, group.id),
+                Change::User(user) => add(&mut page.users, User::clone(user)),
+                Change::UserRemoved(name) => add(&mut page.removed_users, name.clone()),
                 Change::ClusterId(_)
                 | Change::Founders(_)
                 | Change::Nameserver(_)

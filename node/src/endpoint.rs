@@ -1,28 +1,29 @@
 //! A server's one address: binding it, advertising it and accepting connections on it.
 
+mod opening;
+
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_protocol::handshake::{HandshakeError, welcome};
 use apogeemq_protocol::transport::{Stream, split_address};
 use apogeemq_protocol::wire::{Refusal, RefusalCode};
 use metrics::{counter, gauge};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::{debug, info, warn};
+use tracing::{error, info, warn};
 
+use self::opening::Door;
 use crate::process::open_file_limit;
-use crate::tls::Admitted;
-use crate::{Env, Listener, Metric, ResponseWriter};
+use crate::{Caller, Env, Listener, Metric};
 
 /// The default of the `max_connections` setting.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
 
-const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// How many connections over the limit are told why at one time. Any more are just closed.
 const MAX_REFUSALS: usize = 128;
 /// Out of descriptors, `accept` fails at once for as long as a connection waits.
@@ -76,7 +77,14 @@ impl Endpoint {
     pub async fn bind(env: &Env, listen: &str, advertise: Option<&str>) -> Result<Self, BindError> {
         let failed = |cause| BindError::Listen { address: listen.into(), cause };
         let listener = env.network.listen(listen).await.map_err(failed)?;
-        let bound = listener.address().map_err(failed)?.to_string();
+        let address = listener.address().map_err(failed)?;
+        if is_exposed(env, address.ip()) {
+            error!(
+                "NO AUTHENTICATION: anyone who can reach {address} can read, send and delete every \
+                 message. Set `cluster_secret_file` on every server, with `auth_mode` at `required`"
+            );
+        }
+        let bound = address.to_string();
         let advertised = advertised(&bound, advertise)?.to_owned();
         info!(address = %bound, %advertised, "listening");
         Ok(Self { listener, bound, advertised, env: env.clone() })
@@ -92,14 +100,14 @@ impl Endpoint {
         &self.advertised
     }
 
-    /// Runs `handler` in a task of its own for each connection that completes the handshake, until
+    /// Runs `handler` in a task of its own for each connection that is let in, until
     /// `stop`. Then it frees the address and returns the tasks, for the caller to `wait` on.
     /// Handlers are not interrupted: each decides for itself how to end.
     pub async fn serve<F>(
         mut self,
         max_connections: usize,
         stop: CancellationToken,
-        handler: impl Fn(Stream, SocketAddr) -> F + Send + Sync + 'static,
+        handler: impl Fn(Stream, Caller) -> F + Send + Sync + 'static,
     ) -> TaskTracker
     where
         F: Future<Output = ()> + Send + 'static,
@@ -112,7 +120,7 @@ impl Endpoint {
             gauge!(LIMIT.describe()).set(max_connections as f64);
             (gauge!(OPEN.describe()), counter!(REFUSED.describe()))
         });
-        let mut warnings = Warnings(Instant::now());
+        let (door, warnings) = (Arc::new(Door::new(self.env, stop.clone())), Warnings::new());
         while let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
@@ -122,15 +130,14 @@ impl Endpoint {
                     continue;
                 }
             };
-            let opening = open(self.env.clone(), stream, peer, stop.clone());
-            let place = places.clone().try_acquire_owned();
+            let (door, place) = (door.clone(), places.clone().try_acquire_owned());
             refused.increment(place.is_err().into());
             if let Ok(place) = place {
                 let (handler, connections) = (handler.clone(), connections.clone());
                 connections.increment(1);
                 tasks.spawn(async move {
-                    if let Some(stream) = opening.await {
-                        handler(stream, peer).await;
+                    if let Some((stream, caller)) = door.open(stream, peer, None).await {
+                        handler(stream, caller).await;
                     }
                     connections.decrement(1);
                     drop(place);
@@ -143,11 +150,8 @@ impl Endpoint {
                 );
                 warnings.give(format_args!("refused a connection from {peer}: {reason}"));
                 tasks.spawn(async move {
-                    if let Some(stream) = opening.await {
-                        let (reader, writer) = tokio::io::split(stream);
-                        let refusal = Refusal::new(RefusalCode::Unavailable, reason);
-                        ResponseWriter::new(writer).goodbye(reader, refusal).await;
-                    }
+                    door.open(stream, peer, Some(Refusal::new(RefusalCode::Unavailable, reason)))
+                        .await;
                     drop(turn);
                 });
             }
@@ -155,6 +159,11 @@ impl Endpoint {
         tasks.close();
         tasks
     }
+}
+
+/// Whether strangers on other machines are let in.
+fn is_exposed(env: &Env, bound: IpAddr) -> bool {
+    !env.access.is_required() && !env.asks_for_certificates() && !bound.to_canonical().is_loopback()
 }
 
 /// How many connections to serve and how many to refuse at once, such that the server can always
@@ -187,42 +196,18 @@ pub(crate) fn is_wildcard(address: &str) -> bool {
     })
 }
 
-async fn open(
-    env: Env,
-    stream: Stream,
-    peer: SocketAddr,
-    stop: CancellationToken,
-) -> Option<Stream> {
-    let opening = async {
-        let (mut stream, is_allowed) = match env.admit(stream).await? {
-            Admitted::Allowed(stream) => (stream, true),
-            Admitted::Plain(stream) => (stream, false),
-        };
-        welcome(&mut stream).await?;
-        if is_allowed {
-            return Ok::<_, HandshakeError>(Some(stream));
-        }
-        let (reader, writer) = tokio::io::split(stream);
-        let refusal =
-            Refusal::new(RefusalCode::Unsupported, "this server takes only connections with TLS");
-        ResponseWriter::new(writer).goodbye(reader, refusal).await;
-        Ok(None)
-    };
-    match stop.run_until_cancelled(timeout(HANDSHAKE_DEADLINE, opening)).await? {
-        Ok(Ok(stream)) => return stream,
-        Ok(Err(error)) => debug!(%peer, "{error}"),
-        Err(_) => debug!(%peer, "no handshake within {HANDSHAKE_DEADLINE:?}"),
-    }
-    None
-}
-
 /// Keeps a flood of connections from becoming a flood of log lines. Holds when the next is due.
-struct Warnings(Instant);
+struct Warnings(Mutex<Instant>);
 
 impl Warnings {
-    fn give(&mut self, text: std::fmt::Arguments<'_>) {
-        if Instant::now() >= self.0 {
-            self.0 = Instant::now() + WARNING_INTERVAL;
+    fn new() -> Self {
+        Self(Mutex::new(Instant::now()))
+    }
+
+    fn give(&self, text: std::fmt::Arguments<'_>) {
+        let mut next = self.0.lock();
+        if Instant::now() >= *next {
+            *next = Instant::now() + WARNING_INTERVAL;
             warn!("{text}");
         }
     }

@@ -11,7 +11,7 @@ use apogeemq_store::fs::{FileSystem, OsFileSystem};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{Clock, Monitor, Network, Tcp};
+use crate::{Access, Clock, Monitor, Network, Tcp};
 
 /// Work that blocks.
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -35,8 +35,10 @@ pub struct Env {
     pub workers: Arc<dyn Workers>,
     /// Where it shows its health and its metrics.
     pub monitor: Monitor,
+    /// Who may connect to it.
+    pub access: Arc<Access>,
     pub(crate) tls: Option<Arc<crate::tls::ServerTls>>,
-    random: Arc<Mutex<fastrand::Rng>>,
+    pub(crate) random: Arc<Mutex<fastrand::Rng>>,
 }
 
 impl Env {
@@ -50,6 +52,7 @@ impl Env {
             clock: Arc::new(System),
             workers: Arc::new(System),
             monitor: Monitor::default(),
+            access: Arc::default(),
             tls: None,
             random: generator(seed),
         }

@@ -4,8 +4,10 @@
 //! It reaches the disk, the network, the clock and randomness only through an [`Env`], so that the
 //! same code runs under simulation. It binds an [`Endpoint`], and serves each connection with a
 //! [`RequestReader`] and a [`ResponseWriter`], which bound what a peer can cost in memory and time.
+//! The `Env`'s [`Access`] says who is calling, and what they may do.
 //! It shows its health and its metrics through the `Env`'s [`Monitor`].
 
+mod access;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
 mod clock;
@@ -20,6 +22,7 @@ mod settings;
 mod tls;
 mod writer;
 
+pub use access::{Access, AuthMode, AuthSettings, Caller, Need, Principal, UserChanges, matches};
 pub use clock::{Clock, SteadyClock};
 pub use endpoint::{BindError, DEFAULT_MAX_CONNECTIONS, Endpoint};
 pub use env::{Env, Job, Workers};

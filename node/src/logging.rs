@@ -5,8 +5,12 @@ use std::io::{self, IsTerminal};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::RecordFields;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::prelude::*;
+
+use crate::access::AUDIT;
 
 /// How events are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,13 +27,16 @@ pub fn log_to_stderr(level: LevelFilter, format: LogFormat) {
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let builder = tracing_subscriber::fmt()
         .with_writer(io::stderr)
-        .with_max_level(level)
+        .with_max_level(level.max(LevelFilter::INFO))
         .with_target(false)
         // Its report of a failed write goes to stderr too, and panics if that is closed.
         .log_internal_errors(false);
+    let wanted = Targets::new().with_default(level).with_target(AUDIT, LevelFilter::INFO);
     let _ = match format {
-        LogFormat::Text => builder.with_ansi(colour).fmt_fields(Escaping).try_init(),
-        LogFormat::Json => builder.json().flatten_event(true).try_init(),
+        LogFormat::Text => {
+            builder.with_ansi(colour).fmt_fields(Escaping).finish().with(wanted).try_init()
+        }
+        LogFormat::Json => builder.json().flatten_event(true).finish().with(wanted).try_init(),
     };
 }
 

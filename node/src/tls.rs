@@ -90,12 +90,17 @@ impl Env {
     }
 
     /// Connects to another server.
-    pub async fn dial(&self, address: &str) -> io::Result<Stream> {
+    pub(crate) async fn dial(&self, address: &str) -> io::Result<Stream> {
         let stream = self.network.dial(address).await?;
         match self.tls.as_ref().filter(|server| server.mode > TlsMode::Permissive) {
             Some(server) => self.fresh(server).await.connect(address, stream).await,
             None => Ok(stream),
         }
+    }
+
+    /// Whether only those with a certificate from the server's authority can connect.
+    pub(crate) fn asks_for_certificates(&self) -> bool {
+        self.tls.as_ref().is_some_and(|server| server.mode == TlsMode::Mutual)
     }
 
     /// Tells TLS from the rest by the first byte.

@@ -10,6 +10,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// The first four bytes that each side sends.
 pub const MAGIC: [u8; 4] = *b"APMQ";
+/// What a client sends in its place if a [login](crate::login) follows.
+const LOGIN_MAGIC: [u8; 4] = *b"APMU";
 /// The protocol versions that this build speaks.
 pub const VERSIONS: RangeInclusive<u16> = 1..=1;
 
@@ -28,14 +30,35 @@ pub enum HandshakeError {
         "the other side speaks protocol versions up to {0}, and this side {VERSIONS:?}; upgrade the older one"
     )]
     NoCommonVersion(u16),
+    /// The server accepted a login, and did not prove to have the secret itself.
+    #[error("the server does not have this user's secret, so it is not the one it claims to be")]
+    Impostor,
+}
+
+/// How a client has opened a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Opening {
+    /// The version in use.
+    pub version: u16,
+    /// Whether a [login](crate::login) follows.
+    pub logs_in: bool,
 }
 
 /// Opens a connection as the side that dialled, and returns the version in use.
 pub async fn greet(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> Result<u16, HandshakeError> {
-    write_pair(stream, *VERSIONS.start(), *VERSIONS.end()).await?;
-    let (chosen, highest) = read_pair(stream).await?;
+    greet_with(stream, &[]).await
+}
+
+/// `login` is the start of one, or nothing.
+pub(crate) async fn greet_with(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    login: &[u8],
+) -> Result<u16, HandshakeError> {
+    let magic = if login.is_empty() { MAGIC } else { LOGIN_MAGIC };
+    write_pair(stream, magic, (*VERSIONS.start(), *VERSIONS.end()), login).await?;
+    let (_, chosen, highest) = read_pair(stream, &[MAGIC]).await?;
     if VERSIONS.contains(&chosen) {
         Ok(chosen)
     } else {
@@ -43,33 +66,39 @@ pub async fn greet(
     }
 }
 
-/// Opens a connection as the side that accepted it, and returns the version in use.
+/// Opens a connection as the side that accepted it.
 pub async fn welcome(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-) -> Result<u16, HandshakeError> {
-    let (lowest, highest) = read_pair(stream).await?;
+) -> Result<Opening, HandshakeError> {
+    let (magic, lowest, highest) = read_pair(stream, &[MAGIC, LOGIN_MAGIC]).await?;
     let chosen = VERSIONS.rev().find(|version| (lowest..=highest).contains(version));
-    write_pair(stream, chosen.unwrap_or(0), *VERSIONS.end()).await?;
-    chosen.ok_or(HandshakeError::NoCommonVersion(highest))
+    write_pair(stream, MAGIC, (chosen.unwrap_or(0), *VERSIONS.end()), &[]).await?;
+    let version = chosen.ok_or(HandshakeError::NoCommonVersion(highest))?;
+    Ok(Opening { version, logs_in: magic == LOGIN_MAGIC })
 }
 
 async fn write_pair(
     stream: &mut (impl AsyncWrite + Unpin),
-    first: u16,
-    second: u16,
+    magic: [u8; 4],
+    (first, second): (u16, u16),
+    rest: &[u8],
 ) -> io::Result<()> {
-    stream.write_all(&[&MAGIC[..], &first.to_be_bytes(), &second.to_be_bytes()].concat()).await?;
+    let bytes = [&magic[..], &first.to_be_bytes(), &second.to_be_bytes(), rest].concat();
+    stream.write_all(&bytes).await?;
     stream.flush().await
 }
 
-async fn read_pair(stream: &mut (impl AsyncRead + Unpin)) -> Result<(u16, u16), HandshakeError> {
+async fn read_pair(
+    stream: &mut (impl AsyncRead + Unpin),
+    known: &[[u8; 4]],
+) -> Result<([u8; 4], u16, u16), HandshakeError> {
     let mut magic = [0; 4];
     stream.read_exact(&mut magic).await?;
-    if magic != MAGIC {
+    if !known.contains(&magic) {
         return Err(HandshakeError::Foreign(magic));
     }
     let pair = stream.read_u32().await?;
-    Ok(((pair >> 16) as u16, pair as u16))
+    Ok((magic, (pair >> 16) as u16, pair as u16))
 }
 
 #[cfg(test)]
@@ -78,7 +107,7 @@ mod tests {
 
     async fn answer_to(opening: &[u8]) -> (Result<u16, HandshakeError>, Vec<u8>) {
         let mut stream = tokio::io::join(opening, Vec::new());
-        (welcome(&mut stream).await, stream.into_inner().1)
+        (welcome(&mut stream).await.map(|opening| opening.version), stream.into_inner().1)
     }
 
     #[tokio::test]

@@ -21,6 +21,7 @@ pub mod filter;
 pub mod frame;
 pub mod handshake;
 pub mod limits;
+pub mod login;
 pub mod names;
 pub mod retries;
 #[cfg(feature = "tls")]

@@ -1,4 +1,4 @@
-//! What topics, groups, broker sets and clusters may be called.
+//! What topics, groups, broker sets, clusters and users may be called.
 
 use std::fmt;
 
@@ -13,6 +13,8 @@ pub enum NameKind {
     BrokerSet,
     /// Up to 127 characters, which may include dots.
     Cluster,
+    /// Up to 127 characters, which may include dots and `@`.
+    User,
 }
 
 /// Why a name is refused.
@@ -64,13 +66,17 @@ impl NameKind {
         if length > limit {
             return Err(NameError::TooLong { kind: self, length, limit });
         }
-        match name.chars().find(|&c| !c.is_ascii_alphanumeric() && !self.punctuation().contains(c))
-        {
+        match name.chars().find(|&c| !self.allows(c)) {
             Some(character) => {
                 Err(NameError::Character { kind: self, name: name.into(), character })
             }
             None => Ok(()),
         }
+    }
+
+    /// Whether such a name may contain `character`.
+    pub fn allows(self, character: char) -> bool {
+        character.is_ascii_alphanumeric() || self.punctuation().contains(character)
     }
 
     fn limit(self, name: &str) -> usize {
@@ -80,7 +86,7 @@ impl NameKind {
                 .iter()
                 .find(|prefix| name.starts_with(**prefix))
                 .map_or(MAX_NAME, |prefix| prefix.len() + MAX_GROUP_NAME),
-            Self::BrokerSet | Self::Cluster => MAX_NAME,
+            Self::BrokerSet | Self::Cluster | Self::User => MAX_NAME,
         }
     }
 
@@ -88,6 +94,7 @@ impl NameKind {
         match self {
             Self::Topic | Self::Group => "%-_|",
             Self::BrokerSet | Self::Cluster => "%-_|.",
+            Self::User => "%-_|.@",
         }
     }
 }
@@ -99,6 +106,7 @@ impl fmt::Display for NameKind {
             Self::Group => "group",
             Self::BrokerSet => "broker set",
             Self::Cluster => "cluster",
+            Self::User => "user",
         })
     }
 }

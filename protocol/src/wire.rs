@@ -31,6 +31,12 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
 impl Response {
     /// The response to request `id`.
     pub fn to(id: u64, kind: response::Kind) -> Self {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use apogeemq_client::{Admin, Client, ClientBuilder};
 use clap::Parser;
 
+use crate::access::Access;
 use crate::context::Contexts;
 use crate::failure::{Failure, WRONG_USAGE};
 use crate::output::{Format, Report, note};
@@ -78,6 +79,9 @@ pub enum Command {
     /// Add and remove nameservers
     #[command(subcommand)]
     Nameserver(nameserver::Nameserver),
+    /// Create, list, show, change and delete users and their rights
+    #[command(subcommand)]
+    User(crate::user::User),
     /// Verify or dump a stopped broker's data folder
     #[command(subcommand)]
     Store(crate::store::Store),
@@ -98,7 +102,7 @@ pub struct Global {
     #[arg(short, long, global = true, value_name = "HOST:PORT,...")]
     #[arg(value_parser = values::address_list)]
     nameservers: Option<String>,
-    /// The saved context whose nameservers to use
+    /// The saved context whose nameservers, user and TLS files to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
     /// Print JSON for scripts
@@ -109,7 +113,7 @@ pub struct Global {
     #[arg(value_parser = values::duration)]
     pub timeout: Duration,
     #[command(flatten)]
-    tls: crate::tls::TlsFlags,
+    pub access: Access,
 }
 
 impl Arguments {
@@ -138,9 +142,8 @@ impl Global {
     }
 
     pub fn client(&self) -> Result<ClientBuilder, Failure> {
-        self.tls
-            .apply(Client::builder(self.nameservers()?).timeout(self.timeout))
-            .map_err(Failure::usage)
+        let (nameservers, saved) = self.cluster()?;
+        self.access.clone().or(saved).apply(Client::builder(nameservers).timeout(self.timeout))
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {
@@ -156,22 +159,25 @@ impl Global {
         self.nameservers.as_deref()
     }
 
-    fn nameservers(&self) -> Result<String, Failure> {
-        if let Some(list) = &self.nameservers {
-            return Ok(list.clone());
-        }
+    /// The nameservers, and what a context has saved for them. The current context is left out
+    /// whole when other nameservers are named, so that its user is not shown to another cluster.
+    fn cluster(&self) -> Result<(String, Access), Failure> {
         if let Some(name) = &self.context {
-            return Contexts::load()?.nameservers_of(name);
+            let (list, access) = Contexts::load()?.cluster_of(name)?;
+            return Ok((self.nameservers.clone().unwrap_or(list), access));
         }
-        match nameserver_variable() {
-            Some((name, list)) => values::address_list(&list.to_string_lossy())
-                .map_err(|error| Failure::usage(format!("in the variable {name}: {error}"))),
-            None => {
-                let saved = Contexts::load()?;
-                let current = saved.current.as_ref().map(|name| saved.nameservers_of(name));
-                current.unwrap_or_else(|| Ok(DEFAULT_NAMESERVER.into()))
-            }
-        }
+        let list = match (&self.nameservers, nameserver_variable()) {
+            (Some(list), _) => list.clone(),
+            (None, Some((name, list))) => values::address_list(&list.to_string_lossy())
+                .map_err(|error| Failure::usage(format!("in the variable {name}: {error}")))?,
+            (None, None) => match Contexts::load()? {
+                ref saved @ Contexts { current: Some(ref name), .. } => {
+                    return saved.cluster_of(name);
+                }
+                _ => DEFAULT_NAMESERVER.into(),
+            },
+        };
+        Ok((list, Access::default()))
     }
 }
 

@@ -45,6 +45,9 @@ impl Failure {
             }
             (_, Some(RefusalCode::UnknownTopic)) => "`apogee topic list` shows the topics",
             (_, Some(RefusalCode::UnknownGroup)) => "`apogee group list` shows the groups",
+            (_, Some(RefusalCode::UnknownUser)) => "`apogee user list` shows the users",
+            (_, Some(RefusalCode::Unauthenticated)) => "log in with --user NAME --secret-file FILE",
+            (_, Some(RefusalCode::Denied)) => "an admin can allow it with `apogee user grant`",
             (Error::Partial { .. }, _) => {
                 "the same command does the rest, once `apogee cluster status` shows every set up"
             }

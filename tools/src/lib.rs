@@ -3,6 +3,7 @@
 //! Each noun is a module that holds its flags, its work and its report. It reaches a cluster only
 //! through the SDK, except that `dev` starts the servers' libraries in this process.
 
+mod access;
 mod arguments;
 mod bench;
 mod broker;
@@ -29,9 +30,10 @@ mod set;
 mod store;
 mod tail;
 mod timer;
-mod tls;
+
 mod topic;
 mod txn;
+mod user;
 mod values;
 
 use std::process::ExitCode;
@@ -82,6 +84,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Broker(broker) => broker.run(&global).await,
         Command::Set(set) => set.run(&global).await,
         Command::Nameserver(nameserver) => nameserver.run(&global).await,
+        Command::User(user) => user.run(&global).await,
         Command::Store(store) => store.run(&global),
         Command::Bench(bench) => bench.run(&global).await,
         Command::Context(context) => context.run(&global),

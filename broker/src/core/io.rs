@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use apogeemq_node::Principal;
 use apogeemq_protocol::{Epoch, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::Space;
 use apogeemq_store::{DueKey, DueQuery, Expiry, Found, Needle, Pins, Record, Tip};
@@ -30,7 +31,7 @@ pub(crate) enum Input {
     /// The answer to [`Effect::Continue`].
     Continue(TopicId),
 
-    Operation(Ticket, Operation, Reservation),
+    Operation(Ticket, Principal, Operation, Reservation),
     /// A gateway has sent this many message bytes of a session's outputs.
     Sent(SessionId, usize),
     /// A session will ask nothing more. Unless it is `blameless`, what its consumers hold has failed.

@@ -7,6 +7,7 @@
 //! # Invariants
 //!
 //! - No message is delivered or read, and no ack confirmed, before its record is committed.
+//! - No operation is carried out unless its principal has the right.
 //! - Every [`Ticket`] is answered exactly once.
 //! - A message is leased to at most one consumer of a group at a time.
 //! - Whatever is pinned is released once, in the record that holds its copy if it has one.
@@ -27,10 +28,12 @@ mod outbox;
 mod queries;
 mod replication;
 mod requests;
+mod rights;
 mod roles;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod timers;
 mod trace;
 mod transactions;
@@ -61,6 +64,7 @@ use self::outbox::Outbox;
 pub(crate) use self::replication::*;
 use self::roles::Role;
 pub(crate) use self::survey::{Backlog, Mastery, SlaveLag, Survey};
+use self::throttle::Throttle;
 use self::timers::Timers;
 pub(crate) use self::trace::{Fate, GroupFate, Hunt, Sighting, Sightings, Stage, Trace, Traced};
 use self::transactions::Checks;
@@ -109,6 +113,7 @@ pub(crate) struct Core {
     /// When it last logged anything but an empty record.
     unmarked_since: Option<Instant>,
 
+    throttle: Throttle,
     cursors: Cursors,
     outbox: Outbox,
     /// The topics whose consumers or cursors may be able to go on.
@@ -165,6 +170,7 @@ impl Core {
             checks: Checks::new(config),
             timers: None,
             unmarked_since: None,
+            throttle: Throttle::default(),
             cursors: Cursors::default(),
             outbox: Outbox::default(),
             stirred: BTreeSet::new(),
@@ -187,9 +193,18 @@ impl Core {
         match input {
             Input::Tick => self.tick(now),
             Input::Continue(topic) => _ = self.stirred.insert(topic),
-            Input::Operation(ticket, operation, reservation) => {
-                if let Some(outcome) = self.operate(now, ticket, operation, reservation).transpose()
-                {
+            Input::Operation(ticket, principal, operation, reservation) => {
+                let change = self.describe_change(&operation);
+                let answer = self
+                    .authorize(&principal, &operation)
+                    .and_then(|()| self.operate(now, ticket, &principal, operation, reservation));
+                if let Some(change) = change {
+                    principal.audit(
+                        change,
+                        answer.as_ref().map(|_| "accepted").map_err(|refused| &refused.reason),
+                    );
+                }
+                if let Some(outcome) = answer.transpose() {
                     self.outbox.answer(ticket, outcome);
                 }
             }
@@ -452,6 +467,7 @@ impl Core {
 
     fn tick(&mut self, now: Now) {
         self.mark_commit(now);
+        self.throttle.tick(now.instant);
         self.journal.retry_write().into_iter().for_each(|write| self.outbox.effect(write));
         self.waiters.time_out(now.instant, &self.journal, &mut self.outbox);
         self.leases.time_out(now.instant, &mut self.stirred);

@@ -407,6 +407,8 @@ pub(crate) enum Cause {
     Damaged,
     /// It was started, and may still take effect.
     OutcomeUnknown,
+    Denied,
+    Throttled,
 }
 
 impl Cause {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use apogeemq_node::Principal;
 use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::limits::MAX_DELAY;
 use apogeemq_protocol::{Epoch, GroupId, QueueId, Sequence, Timestamp, TopicId};
@@ -30,6 +31,7 @@ impl Core {
         &mut self,
         now: Now,
         ticket: Ticket,
+        principal: &Principal,
         operation: Operation,
         reservation: Reservation,
     ) -> Answer {
@@ -37,7 +39,8 @@ impl Core {
         match operation {
             Operation::Append { targets, batch, numbering } => {
                 self.check_writable()?;
-                let receipt = self.append(now, &targets, batch, numbering, reservation)?;
+                let receipt =
+                    self.append(now, principal, &targets, batch, numbering, reservation)?;
                 let waiter = Waiter {
                     ticket,
                     since: now.instant,
@@ -89,7 +92,10 @@ impl Core {
             }
             Operation::OfferChecks(offer) => {
                 self.check_writable()?;
-                return self.checks.offer(ticket.session, offer).map(|()| Some(Outcome::Done));
+                return self
+                    .checks
+                    .offer(ticket.session, principal, offer)
+                    .map(|()| Some(Outcome::Done));
             }
             Operation::CloseChecker { checker } => {
                 self.checks.close(consumer_id(checker));
@@ -162,6 +168,7 @@ impl Core {
     fn append(
         &mut self,
         now: Now,
+        principal: &Principal,
         targets: &[Target],
         batch: Batch,
         numbering: Option<Numbering>,
@@ -183,6 +190,7 @@ impl Core {
         }
         let targets = targets.iter().map(|target| self.resolve(now.wall, target));
         let targets = targets.collect::<Result<Vec<_>, _>>()?;
+        self.throttle.admit(now.instant, principal, batch.message_count(), batch.bytes().len())?;
         let placements = self.admission.place(&self.state, &targets, batch.runs());
         let note = numbering.map_or_else(Vec::new, |numbering| {
             stored::note(Kind::Numbering(numbering.to_stored()))

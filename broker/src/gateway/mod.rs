@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use apogeemq_node::Principal;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
@@ -86,7 +87,7 @@ impl Entrance {
             Ticket { session, request: 0, weight: 0, send: None },
             Operation::HandOver { successor: None, leaving: true },
         );
-        self.core.input(Input::Operation(ticket, retire, None)).await;
+        self.core.input(Input::Operation(ticket, Principal::server(), retire, None)).await;
         outputs.recv().await;
     }
 }

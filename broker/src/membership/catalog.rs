@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use apogeemq_node::{Access, UserChanges};
 use apogeemq_protocol::Epoch;
 use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::retries::RetryPolicy;
@@ -21,14 +22,19 @@ pub(super) struct Pages {
     /// Set while a whole catalog is being gathered.
     survivors: Option<stored::Survivors>,
     view: Option<View>,
+    users: UserChanges,
 }
 
 impl Pages {
-    /// Returns the version once it is complete. Each page becomes a record.
-    pub fn add(&mut self, set: &str, update: CatalogUpdate) -> Option<Input> {
+    /// Returns the version once it is complete. Each page becomes a record. Users are not logged:
+    /// they go to `access`, ahead of the version that requests wait for.
+    pub fn add(&mut self, set: &str, access: &Access, update: CatalogUpdate) -> Option<Input> {
         if update.reset {
             *self = Self { survivors: Some(stored::Survivors::default()), ..Self::default() };
         }
+        self.users.is_whole |= update.reset;
+        self.users.users.extend(update.users);
+        self.users.removed.extend(update.removed_users);
         self.view = update
             .sets
             .into_iter()
@@ -73,8 +79,9 @@ impl Pages {
             return None;
         }
 
-        let (Self { mut changes, survivors, view }, version) =
+        let (Self { mut changes, survivors, view, users }, version) =
             (std::mem::take(self), update.catalog_version);
+        access.follow(version, users);
         if let Some(last) = changes.last_mut() {
             (last.version, last.survivors) = (version, survivors);
         }

@@ -131,7 +131,7 @@ async fn follow(membership: &Membership, mut line: Line) -> Result<Infallible, B
                     core.input(Input::Quorum).await;
                 }
                 response::Kind::CatalogUpdate(update) => {
-                    if let Some(version) = pages.add(&membership.registration.set, update) {
+                    if let Some(version) = pages.add(&membership.registration.set, &membership.env.access, update) {
                         core.input(version).await;
                     }
                 }

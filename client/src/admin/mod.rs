@@ -19,6 +19,7 @@ mod topics;
 mod trace;
 mod transactions;
 mod undecided;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,13 +42,14 @@ pub use topics::{OrderKeys, QueueInfo, TopicDetails, TopicInfo, TopicShare};
 pub use trace::{Fate, GroupFate, Holding, ReplicaCopy, SilentBroker, Stage, Trace, TracedMessage};
 pub use transactions::FoundTransactions;
 pub use undecided::{TransactionInfo, TransactionState, Transactions, Undecided};
+pub use users::{Right, UserInfo, UserLimits, UserOptions};
 
 use crate::backoff::Backoff;
 use crate::cluster::{Nameservers, Share};
 use crate::link::FromReply;
 use crate::{Client, Error, RefusalCode, Server};
 
-/// Manages topics, groups, timers, dead letters and transactions, reports lag and the cluster's
+/// Manages topics, groups, users, timers, dead letters and transactions, reports lag and the cluster's
 /// members, and looks messages up.
 ///
 /// A change whose call fails with a [transient](Error::is_transient) error, or whose future is

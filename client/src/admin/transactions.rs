@@ -58,7 +58,8 @@ impl Admin {
     /// decision is harmless.
     pub async fn decide(&self, id: &TransactionId, decision: Decision) -> Result<(), DecideError> {
         self.site_of(id).await.map_err(|cause| DecideError::of(id.clone(), cause))?;
-        let deciding = Deciders::decide(&self.client.core, &id.topic, &id.set, id.place, decision);
+        let deciding =
+            Deciders::overrule(&self.client.core, &id.topic, &id.set, id.place, decision);
         deciding.confirmed(|| id.clone()).await
     }
 

@@ -44,7 +44,7 @@ pub(super) async fn maintain(link: &Link) {
         let mut moves = link.addresses.subscribe();
         let attempt = tokio::select! {
             biased;
-            attempt = dial::open_any(&link.context, &addresses) => attempt,
+            attempt = dial::open_any(&link.context, &link.server, &addresses) => attempt,
             _ = moves.wait_for(|now| now.iter().any(|a| !addresses.contains(a))) => continue,
         };
         match attempt {
@@ -55,8 +55,7 @@ pub(super) async fn maintain(link: &Link) {
                 serve(link, Session(sessions), opened).await;
                 backoff.succeeded_for(since.elapsed());
             }
-            Err(attempts) => {
-                let error = Error::CannotConnect { server: link.server.clone(), attempts };
+            Err(error) => {
                 tracing::debug!("{error}");
                 link.set_status(Status::Down(error));
             }
@@ -216,7 +215,7 @@ impl Connection<'_> {
             }
             tokio::select! {
                 biased;
-                Ok(_) = dial::greet(&self.link.context, address) => probes += 1,
+                Ok(()) = dial::probe(&self.link.context, address) => probes += 1,
                 silent = self.stays_silent(TICKS_FOR_PROBE) => {
                     probes = if silent { MAX_PROBES } else { 0 };
                 }

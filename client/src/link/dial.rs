@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use apogeemq_protocol::frame::{Frame, FrameDecoder, FrameQueue};
 use apogeemq_protocol::handshake;
+use apogeemq_protocol::login::{Verdict, log_in};
 use apogeemq_protocol::transport::{Dialer, Pending, Stream};
 use apogeemq_protocol::wire::{self, Request, Response, request, response};
 use bytes::BytesMut;
@@ -15,8 +16,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::Decoder;
 
 use super::{FromReply, Reply};
-use crate::ConnectAttempt;
 use crate::context::Context;
+use crate::{ConnectAttempt, Error, Server};
 
 /// How long an address may take to accept a connection and answer on it.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
@@ -71,17 +72,51 @@ pub(super) struct Opened {
 /// The id of the first request on each connection.
 pub(super) const OPENING_REQUEST: u64 = 1;
 
-pub(super) async fn greet(context: &Context, address: &str) -> Result<Stream, String> {
-    let mut stream = context.dialer.dial(address).await.map_err(|error| error.to_string())?;
-    handshake::greet(&mut stream).await.map_err(|error| error.to_string())?;
-    Ok(stream)
+/// Why an address gave no connection.
+pub(super) enum Rebuff {
+    Refused(wire::Refusal),
+    Failed(String),
+}
+
+impl<E: std::error::Error> From<E> for Rebuff {
+    fn from(error: E) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl Rebuff {
+    fn into_cause(self) -> String {
+        match self {
+            Self::Refused(refusal) => refusal.to_string(),
+            Self::Failed(cause) => cause,
+        }
+    }
+}
+
+/// Succeeds if the server is alive, whether or not it would let this client in.
+pub(super) async fn probe(context: &Context, address: &str) -> Result<(), Rebuff> {
+    match greet(context, address).await {
+        Ok(_) | Err(Rebuff::Refused(_)) => Ok(()),
+        Err(failure) => Err(failure),
+    }
+}
+
+async fn greet(context: &Context, address: &str) -> Result<Stream, Rebuff> {
+    let mut stream = context.dialer.dial(address).await?;
+    let Some(credentials) = &context.credentials else {
+        return Ok(handshake::greet(&mut stream).await.map(|_| stream)?);
+    };
+    match log_in(&mut stream, credentials).await? {
+        Verdict::Accepted | Verdict::OpenToAll => Ok(stream),
+        Verdict::Refused(refusal) => Err(Rebuff::Refused(refusal)),
+    }
 }
 
 async fn open<T: FromReply>(
     context: &Context,
     address: &str,
     kind: request::Kind,
-) -> Result<(Opened, T), String> {
+) -> Result<(Opened, T), Rebuff> {
     let exchange = async {
         let (mut stream, mut incoming) = (greet(context, address).await?, Incoming::default());
         let mut out = FrameQueue::default();
@@ -89,21 +124,24 @@ async fn open<T: FromReply>(
         // If the write fails because the server has refused us, its reason can still be read.
         _ = out.write_all(&mut stream).await;
         let answer = loop {
-            let Some(Frame { header, attachment }) = incoming.decode()? else {
-                incoming.read(&mut stream).await?;
+            let Some(Frame { header, attachment }) = incoming.decode().map_err(Rebuff::Failed)?
+            else {
+                incoming.read(&mut stream).await.map_err(Rebuff::Failed)?;
                 continue;
             };
             match header.kind {
-                Some(response::Kind::Refusal(refusal)) => return Err(refusal.to_string()),
+                Some(response::Kind::Refusal(refusal)) => return Err(Rebuff::Refused(refusal)),
                 Some(kind) if header.id == OPENING_REQUEST => break Reply { kind, attachment },
                 _ => {}
             }
         };
-        let answer = T::from_reply(answer).map_err(|error| error.to_string())?;
+        let answer = T::from_reply(answer)?;
         Ok((Opened { address: address.into(), stream, incoming }, answer))
     };
     let limit = DIAL_TIMEOUT.min(context.timeout);
-    timeout(limit, exchange).await.unwrap_or_else(|_| Err(format!("no answer within {limit:?}")))
+    timeout(limit, exchange)
+        .await
+        .unwrap_or_else(|_| Err(Rebuff::Failed(format!("no answer within {limit:?}"))))
 }
 
 /// Makes one request on a connection of its own.
@@ -112,7 +150,7 @@ pub(crate) async fn ask_once<T: FromReply>(
     address: &str,
     kind: request::Kind,
 ) -> Result<T, String> {
-    Ok(open(context, address, kind).await?.1)
+    Ok(open(context, address, kind).await.map_err(Rebuff::into_cause)?.1)
 }
 
 /// Connects to the first of `addresses` that answers.
@@ -121,8 +159,9 @@ pub(crate) async fn ask_once<T: FromReply>(
 /// connection away, which would leave the batch's fate unknown.
 pub(super) async fn open_any(
     context: &Context,
+    server: &Server,
     addresses: &[String],
-) -> Result<Opened, Vec<ConnectAttempt>> {
+) -> Result<Opened, Error> {
     let mut untried = addresses.iter().enumerate();
     let (mut running, mut failed) = (FuturesUnordered::new(), Vec::new());
     loop {
@@ -139,8 +178,18 @@ pub(super) async fn open_any(
             () = sleep(HEAD_START), if untried.len() > 0 => {}
         }
     }
-    failed.sort();
-    let attempt =
-        |(index, cause): (usize, _)| ConnectAttempt { address: addresses[index].clone(), cause };
-    Err(failed.into_iter().map(attempt).collect())
+    failed.sort_by_key(|(index, _)| *index);
+    let mut attempts = Vec::new();
+    for (index, rebuff) in failed {
+        match rebuff {
+            Rebuff::Refused(refusal) if refusal.code() == wire::RefusalCode::Unauthenticated => {
+                return Err(Error::refused(server, &refusal));
+            }
+            _ => attempts.push(ConnectAttempt {
+                address: addresses[index].clone(),
+                cause: rebuff.into_cause(),
+            }),
+        }
+    }
+    Err(Error::CannotConnect { server: server.clone(), attempts })
 }

@@ -133,5 +133,13 @@ pub(super) async fn attempt(link: &Link, request: Outgoing, runs: usize) -> Land
 pub(super) fn may_pass(error: &Error) -> bool {
     error.is_transient()
         || matches!(error, Error::Protocol(_) | Error::Closed)
-        || matches!(error.refusal_code(), Some(RefusalCode::DiskFull | RefusalCode::Damaged))
+        || matches!(
+            error.refusal_code(),
+            Some(
+                RefusalCode::DiskFull
+                    | RefusalCode::Damaged
+                    | RefusalCode::Denied
+                    | RefusalCode::Unauthenticated
+            )
+        )
 }

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `SEND_OK` | yes | nothing |
 //! | a shortfall | yes | another set, if the terms ask for that |
-//! | NOT_MASTER, OUT_OF_ORDER | no | the same set |
+//! | NOT_MASTER, OUT_OF_ORDER, THROTTLED | no | the same set |
 //! | UNAVAILABLE | yes | another set, or else the same |
 //! | a lost connection, OUTCOME_UNKNOWN, nonsense | yes | the same as that, unless at most once |
 //! | DISK_FULL, DAMAGED | yes | another set |
@@ -108,7 +108,7 @@ impl Flight {
     pub fn on_failed(&mut self, set: &Arc<str>, error: Error) -> Next {
         use RefusalCode::*;
         let next = match (&error, error.refusal_code()) {
-            (_, Some(NotMaster | OutOfOrder)) => Next::Here,
+            (_, Some(NotMaster | OutOfOrder | Throttled)) => Next::Here,
             (Error::Timeout { .. } | Error::Closed, _) => Next::Nowhere,
             (_, None | Some(OutcomeUnknown)) if self.terms.guarantee == Guarantee::AtMostOnce => {
                 Next::Nowhere

@@ -27,6 +27,8 @@ const MAX_UNANSWERED: usize = 16;
 const OPEN_BATCHES: usize = 8;
 /// Before a set that refused a batch is asked again, for each attempt so far.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// Well within the second by which a user may be ahead of its rate, so that none of the rate is lost.
+const THROTTLED_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Lane {
     pub share: Share,
@@ -202,6 +204,7 @@ impl Lane {
                 *paused_until = Some(now + pause_for_master(now - since));
                 health.note_change_of_master(now);
             }
+            Some(Throttled) => *paused_until = Some(now + THROTTLED_PAUSE),
             None | Some(Unavailable | OutcomeUnknown | DiskFull | Damaged) => {
                 health.strike(Mark::Failing, now);
             }

@@ -58,6 +58,7 @@ struct Subject {
     topic_id: u64,
     epoch: u64,
     decision: Decision,
+    by_operator: bool,
 }
 
 /// A decision that is being sent, whether or not this is kept.
@@ -75,7 +76,30 @@ impl Deciders {
         place: Place,
         decision: Decision,
     ) -> Deciding {
-        let subject = Subject { topic_id: place.topic_id, epoch: place.epoch, decision };
+        Self::send(core, topic, set, place, decision, false)
+    }
+
+    /// Decides in place of the producer.
+    pub fn overrule(
+        core: &Arc<Core>,
+        topic: &str,
+        set: &str,
+        place: Place,
+        decision: Decision,
+    ) -> Deciding {
+        Self::send(core, topic, set, place, decision, true)
+    }
+
+    fn send(
+        core: &Arc<Core>,
+        topic: &str,
+        set: &str,
+        place: Place,
+        decision: Decision,
+        by_operator: bool,
+    ) -> Deciding {
+        let subject =
+            Subject { topic_id: place.topic_id, epoch: place.epoch, decision, by_operator };
         let (now, range) = (Instant::now(), place.range());
         let mut sets = core.deciders.sets.lock();
         let Decider { rounds, turns } = match sets.get_mut(set) {
@@ -154,12 +178,12 @@ impl Round {
     }
 
     fn into_request(mut self) -> request::Kind {
-        let Subject { topic_id, epoch, decision } = self.subject;
+        let Subject { topic_id, epoch, decision, by_operator } = self.subject;
         let (commit, roll_back) = match decision {
             Decision::Commit => (self.ranges.merged(), Vec::new()),
             Decision::RollBack => (Vec::new(), self.ranges.merged()),
         };
-        request::Kind::Decide(wire::Decide { topic_id, epoch, commit, roll_back })
+        request::Kind::Decide(wire::Decide { topic_id, epoch, commit, roll_back, by_operator })
     }
 }
 

@@ -12,7 +12,7 @@ pub struct Command {
     pub limits: Limits,
     #[prost(
         oneof = "Action",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32"
     )]
     pub action: Option<Action>,
 }
@@ -78,6 +78,24 @@ pub enum Action {
     UpdateGroup(wire::UpdateGroup),
     #[prost(message, tag = "20")]
     GrowTopic(wire::GrowTopic),
+    #[prost(message, tag = "30")]
+    CreateUser(wire::User),
+    #[prost(message, tag = "31")]
+    UpdateUser(UserUpdate),
+    #[prost(string, tag = "32")]
+    DeleteUser(String),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct UserUpdate {
+    /// Without its secret.
+    #[prost(message, required, tag = "1")]
+    pub request: wire::UpdateUser,
+    #[prost(bytes = "vec", optional, tag = "2")]
+    pub sealed_secret: Option<Vec<u8>>,
+    /// If given, the update does nothing unless the user still has this sealed secret.
+    #[prost(bytes = "vec", optional, tag = "3")]
+    pub replaces: Option<Vec<u8>>,
 }
 
 /// Starts the cluster. Each leader that finds none proposes one, and the first to commit holds.

@@ -1,7 +1,7 @@
-//! The catalog as the data of a snapshot: a [`Head`], then its sets, topics and groups, each behind
-//! its length.
+//! The catalog as the data of a snapshot: a [`Head`], then its sets, topics, groups and users, each
+//! behind its length.
 
-use apogeemq_protocol::wire::{Group, Nameserver, Topic};
+use apogeemq_protocol::wire::{Group, Nameserver, Topic, User};
 use prost::Message;
 
 use super::nameservers::{MAX_NAMESERVERS, check_nameserver};
@@ -34,6 +34,8 @@ struct Head {
     founders: Vec<u64>,
     #[prost(uint64, repeated, tag = "10")]
     removed_nameservers: Vec<u64>,
+    #[prost(uint64, tag = "11")]
+    users: u64,
 }
 
 impl Catalog {
@@ -47,6 +49,7 @@ impl Catalog {
             sets: self.sets.len() as u64,
             topics: self.topics.len() as u64,
             groups: self.groups.len() as u64,
+            users: self.users.len() as u64,
             founders: self.founders.clone(),
             removed_nameservers: self.removed_nameservers.iter().copied().collect(),
         };
@@ -54,6 +57,7 @@ impl Catalog {
         self.sets.values().for_each(|set| put(&**set, &mut image));
         self.topics.values().for_each(|topic| put(&**topic, &mut image));
         self.groups.values().for_each(|group| put(&**group, &mut image));
+        self.users().for_each(|user| put(user, &mut image));
         image
     }
 
@@ -85,6 +89,9 @@ impl Catalog {
         }
         for _ in 0..groups {
             catalog.make(Change::Group(take::<Group>(&mut image)?.into()));
+        }
+        for _ in 0..head.users {
+            catalog.make(Change::User(take::<User>(&mut image)?.into()));
         }
         (image.is_empty() && version.max(catalog.last_id) < COUNTER_CEILING).then_some(catalog)
     }

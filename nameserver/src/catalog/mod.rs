@@ -1,4 +1,4 @@
-//! The replicated state: nameservers, broker sets, topics and groups.
+//! The replicated state: nameservers, broker sets, topics, groups and users.
 //!
 //! [`Catalog::plan`] decides what a command would change, or refuses it, and alters nothing.
 //! [`Catalog::run`] makes those changes. So one piece of code tells a nameserver that a request
@@ -18,6 +18,7 @@ mod shares;
 #[cfg(test)]
 pub mod tests;
 mod topics;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
@@ -26,13 +27,14 @@ use std::sync::Arc;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::transport::split_address;
 use apogeemq_protocol::wire::{
-    BrokerSet, Group, Groups, Nameserver, Refusal, RefusalCode, Route, Topic, Topics,
+    BrokerSet, Group, Groups, Nameserver, Refusal, RefusalCode, Route, Topic, Topics, User,
 };
 use prost::Message;
 
 pub use brokers::Rivals;
 pub use command::{
-    Action, Command, Found, Limits, MemberChange, Motion, Petition, Process, Registration, Verdict,
+    Action, Command, Found, Limits, MemberChange, Motion, Petition, Process, Registration,
+    UserUpdate, Verdict,
 };
 pub use nameservers::MAX_NAMESERVERS;
 pub use set::SetRecord;
@@ -40,7 +42,7 @@ pub use topics::unknown_topic;
 
 /// A page of a list or of the catalog ends with the item that takes it past this.
 pub const PAGE_BYTES: usize = 256 << 10;
-/// The topics and groups together, so that a snapshot always fits in a frame.
+/// The topics, groups and users together, so that a snapshot always fits in a frame.
 const MAX_BYTES: usize = 128 << 20;
 /// How many replaced or removed broker processes are remembered.
 const MAX_RETIRED: usize = 1024;
@@ -63,6 +65,8 @@ pub enum Change {
     TopicRemoved(Arc<Topic>),
     Group(Arc<Group>),
     GroupRemoved(Arc<Group>),
+    User(Arc<User>),
+    UserRemoved(String),
     Retired(Process),
 }
 
@@ -78,6 +82,7 @@ pub struct Catalog {
     sets: BTreeMap<String, Arc<SetRecord>>,
     topics: BTreeMap<String, Arc<Topic>>,
     groups: BTreeMap<String, Arc<Group>>,
+    users: BTreeMap<String, Arc<User>>,
     /// Oldest first.
     retired: VecDeque<Process>,
 
@@ -139,11 +144,15 @@ impl Catalog {
         Groups { catalog_version: self.version, groups, more }
     }
 
-    /// The sets, topics and groups, as the changes that would make them.
+    /// The sets, topics, groups and users, as the changes that would make them.
     pub fn contents(&self) -> Vec<Change> {
         let sets = self.sets.values().cloned().map(Change::Set);
         let topics = self.topics.values().cloned().map(Change::Topic);
-        sets.chain(topics).chain(self.groups.values().cloned().map(Change::Group)).collect()
+        let groups = self.groups.values().cloned().map(Change::Group);
+        sets.chain(topics)
+            .chain(groups)
+            .chain(self.users.values().cloned().map(Change::User))
+            .collect()
     }
 
     pub fn plan(&self, command: &Command) -> Plan {
@@ -172,6 +181,9 @@ impl Catalog {
                 self.decide(process, motion)
             }
             Some(Action::ElectMaster(request)) => self.elect_master(request),
+            Some(Action::CreateUser(user)) => self.create_user(user),
+            Some(Action::UpdateUser(update)) => self.update_user(update),
+            Some(Action::DeleteUser(name)) => self.delete_user(name),
             Some(Action::Decide(_)) | None => {
                 Err(Refusal::new(RefusalCode::Unsupported, "the command is of an unknown kind"))
             }
@@ -203,6 +215,8 @@ impl Catalog {
             Change::TopicRemoved(topic) => self.take_topic(&topic.name),
             Change::Group(group) => self.replace_group(&group.name, Some(group.clone())),
             Change::GroupRemoved(group) => self.replace_group(&group.name, None),
+            Change::User(user) => self.replace_user(&user.name, Some(user.clone())),
+            Change::UserRemoved(name) => self.replace_user(&name, None),
             Change::Retired(process) => {
                 if self.retired.len() >= MAX_RETIRED {
                     self.retired.pop_front();
@@ -234,7 +248,7 @@ impl Catalog {
             return Ok(());
         }
         Err(over_limit(format_args!(
-            "the topics and groups would take {} bytes but the limit is {MAX_BYTES}; remove some",
+            "the topics, groups and users would take {} bytes but the limit is {MAX_BYTES}; remove some",
             self.bytes + more
         )))
     }

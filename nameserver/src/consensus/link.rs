@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use apogeemq_node::Env;
 use apogeemq_protocol::frame::{FrameDecoder, FrameQueue};
-use apogeemq_protocol::handshake::greet;
-use apogeemq_protocol::transport::Stream;
+
 use apogeemq_protocol::wire::{
     Ping, RaftMessage, Refusal, RefusalCode, Request, request, response,
 };
@@ -96,7 +95,7 @@ pub enum Reply {
 /// Delivers one parcel on a connection of its own, and waits briefly for the answer.
 pub async fn call(env: &Env, address: &str, Parcel(header, attachment): Parcel) -> Reply {
     let exchange = async {
-        let (mut stream, mut queue) = (connect(env, address).await.ok()?, FrameQueue::default());
+        let (mut stream, mut queue) = (env.call(address).await.ok()?, FrameQueue::default());
         queue.push(&Request { id: 1, ..header }, &attachment);
         queue.write_all(&mut stream).await.ok()?;
         FramedRead::new(stream, FrameDecoder::responses()).next().await?.ok()?.header.kind
@@ -106,12 +105,6 @@ pub async fn call(env: &Env, address: &str, Parcel(header, attachment): Parcel) 
         Ok(Some(response::Kind::Refusal(refusal))) => Reply::Refusal(refusal),
         _ => Reply::Silence,
     }
-}
-
-async fn connect(env: &Env, address: &str) -> Result<Stream, Failure> {
-    let mut stream = env.dial(address).await?;
-    greet(&mut stream).await?;
-    Ok(stream)
 }
 
 /// The way to one peer.
@@ -167,7 +160,7 @@ impl Link {
     }
 
     async fn carry(&mut self, address: &str, first: Parcel) -> Result<Infallible, Failure> {
-        let connecting = timeout(CONNECT_DEADLINE, connect(&self.env, address));
+        let connecting = timeout(CONNECT_DEADLINE, self.env.call(address));
         let stream = connecting.await.map_err(|_| "it does not answer")??;
         let (reader, mut writer) = tokio::io::split(stream);
         let mut responses = FramedRead::new(reader, FrameDecoder::responses());

@@ -191,7 +191,7 @@ impl Recovered {
         let consensus = Consensus {
             env: env.clone(),
             identity: identity.clone(),
-            registry: Arc::new(Registry::new(catalog)),
+            registry: Arc::new(Registry::new(catalog, env.access.clone())),
             inputs: sender,
             queued_bytes: Semaphore::new(MAX_QUEUED_BYTES).into(),
             status: status.subscribe(),

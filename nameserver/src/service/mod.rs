@@ -3,7 +3,9 @@
 mod members;
 mod monitoring;
 mod registration;
+mod rights;
 mod session;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;

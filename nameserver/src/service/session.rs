@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use apogeemq_node::Caller;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::request::Kind as Ask;
 use apogeemq_protocol::wire::response::Kind as Answer;
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::{QUORUM_WAIT, Service};
+use super::{QUORUM_WAIT, Service, rights};
 use crate::catalog::{
     Action, Catalog, Motion, Petition, Process, check_name, unavailable, unknown_topic,
 };
@@ -30,15 +31,16 @@ const DONE: Answer = Answer::Done(Done {});
 #[derive(Debug)]
 pub struct Session<'a> {
     service: &'a Service,
+    caller: &'a Caller,
     watcher: WatcherId,
     wake: Arc<Notify>,
-    caller: Mutex<Caller>,
+    party: Mutex<Party>,
     /// The revision of the master's motion that is on its way through Raft.
     deciding: Mutex<Option<u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Caller {
+enum Party {
     Anonymous,
     Broker(Process),
     Nameserver(u64),
@@ -46,14 +48,15 @@ enum Caller {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(service: &'a Service) -> Self {
+    pub fn new(service: &'a Service, caller: &'a Caller) -> Self {
         let wake = Arc::<Notify>::default();
         let watcher = service.registry.lock().watchers.add(wake.clone());
         Self {
             service,
+            caller,
             watcher,
             wake,
-            caller: Mutex::new(Caller::Anonymous),
+            party: Mutex::new(Party::Anonymous),
             deciding: Mutex::default(),
         }
     }
@@ -65,16 +68,22 @@ impl<'a> Session<'a> {
     }
 
     pub async fn answer(&self, request: Request) -> Answer {
-        self.try_answer(request).await.unwrap_or_else(Answer::Refusal)
+        let change = request.kind.as_ref().and_then(rights::describe);
+        let answer = self.try_answer(request).await;
+        if let Some(change) = change {
+            self.caller.principal().audit(change, answer.as_ref().map(|_| "done"));
+        }
+        answer.unwrap_or_else(Answer::Refusal)
     }
 
     /// Takes another nameserver's message. A refusal means that the connection should end.
     pub async fn hear_peer(&self, header: RaftMessage, attachment: Bytes) -> Result<(), Refusal> {
+        rights::authorize(&self.caller.principal(), &Ask::RaftMessage(RaftMessage::default()))?;
         let Some(peer) = self.service.consensus.receive(&header, attachment).await? else {
             return Ok(());
         };
-        if *self.caller.lock() != Caller::Nameserver(peer) {
-            self.become_caller(Caller::Nameserver(peer));
+        if *self.party.lock() != Party::Nameserver(peer) {
+            self.become_party(Party::Nameserver(peer));
         }
         if let Some(testimony) = header.testimony {
             self.service.liveness.lock().told(peer, testimony, Instant::now());
@@ -94,7 +103,7 @@ impl<'a> Session<'a> {
 
     /// No more requests will come.
     pub fn hang_up(&self) {
-        self.become_caller(Caller::Gone);
+        self.become_party(Party::Gone);
     }
 
     async fn try_answer(&self, request: Request) -> Result<Answer, Refusal> {
@@ -106,6 +115,8 @@ impl<'a> Session<'a> {
                 registry.version()
             ))
         })?;
+        let principal = self.caller.principal();
+        request.kind.iter().try_for_each(|kind| rights::authorize(&principal, kind))?;
         let change = async |action| self.service.change(action).await.map(|()| DONE);
         match request.kind {
             Some(Ask::Ping(_)) => Ok(DONE),
@@ -144,6 +155,16 @@ impl<'a> Session<'a> {
             }
             Some(Ask::RemoveNameserver(old)) => {
                 self.service.change_members(old.id, None).await.map(|()| DONE)
+            }
+            Some(Ask::CreateUser(request)) => {
+                self.service.create_user(request).await.map(|()| DONE)
+            }
+            Some(Ask::UpdateUser(request)) => {
+                self.service.update_user(request).await.map(|()| DONE)
+            }
+            Some(Ask::DeleteUser(request)) => change(Action::DeleteUser(request.name)).await,
+            Some(Ask::ListUsers(page)) => {
+                Ok(Answer::Users(self.read(|c| c.users_after(&page.after)).await?))
             }
             Some(Ask::Heartbeat(heartbeat)) => self.heartbeat(heartbeat),
             Some(Ask::ChangeInSync(mut change)) => {
@@ -250,18 +271,18 @@ impl<'a> Session<'a> {
 
     async fn register(&self, request: Register) -> Result<Answer, Refusal> {
         let (process, is_connected) =
-            (Process::from(&request), || *self.caller.lock() != Caller::Gone);
+            (Process::from(&request), || *self.party.lock() != Party::Gone);
         let position = LogPosition { epoch: request.log_epoch, end: request.log_end, committed: 0 };
         let registered = self.service.register(request, is_connected).await?;
         if is_connected() {
-            self.become_caller(Caller::Broker(process.clone()));
+            self.become_party(Party::Broker(process.clone()));
             self.service.liveness.lock().started_at(&process, position, Instant::now());
         }
         Ok(Answer::Registered(registered))
     }
 
     fn broker(&self) -> Result<Process, Refusal> {
-        let Caller::Broker(process) = self.caller.lock().clone() else {
+        let Party::Broker(process) = self.party.lock().clone() else {
             let reason = "no broker has registered on this connection; send Register first";
             return Err(Refusal::new(RefusalCode::Invalid, reason));
         };
@@ -291,18 +312,18 @@ impl<'a> Session<'a> {
         outcome.map(|()| DONE)
     }
 
-    fn become_caller(&self, new: Caller) {
+    fn become_party(&self, new: Party) {
         let (mut liveness, now) = (self.service.liveness.lock(), Instant::now());
-        if let Caller::Broker(process) = &new {
+        if let Party::Broker(process) = &new {
             liveness.connected(process.clone(), now);
         }
-        match std::mem::replace(&mut *self.caller.lock(), new) {
-            Caller::Broker(process) => liveness.disconnected(&process, now),
-            Caller::Nameserver(peer) => {
+        match std::mem::replace(&mut *self.party.lock(), new) {
+            Party::Broker(process) => liveness.disconnected(&process, now),
+            Party::Nameserver(peer) => {
                 liveness.witness_left(peer);
                 self.service.consensus.peer_left(peer);
             }
-            Caller::Anonymous | Caller::Gone => {}
+            Party::Anonymous | Party::Gone => {}
         }
     }
 }

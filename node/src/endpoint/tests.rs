@@ -1,3 +1,5 @@
+use std::net::SocketAddr;
+
 use apogeemq_protocol::frame::FrameDecoder;
 use apogeemq_protocol::handshake::greet;
 use apogeemq_protocol::transport::{Dialer, Pending};
@@ -6,9 +8,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::{ReadLimits, RequestReader, Tcp};
+use crate::{AuthMode, AuthSettings, ReadLimits, RequestReader, ResponseWriter, Tcp};
 
-async fn refuse_bad_frames(stream: Stream, _peer: SocketAddr) {
+async fn refuse_bad_frames(stream: Stream, _: Caller) {
     let (reader, writer) = tokio::io::split(stream);
     let mut reader = RequestReader::new(reader, &ReadLimits::new(1000, 0));
     if let Some(refusal) = reader.next().await.err().and_then(|error| error.refusal()) {
@@ -90,4 +92,54 @@ async fn neither_a_failed_accept_nor_a_mute_peer_keeps_others_out() {
     greet(&mut next).await.unwrap();
     next.write_all(&[0; 4]).await.unwrap();
     assert_eq!(last_words(Box::new(next)).await.code(), RefusalCode::Invalid);
+}
+
+/// Claims to have bound whatever it is asked to.
+#[derive(Debug)]
+struct Pretended(SocketAddr);
+
+impl Dialer for Pretended {
+    fn dial<'a>(&'a self, _: &'a str) -> Pending<'a, Stream> {
+        Box::pin(std::future::pending())
+    }
+}
+
+impl crate::Network for Pretended {
+    fn listen<'a>(&'a self, _: &'a str) -> Pending<'a, Box<dyn Listener>> {
+        Box::pin(async { Ok(Box::new(Self(self.0)) as Box<dyn Listener>) })
+    }
+}
+
+impl Listener for Pretended {
+    fn address(&self) -> io::Result<SocketAddr> {
+        Ok(self.0)
+    }
+
+    fn accept(&mut self) -> Pending<'_, (Stream, SocketAddr)> {
+        Box::pin(std::future::pending())
+    }
+}
+
+#[tokio::test]
+async fn listening_beyond_loopback_without_authentication_is_an_error_in_the_log() {
+    let secret = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&secret, "sixteen letters or more").unwrap();
+    let (permissive, required) = (Some(AuthMode::Permissive), Some(AuthMode::Required));
+    for (address, mode, is_said) in [
+        ("0.0.0.0:1", None, true),
+        ("192.0.2.1:1", permissive, true),
+        ("0.0.0.0:1", required, false),
+        ("[::1]:1", None, false),
+    ] {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+        let _logging = tracing::subscriber::set_default(subscriber);
+        let settings =
+            AuthSettings { cluster_secret_file: mode.map(|_| secret.path().into()), mode };
+        let network = Arc::new(Pretended(address.parse().unwrap()));
+        let env = Env { network, ..Env::system() }.with_auth(&settings).await.unwrap();
+        Endpoint::bind(&env, address, Some("here:1")).await.unwrap();
+        let log = std::fs::read_to_string(log).unwrap();
+        assert_eq!(log.contains("NO AUTHENTICATION"), is_said, "{address}: {log}");
+    }
 }

@@ -16,8 +16,7 @@ use apogeemq_protocol::names::NameKind;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::LogFormat;
-use crate::{TlsMode, TlsSettings};
+use crate::{AuthMode, AuthSettings, LogFormat, TlsMode, TlsSettings};
 pub use kind::Kind;
 
 /// The default of the `cluster` setting.
@@ -87,6 +86,8 @@ pub struct Common<'a> {
     pub max_connections: &'a mut usize,
     /// Its certificates, and what it insists on.
     pub tls: &'a mut TlsSettings,
+    /// Whom it lets in.
+    pub auth: &'a mut AuthSettings,
 }
 
 /// Why a server does not start with what it was given.
@@ -161,7 +162,7 @@ impl<C: 'static> Settings<C> {
         self.declare(key, help, kind, move |loaded| field(&mut loaded.config))
     }
 
-    /// Declares `listen`, `advertise`, `data_dir`, `cluster` and `max_connections`.
+    /// Declares the settings that both servers have.
     pub fn common(self, fields: fn(&mut C) -> Common<'_>) -> Self {
         let advertise = "The address at which others reach this server, if not the bound one";
         let (cluster, connections) = (Kind::name(NameKind::Cluster), Kind::number(1..=1 << 24));
@@ -200,9 +201,22 @@ impl<C: 'static> Settings<C> {
                 modes,
                 move |c| &mut fields(c).tls.mode,
             )
+            .add(
+                "cluster_secret_file",
+                "A file with the secret that all servers share, which turns authentication on",
+                file(),
+                move |c| &mut fields(c).auth.cluster_secret_file,
+            )
+            .add(
+                "auth_mode",
+                "Whether a server with that secret lets in those who do not log in [default: required]",
+                Kind::one_of(&[("permissive", AuthMode::Permissive), ("required", AuthMode::Required)]).optional(),
+                move |c| &mut fields(c).auth.mode,
+            )
             .check(move |config| {
-                let Common { listen, advertise, tls, .. } = fields(config);
+                let Common { listen, advertise, tls, auth, .. } = fields(config);
                 tls.files()?;
+                auth.check()?;
                 let advertised = crate::endpoint::advertised(listen, advertise.as_deref());
                 advertised.map(drop).map_err(|error| error.to_string())
             })

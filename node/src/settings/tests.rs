@@ -10,6 +10,7 @@ struct Config {
     cluster: String,
     max_connections: usize,
     tls: TlsSettings,
+    auth: AuthSettings,
     max_body: usize,
     retention: Duration,
     sync: bool,
@@ -23,9 +24,13 @@ fn load(file: &[u8], variables: &[(&str, &str)], flags: &[&str]) -> Result<Confi
     std::fs::write(&path, file).unwrap();
     let flush = Kind::one_of(&[("ASYNC_FLUSH", false), ("SYNC_FLUSH", true)]);
     let settings = Settings::new("server", "", Config { max_body: 4 << 20, ..Config::default() })
-        .common(|Config { listen, advertise, data_dir, cluster, max_connections, tls, .. }| {
-            Common { tls, listen, advertise, data_dir, cluster, max_connections }
-        })
+        .common(
+            |Config {
+                 listen, advertise, data_dir, cluster, max_connections, tls, auth, ..
+             }| {
+                Common { tls, auth, listen, advertise, data_dir, cluster, max_connections }
+            },
+        )
         .add("max_body_size", "The largest body", Kind::size(1..=1 << 30), |c| &mut c.max_body)
         .add("retention", "", Kind::duration(..), |c| &mut c.retention)
         .add("flush", "", flush, |c| &mut c.sync)

@@ -89,10 +89,20 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
         }
         13 => Kind::CancelPending(wire::CancelPending { topic_id, ranges, epoch }),
         14 => Kind::ReleaseDead(wire::ReleaseDead { group_id, ranges, epoch, replay: yes }),
-        15 if yes => {
-            Kind::Decide(wire::Decide { topic_id, epoch, commit: ranges, roll_back: vec![] })
-        }
-        15 => Kind::Decide(wire::Decide { topic_id, epoch, commit: vec![], roll_back: ranges }),
+        15 if yes => Kind::Decide(wire::Decide {
+            topic_id,
+            epoch,
+            commit: ranges,
+            roll_back: vec![],
+            by_operator: true,
+        }),
+        15 => Kind::Decide(wire::Decide {
+            topic_id,
+            epoch,
+            commit: vec![],
+            roll_back: ranges,
+            by_operator: false,
+        }),
         16 if yes => Kind::Recheck(wire::Recheck { topic_id, epoch, ranges }),
         16 => Kind::OfferChecks(wire::OfferChecks {
             checker_id: consumer_id,

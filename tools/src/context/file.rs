@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Access;
 use crate::failure::Failure;
 use crate::values;
 
@@ -24,6 +25,8 @@ pub struct Contexts {
 #[derive(Deserialize, Serialize)]
 pub struct Saved {
     nameservers: Addresses,
+    #[serde(flatten)]
+    pub access: Access,
     /// What a later version may have added. It survives this version's changes to the file.
     #[serde(flatten)]
     unknown: toml::Table,
@@ -37,9 +40,9 @@ enum Addresses {
 }
 
 impl Saved {
-    pub fn new(nameservers: &str) -> Self {
+    pub fn new(nameservers: &str, access: Access) -> Self {
         let nameservers = Addresses::List(nameservers.split(',').map(String::from).collect());
-        Self { nameservers, unknown: toml::Table::new() }
+        Self { nameservers, access, unknown: toml::Table::new() }
     }
 
     /// As they are written, unchecked.
@@ -64,8 +67,8 @@ impl Contexts {
         })
     }
 
-    /// The nameservers of a context that is about to be used.
-    pub fn nameservers_of(&self, name: &str) -> Result<String, Failure> {
+    /// The nameservers of a context that is about to be used, and how to be let in there.
+    pub fn cluster_of(&self, name: &str) -> Result<(String, Access), Failure> {
         let saved = self.get(name)?;
         let checked = match saved.unknown.keys().next() {
             // To go on could mean to connect without the TLS that it asks for.
@@ -73,7 +76,8 @@ impl Contexts {
             None => values::address_list(&saved.nameservers()).map_err(|error| error.to_string()),
         };
         let place = || format!("in the context {name:?} of {:?}", path().unwrap_or_default());
-        checked.map_err(|fault| Failure::usage(fault).context(place()))
+        let nameservers = checked.map_err(|fault| Failure::usage(fault).context(place()))?;
+        Ok((nameservers, saved.access.clone()))
     }
 
     /// Reads the file, and replaces it in one step if `change` succeeds.

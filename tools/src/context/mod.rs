@@ -14,8 +14,10 @@ use crate::output::{Consent, Done, Table, note};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Context {
-    /// Save the nameservers given with -n under a name
-    #[command(after_help = "Example:\n  apogee context add prod -n ns1:9876,ns2:9876,ns3:9876")]
+    /// Save the nameservers, the user and the names of its secret and TLS files under a name
+    #[command(after_help = "Examples:
+  apogee context add test -n test:9876
+  apogee context add prod -n ns1:9876,ns2:9876 --user ops --secret-file ops.secret --tls-ca ca.pem")]
     Add {
         /// What to call it
         #[arg(value_parser = name)]
@@ -61,15 +63,18 @@ impl Context {
                 let nameservers = global.nameservers_flag().ok_or_else(|| {
                     Failure::usage("a context needs nameservers").hint("add -n HOST:PORT,...")
                 })?;
+                let access = global.access.to_save()?;
+                let is_same =
+                    |saved: &Saved| saved.nameservers() == nameservers && saved.access == access;
                 Contexts::update(|file| match file.contexts.get(&name) {
-                    Some(saved) if !replace && saved.nameservers() == nameservers => Ok(()),
+                    Some(saved) if !replace && is_same(saved) => Ok(()),
                     Some(saved) if !replace => {
                         let saved = saved.nameservers();
                         Err(Failure::new(format!("the context {name} exists, for {saved}"))
                             .hint("pass --replace to replace it"))
                     }
                     _ => {
-                        file.contexts.insert(name.clone(), Saved::new(nameservers));
+                        file.contexts.insert(name.clone(), Saved::new(nameservers, access.clone()));
                         Ok(())
                     }
                 })?;
@@ -77,7 +82,7 @@ impl Context {
             }
             Self::Use { name, .. } => {
                 Contexts::update(|file| {
-                    name.iter().try_for_each(|name| file.nameservers_of(name).map(drop))?;
+                    name.iter().try_for_each(|name| file.cluster_of(name).map(drop))?;
                     file.current.clone_from(&name);
                     Ok(())
                 })?;
@@ -111,14 +116,19 @@ fn list(global: &Global) -> Result<(), Failure> {
     if let Some(name) = file.current.as_ref().filter(|name| !file.contexts.contains_key(*name)) {
         note(format_args!("warning: the current context is {name:?}, which does not exist"));
     }
-    for fault in file.contexts.keys().filter_map(|name| file.nameservers_of(name).err()) {
+    for fault in file.contexts.keys().filter_map(|name| file.cluster_of(name).err()) {
         note(fault);
     }
     let Contexts { current, contexts } = file;
     if current.is_some() {
         warn_if_overridden();
     }
-    let row = |(name, saved): (String, Saved)| Row { name, nameservers: saved.nameservers() };
+    let row = |(name, saved): (String, Saved)| Row {
+        name,
+        nameservers: saved.nameservers(),
+        tls: saved.access.tls_ca.is_some(),
+        user: saved.access.user,
+    };
     global.print(&Listing { current, contexts: contexts.into_iter().map(row).collect() })
 }
 
@@ -149,14 +159,17 @@ struct Listing {
 struct Row {
     name: String,
     nameservers: String,
+    user: Option<String>,
+    tls: bool,
 }
 
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.contexts.iter().map(|Row { name, nameservers }| {
+        let rows = self.contexts.iter().map(|Row { name, nameservers, user, tls }| {
             let current = if self.current.as_ref() == Some(name) { "yes" } else { "" };
-            [name.into(), current.into(), nameservers.into()]
+            let (user, tls) = (user.as_deref().unwrap_or(""), if *tls { "yes" } else { "" });
+            [name.into(), current.into(), nameservers.into(), user.into(), tls.into()]
         });
-        Table::new(["CONTEXT", "CURRENT", "NAMESERVERS"], rows).fmt(f)
+        Table::new(["CONTEXT", "CURRENT", "NAMESERVERS", "USER", "TLS"], rows).fmt(f)
     }
 }

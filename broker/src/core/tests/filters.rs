@@ -61,6 +61,7 @@ fn a_long_run_of_rejected_messages_takes_several_turns() {
         rig.now,
         Input::Operation(
             Ticket { session: SessionId(1), request: 0, weight: 0, send: None },
+            apogeemq_node::Principal::server(),
             open,
             None,
         ),

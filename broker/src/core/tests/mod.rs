@@ -231,7 +231,7 @@ impl Rig {
     fn begin(&mut self, session: SessionId, operation: Operation) -> Ticket {
         self.next_request += 1;
         let ticket = Ticket { session, request: self.next_request, weight: 1, send: None };
-        self.input(Input::Operation(ticket, operation, None));
+        self.input(Input::Operation(ticket, apogeemq_node::Principal::server(), operation, None));
         ticket
     }
 

@@ -73,6 +73,7 @@ fn operation(rig: &Rig, rng: &mut fastrand::Rng, session: u64) -> Operation {
         19 => Operation::CancelPending { topic: TOPIC, offsets, epoch },
         20 => Operation::ReleaseDead { group: GROUP, offsets, epoch, replay: yes },
         21 => Operation::Decide(Decide {
+            by_operator: true,
             topic: TOPIC,
             epoch,
             commit: offsets,

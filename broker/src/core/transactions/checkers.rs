@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use apogeemq_node::{Need, Principal};
 use apogeemq_protocol::limits::MAX_CREDIT_MESSAGES;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::{Epoch, TopicId};
@@ -44,12 +45,14 @@ struct Checker {
     group: Arc<str>,
     topic: TopicId,
     credit: u32,
+    principal: Principal,
 }
 
 impl Checkers {
     pub fn offer(
         &mut self,
         session: SessionId,
+        principal: &Principal,
         Offer { checker, group, topic, credit }: Offer,
     ) -> Result<(), Refused> {
         let id = ConsumerId(session, checker);
@@ -66,6 +69,7 @@ impl Checkers {
             group: group[..].into(),
             topic,
             credit: 0,
+            principal: principal.clone(),
         });
         if *checker.group != *group {
             return Err(Cause::Invalid.because("the checker with this id is of another group"));
@@ -96,13 +100,19 @@ impl Checkers {
     }
 
     /// Whose turn it is, among those that can take a check of `topic` now.
-    pub fn choose(&self, group: &str, topic: TopicId, outbox: &mut Outbox) -> Option<ConsumerId> {
+    pub fn choose(
+        &self,
+        group: &str,
+        (topic, name): (TopicId, &str),
+        outbox: &mut Outbox,
+    ) -> Option<ConsumerId> {
         let turns = self.turns.get(group)?;
         let has_own = turns.iter().any(|id| self.all[id].topic == topic);
         turns.iter().copied().find(|id| {
             let checker = &self.all[id];
             checker.credit > 0
-                && (checker.topic == topic || !has_own)
+                && (checker.topic == topic
+                    || !has_own && checker.principal.may(Need::Publish(name)))
                 && outbox.room(id.0, topic) > 0
         })
     }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use apogeemq_node::Principal;
 use apogeemq_protocol::{Epoch, QueueId, TopicId};
 use metrics::{counter, gauge};
 use tokio::time::Instant;
@@ -77,8 +78,13 @@ impl Checks {
         publish(0, 0, Duration::ZERO);
     }
 
-    pub fn offer(&mut self, session: SessionId, offer: Offer) -> Result<(), Refused> {
-        self.checkers.offer(session, offer)
+    pub fn offer(
+        &mut self,
+        session: SessionId,
+        principal: &Principal,
+        offer: Offer,
+    ) -> Result<(), Refused> {
+        self.checkers.offer(session, principal, offer)
     }
 
     pub fn close(&mut self, id: ConsumerId) {
@@ -274,7 +280,9 @@ impl Core {
                 let Some(place @ (lane, offset)) = self.checks.watch.first_due(&line) else {
                     break;
                 };
-                let Some(id) = self.checks.checkers.choose(&line.0, lane.topic, &mut self.outbox)
+                let topic = self.topic_name(lane.topic).unwrap_or_default().to_owned();
+                let Some(id) =
+                    self.checks.checkers.choose(&line.0, (lane.topic, &topic), &mut self.outbox)
                 else {
                     break;
                 };
@@ -288,12 +296,7 @@ impl Core {
                 watched.next_at = now.wall.plus(self.checks.terms.interval);
                 if let Ok(half) = half {
                     watched.checks += 1;
-                    let topic = self
-                        .state
-                        .topics
-                        .get(&lane.topic)
-                        .map(|topic| topic.name.clone())
-                        .unwrap_or_default();
+
                     let check = Check {
                         checker: id.1,
                         topic,

@@ -18,6 +18,8 @@ pub(crate) struct Decide {
     pub epoch: Option<Epoch>,
     pub commit: Vec<Offsets>,
     pub roll_back: Vec<Offsets>,
+    /// In place of the producer.
+    pub by_operator: bool,
 }
 
 /// The transactions that are not decided as was asked.
@@ -43,7 +45,7 @@ impl Core {
         ticket: Ticket,
         decide: Decide,
     ) -> Result<(), Refused> {
-        let Decide { topic, epoch, commit, roll_back } = decide;
+        let Decide { topic, epoch, commit, roll_back, .. } = decide;
         self.check_epoch(epoch)?;
         let mut deciding = Deciding {
             topic,

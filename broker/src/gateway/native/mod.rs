@@ -6,11 +6,10 @@ mod requests;
 mod responses;
 mod tally;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_node::{ReadLimits, RequestReader, ResponseWriter};
+use apogeemq_node::{Caller, Need, Principal, ReadLimits, RequestReader, ResponseWriter};
 use apogeemq_protocol::TopicId;
 use apogeemq_protocol::frame::Frame;
 use apogeemq_protocol::limits::MessageLimits;
@@ -51,6 +50,7 @@ pub(crate) struct NativeGateway {
 /// What the two halves of a connection share.
 struct Connection<'a> {
     gateway: &'a NativeGateway,
+    caller: Caller,
     session: SessionId,
     window: Semaphore,
     /// Answers that did not need the core.
@@ -75,7 +75,10 @@ impl NativeGateway {
         }
     }
 
-    async fn health(&self) -> response::Kind {
+    async fn health(&self, principal: &Principal) -> response::Kind {
+        if let Err(reason) = principal.check(Need::Monitor) {
+            return response::Kind::Refusal(Refusal::new(RefusalCode::Denied, reason));
+        }
         let Some(checkup) = self.vitals.check_up().await else {
             let refusal = Refusal::new(RefusalCode::Unavailable, "the broker is stopping");
             return response::Kind::Refusal(refusal);
@@ -83,22 +86,28 @@ impl NativeGateway {
         response::Kind::Health(diagnosis::health(checkup, self.tally.recent.report(Instant::now())))
     }
 
-    pub async fn serve(self: Arc<Self>, stream: Stream, peer: SocketAddr) {
+    pub async fn serve(self: Arc<Self>, stream: Stream, caller: Caller) {
         let (read_half, write_half) = tokio::io::split(stream);
         let (mut reader, mut writer) =
             (RequestReader::new(read_half, &self.read_limits), ResponseWriter::new(write_half));
         let (session, outputs) = self.entrance.open_session().await;
         let (direct, direct_answers) = mpsc::unbounded_channel();
-        let connection =
-            Connection { gateway: &self, session, window: Semaphore::new(WINDOW as usize), direct };
+        let connection = Connection {
+            gateway: &self,
+            caller,
+            session,
+            window: Semaphore::new(WINDOW as usize),
+            direct,
+        };
 
         let read_and_finish = async {
-            let stopping = || Some(Refusal::new(RefusalCode::NotMaster, "the broker is stopping"));
-            let farewell = self
-                .stop
-                .run_until_cancelled(connection.read(&mut reader))
-                .await
-                .unwrap_or_else(stopping);
+            let stopping = || Refusal::new(RefusalCode::NotMaster, "the broker is stopping");
+            let farewell = tokio::select! {
+                biased;
+                () = self.stop.cancelled() => Some(stopping()),
+                refusal = connection.caller.dismissal() => Some(refusal),
+                farewell = connection.read(&mut reader) => farewell,
+            };
             connection.end_session().await;
             let _ = timeout(self.closing_time, connection.window.acquire_many(WINDOW)).await;
             farewell
@@ -115,7 +124,7 @@ impl NativeGateway {
         let answered = connection.window.available_permits() == WINDOW as usize;
         self.entrance.core.send(Command::Detach(session)).await;
         if let Some(refusal) = farewell.filter(|_| answered) {
-            debug!(%peer, "closing a connection: {refusal}");
+            debug!(peer = %connection.caller.peer(), "closing a connection: {refusal}");
             writer.goodbye(reader.into_inner(), refusal).await;
         }
     }
@@ -162,7 +171,9 @@ impl Connection<'_> {
             self.window.acquire_many(ticket.weight).await.expect("the window is never closed");
         match translated {
             Translated::Answer(answer) => _ = self.direct.send((ticket, answer)),
-            Translated::Health => _ = self.direct.send((ticket, self.gateway.health().await)),
+            Translated::Health => {
+                _ = self.direct.send((ticket, self.gateway.health(&self.caller.principal()).await))
+            }
             Translated::Operation(operation) => {
                 match entrance.catch_up(header.catalog_version, &operation).await {
                     Err(refused) => {
@@ -175,7 +186,9 @@ impl Connection<'_> {
                             Some(bytes) => entrance.reserve(bytes).await,
                             None => None,
                         };
-                        entrance.core.input(Input::Operation(ticket, operation, reservation)).await;
+                        let principal = self.caller.principal();
+                        let input = Input::Operation(ticket, principal, operation, reservation);
+                        entrance.core.input(input).await;
                     }
                 }
             }
@@ -224,7 +237,8 @@ impl Connection<'_> {
     }
 
     async fn end_session(&self) {
-        let (session, blameless) = (self.session, self.gateway.stop.is_cancelled());
+        let session = self.session;
+        let blameless = self.gateway.stop.is_cancelled() || self.caller.is_dismissed();
         self.gateway.entrance.core.input(Input::SessionEnded { session, blameless }).await;
     }
 }

@@ -188,6 +188,7 @@ fn operation(
                 epoch: unless_zero(decide.epoch).map(Epoch),
                 commit: offsets(decide.commit),
                 roll_back: offsets(decide.roll_back),
+                by_operator: decide.by_operator,
             })
         }
         Some(Kind::OfferChecks(offer)) => Operation::OfferChecks(Offer {

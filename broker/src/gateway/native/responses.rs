@@ -82,6 +82,8 @@ pub(super) fn refusal(Refused { cause, reason }: Refused) -> Refusal {
         Cause::DiskFull => RefusalCode::DiskFull,
         Cause::Damaged => RefusalCode::Damaged,
         Cause::OutcomeUnknown => RefusalCode::OutcomeUnknown,
+        Cause::Denied => RefusalCode::Denied,
+        Cause::Throttled => RefusalCode::Throttled,
     };
     Refusal { code: code.into(), reason }
 }
