@@ -193,6 +193,8 @@ pub enum RefusalCode {
     Throttled,
     /// The user does not exist.
     UnknownUser,
+    /// The set is being [drained](crate::Admin::drain_set), and the message could go to no other.
+    Draining,
     /// A cause that this version of the SDK does not know.
     Other,
 }
@@ -250,6 +252,7 @@ impl Error {
             Wire::Denied => RefusalCode::Denied,
             Wire::Throttled => RefusalCode::Throttled,
             Wire::UnknownUser => RefusalCode::UnknownUser,
+            Wire::Draining => RefusalCode::Draining,
         };
         let reason = match server {
             Server::Nameserver => refusal.to_string(),

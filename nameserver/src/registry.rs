@@ -107,8 +107,9 @@ fn log(change: &Change) {
             };
             let (in_sync, suspect, dead) =
                 (ids(|b| b.in_sync), ids(|b| b.suspect), ids(|b| !b.alive));
+            let drain = set.view.drain();
             let BrokerSet { name: set, epoch, .. } = &set.view;
-            info!(set, epoch, master, ?in_sync, ?suspect, ?dead, "broker set changed");
+            info!(set, epoch, master, ?in_sync, ?suspect, ?dead, ?drain, "broker set changed");
         }
         Change::SetRemoved(set) => info!(set, "broker set removed"),
         Change::Topic(topic) => debug!(topic = topic.name, "topic created or changed"),
@@ -120,6 +121,7 @@ fn log(change: &Change) {
         | Change::NameserverRemoved(_)
         | Change::User(_)
         | Change::UserRemoved(_)
+        | Change::SetRetired(..)
         | Change::Retired(_) => {}
     }
 }

@@ -209,6 +209,7 @@ impl Version {
                 | Change::Founders(_)
                 | Change::Nameserver(_)
                 | Change::NameserverRemoved(_)
+                | Change::SetRetired(..)
                 | Change::Retired(_) => 0,
             };
         }

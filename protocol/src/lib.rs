@@ -20,6 +20,7 @@ pub mod checksum;
 pub mod filter;
 pub mod frame;
 pub mod handshake;
+pub mod keys;
 pub mod limits;
 pub mod login;
 pub mod names;

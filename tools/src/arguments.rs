@@ -73,7 +73,7 @@ pub enum Command {
     /// Switch or elect a set's master, or remove a dead broker
     #[command(subcommand)]
     Broker(broker::Broker),
-    /// Remove a broker set that is gone for good
+    /// Remove a broker set
     #[command(subcommand)]
     Set(set::Set),
     /// Add and remove nameservers

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use apogeemq_client::admin::{BrokerInfo, NameserverInfo, SetInfo};
-use serde::Serialize;
+use apogeemq_client::admin::{BrokerInfo, Drain, NameserverInfo, SetInfo};
+use serde::{Serialize, Serializer};
 
 use crate::arguments::Global;
 use crate::broker::master_of;
@@ -60,6 +60,8 @@ struct Set {
     min_in_sync: u32,
     auto_failover: bool,
     short_of_copies: bool,
+    #[serde(serialize_with = "drain_name")]
+    drain: Drain,
     brokers: Vec<Broker>,
 }
 
@@ -73,6 +75,10 @@ struct Broker {
     suspect: bool,
     /// Messages and other entries of the log, going by the last heartbeats.
     behind: Option<u64>,
+}
+
+fn drain_name<S: Serializer>(drain: &Drain, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(drain.as_str())
 }
 
 impl From<NameserverInfo> for Nameserver {
@@ -113,18 +119,24 @@ impl From<&SetInfo> for Set {
             min_in_sync: set.min_in_sync,
             auto_failover: set.auto_failover,
             short_of_copies: set.short_of_copies,
+            drain: set.drain,
             brokers: set.brokers.iter().map(describe).collect(),
         }
     }
 }
 
 impl Set {
-    fn state(&self) -> &'static str {
-        match self {
+    fn state(&self) -> String {
+        let state = match self {
             Self { master: None, .. } => "no-master",
             Self { short_of_copies: true, .. } => "short-of-copies",
             _ if self.in_sync.len() < self.brokers.len() => "degraded",
             _ => "ok",
+        };
+        match self.drain {
+            Drain::Off => state.into(),
+            Drain::Unkeyed => format!("{state},draining-unkeyed"),
+            _ => format!("{state},draining"),
         }
     }
 

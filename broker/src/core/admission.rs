@@ -58,6 +58,13 @@ impl Admission {
         self.ends.get(&queue).copied().or_else(committed).unwrap_or_default()
     }
 
+    /// Each queue or lane that has uncommitted messages, and how many.
+    pub fn uncommitted(&self, state: &State) -> impl Iterator<Item = (QueueId, u64)> {
+        self.ends.iter().filter_map(move |(&queue, end)| {
+            Some((queue, end.0.saturating_sub(state.queue(queue)?.end.0)))
+        })
+    }
+
     /// Gives each run the next offsets of its queue, which must exist.
     pub fn place(
         &mut self,

@@ -42,6 +42,17 @@ pub(crate) struct SubscriptionLag {
     pub dead: u64,
     pub members: BTreeMap<String, MemberLag>,
     pub stuck: Vec<Stuck>,
+    /// The first leased message of each queue, by the number that consumers call the queue.
+    pub held: BTreeMap<u32, Held>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Held {
+    pub member: String,
+    pub queue: QueueId,
+    pub offset: QueueOffset,
+    /// Only the store knows it.
+    pub age_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,8 +66,10 @@ pub(crate) struct MemberLag {
 impl Lag {
     /// About what it takes in memory.
     pub fn size(&self) -> usize {
-        let texts =
-            self.subscriptions.iter().map(|row| 512 * row.members.len() + 2048 * row.stuck.len());
+        let texts = self
+            .subscriptions
+            .iter()
+            .map(|row| 512 * (row.members.len() + row.held.len()) + 2048 * row.stuck.len());
         size_of_val(&self.queues[..]) + size_of_val(&self.subscriptions[..]) + texts.sum::<usize>()
     }
 }
@@ -161,6 +174,12 @@ pub(super) fn count_subscription(
         for (name, held) in feed.into_iter().flat_map(Feed::holders) {
             let member = lag.members.entry(name.into()).or_default();
             (member.connected, member.in_flight) = (true, held.into());
+        }
+        for (table, offset, member) in feed.into_iter().flat_map(Feed::first_leases) {
+            if lag.held.get(&table.number).is_none_or(|held| offset < held.offset) {
+                let held = Held { member: member.into(), queue: table.queue, offset, age_ms: None };
+                lag.held.insert(table.number, held);
+            }
         }
         let stuck = position.queues.values().flat_map(|progress| progress.stuck.values());
         lag.stuck.extend(stuck.take(MAX_STUCK - lag.stuck.len()).cloned());

@@ -10,8 +10,8 @@ use apogeemq_store::{DueKey, Found, Needle, PinnedPage};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    Check, Decide, Decided, Follow, Lag, Listing, Offer, Peer, Progress, Selection, Shipment,
-    Sightings, Snapshot, Trace,
+    Check, Decide, Decided, Follow, Holdings, Lag, Listing, Offer, Peer, Progress, Selection,
+    Shipment, Sightings, Snapshot, Trace,
 };
 use crate::state::Numbering;
 
@@ -71,6 +71,7 @@ pub(crate) enum Operation {
         group: Option<GroupId>,
         topic: Option<TopicId>,
     },
+    Holdings,
     OffsetsAt {
         topic: TopicId,
         time: Timestamp,
@@ -292,6 +293,7 @@ pub(crate) enum Outcome {
         offsets: Vec<QueueOffset>,
     },
     Lag(Lag),
+    Holdings(Holdings),
     Settled {
         lapsed: Vec<Offsets>,
     },
@@ -376,6 +378,7 @@ impl Output {
             }
             Self::Delivery(delivery) => delivery.runs.iter().map(|run| run.found.run.size()).sum(),
             Self::Answer(_, Ok(Outcome::Lag(lag))) => lag.size(),
+            Self::Answer(_, Ok(Outcome::Holdings(holdings))) => 640 * holdings.rows.len(),
             Self::Answer(_, Ok(Outcome::Trace(trace))) => trace.size(),
             Self::Check(check) => check.half.run.size(),
             Self::Answer(_, Ok(Outcome::Transactions(listing))) => listing.size(),
@@ -404,6 +407,7 @@ pub(crate) enum Cause {
     OutOfOrder,
     Reset,
     DiskFull,
+    Draining,
     Damaged,
     /// It was started, and may still take effect.
     OutcomeUnknown,

@@ -114,6 +114,10 @@ impl Core {
                 self.outbox.effect(Effect::Search(ticket, Search::Halves(listing)));
             }
             Operation::Lag { group, topic } => return self.lag(now, ticket, group, topic),
+            Operation::Holdings => {
+                self.check_may_report(ticket)?;
+                return Ok(Some(Outcome::Holdings(self.holdings())));
+            }
             Operation::Read(read) => {
                 self.check_readable(read.topic)?;
                 self.stirred.insert(read.topic);
@@ -179,6 +183,7 @@ impl Core {
         {
             return Ok(receipt);
         }
+        self.check_not_draining(&batch)?;
         self.serving_master().ok_or_else(not_master)?.check_connected(now.instant)?;
         self.disk.admit(batch.bytes().len())?;
         if targets.len() != batch.runs().len() {
@@ -261,6 +266,7 @@ impl Core {
         reservation: Reservation,
     ) -> Answer {
         self.check_writable()?;
+        self.check_epoch(settle.epoch)?;
         let holder = ConsumerId(ticket.session, settle.consumer);
         let Settled { key, acks, charges, lapsed } =
             self.leases.settle(&self.state, (now.instant, self.view.epoch), holder, settle)?;
@@ -293,14 +299,11 @@ impl Core {
         group: Option<GroupId>,
         topic: Option<TopicId>,
     ) -> Answer {
-        self.serving_master().ok_or_else(not_master)?;
-        if self.outbox.is_full_for(ticket.session) {
-            return Err(
-                Cause::Unavailable.because("earlier answers on this connection have not been read")
-            );
-        }
+        self.check_may_report(ticket)?;
         let lag = lag::report((&self.state, &self.leases), now.wall, group, topic)?;
-        if lag.queues.iter().all(|row| row.first_waiting.is_none()) {
+        if lag.queues.iter().all(|row| row.first_waiting.is_none())
+            && lag.subscriptions.iter().all(|row| row.held.is_empty())
+        {
             return Ok(Some(Outcome::Lag(lag)));
         }
         self.outbox.effect(Effect::Search(ticket, Search::Ages { lag, now: now.wall }));
@@ -343,6 +346,16 @@ impl Core {
             "this master is of epoch {}, and the request of epoch {later}",
             self.view.epoch
         )))
+    }
+
+    fn check_may_report(&self, ticket: Ticket) -> Result<(), Refused> {
+        self.serving_master().ok_or_else(not_master)?;
+        if self.outbox.is_full_for(ticket.session) {
+            return Err(
+                Cause::Unavailable.because("earlier answers on this connection have not been read")
+            );
+        }
+        Ok(())
     }
 
     fn check_writable(&self) -> Result<(), Refused> {

@@ -61,7 +61,7 @@ impl Core {
             Lag { topic: Some(topic), .. }
             | OffsetsAt { topic, .. }
             | Trace { topic: Some(topic), .. } => judge.topic(*topic, Need::SeeTopic),
-            Lag { .. } | Trace { .. } => judge.need(Need::Monitor),
+            Lag { .. } | Trace { .. } | Holdings => judge.need(Need::Monitor),
 
             Recheck { topic, .. } => judge.topic(*topic, Need::AdminTopic),
             Reset(reset) => judge.group(reset.group, Need::AdminGroup),

@@ -110,6 +110,9 @@ impl Core {
             info!(in_sync = ?view.in_sync().map(|member| member.id).collect::<Vec<_>>(), "the in-sync set has changed");
         }
         announce_modes(&earlier, &view);
+        if view.drain != earlier.drain {
+            info!(drain = ?view.drain, "the sends that the set refuses have changed");
+        }
         if view.in_sync().count() < earlier.in_sync().count() {
             // However the copy was lost, those that are left had better be on disk.
             self.journal.hurry_sync(now.instant);

@@ -43,12 +43,16 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
         Search::Copies(ref hunt) => super::hunt::sightings(store, hunt).map(Outcome::Sightings),
         Search::Ages { ref lag, now } => {
             let mut lag = lag.clone();
+            // The counts are worth having without it.
+            let age_ms = |queue, offset| {
+                let stored_at = store.time_at(queue, offset).ok()??;
+                Some(now.minus(Duration::from_millis(stored_at.0)).0)
+            };
             for row in &mut lag.queues {
-                // The counts are worth having without it.
-                let stored_at =
-                    row.first_waiting.and_then(|first| store.time_at(row.queue, first).ok()?);
-                row.oldest_age_ms =
-                    stored_at.map(|time| now.minus(Duration::from_millis(time.0)).0);
+                row.oldest_age_ms = row.first_waiting.and_then(|first| age_ms(row.queue, first));
+            }
+            for held in lag.subscriptions.iter_mut().flat_map(|row| row.held.values_mut()) {
+                held.age_ms = age_ms(held.queue, held.offset);
             }
             Ok(Outcome::Lag(lag))
         }

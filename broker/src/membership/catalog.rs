@@ -7,12 +7,12 @@ use apogeemq_protocol::Epoch;
 use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::retries::RetryPolicy;
 use apogeemq_protocol::wire::{
-    Broker, BrokerSet, CatalogUpdate, Filter, FlushMode, Group, Order, ReplicationMode, Sharing,
-    Start, Subscription,
+    self, Broker, BrokerSet, CatalogUpdate, Filter, FlushMode, Group, Order, ReplicationMode,
+    Sharing, Start, Subscription,
 };
 
 use crate::Flush;
-use crate::core::{Input, Member, Policy, View};
+use crate::core::{Drain, Input, Member, Policy, View};
 use crate::state::stored::{self, CatalogChange};
 
 /// Gathers the pages of one catalog version.
@@ -116,6 +116,11 @@ fn rules(group: &Group) -> stored::Rules {
 }
 
 fn view(set: BrokerSet) -> View {
+    let drain = match set.drain() {
+        wire::Drain::Off => Drain::Off,
+        wire::Drain::Unkeyed => Drain::Unkeyed,
+        wire::Drain::All => Drain::All,
+    };
     let levels = set.settings.iter().flat_map(|settings| &settings.delay_levels_ms);
     let delay_levels = levels.copied().map(Duration::from_millis).collect();
     let members = set.brokers.into_iter().map(|broker| {
@@ -141,5 +146,6 @@ fn view(set: BrokerSet) -> View {
         members: members.collect(),
         policy,
         delay_levels,
+        drain,
     }
 }

@@ -7,7 +7,7 @@ use apogeemq_protocol::wire::{self, request};
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::Admin;
+use super::{Admin, Drain};
 use crate::Error;
 use crate::cluster::is_short_of_copies;
 use crate::link::ask_once;
@@ -38,6 +38,8 @@ pub struct NameserverInfo {
     pub failure: Option<String>,
     /// Whether it says that it leads the Raft group.
     pub is_leader: bool,
+    /// Whether it says that any does. One that is cut off from the others knows of no leader.
+    pub knows_leader: bool,
 }
 
 /// The brokers that share a name and hold one log.
@@ -61,6 +63,8 @@ pub struct SetInfo {
     /// Whether it is a `SYNC_MASTER` set with fewer than `min_in_sync` brokers in sync, so that its
     /// sends get `SLAVE_NOT_AVAILABLE`.
     pub short_of_copies: bool,
+    /// Which new sends it refuses.
+    pub drain: Drain,
     /// The largest body that it accepts.
     pub max_body_bytes: u64,
     /// Its brokers.
@@ -117,7 +121,8 @@ impl Admin {
                 answer.unwrap_or_else(|_| Err("no answer in time".into())).map(|view| view.leader)
             };
             let (answers, is_leader) = (leader.is_ok(), leader == Ok(Some(id)));
-            NameserverInfo { id, address, answers, failure: leader.err(), is_leader }
+            let knows_leader = matches!(leader, Ok(Some(_)));
+            NameserverInfo { id, address, answers, failure: leader.err(), is_leader, knows_leader }
         });
         let nameservers = join_all(nameservers).await;
         let sets = cluster.sets.iter().map(|set| describe(set, &cluster.logs)).collect();
@@ -155,6 +160,7 @@ fn describe(set: &wire::BrokerSet, logs: &[wire::LogReport]) -> SetInfo {
         min_in_sync: settings.min_in_sync,
         auto_failover: settings.auto_failover,
         short_of_copies: is_short_of_copies(set),
+        drain: Drain::from_wire(set.drain()),
         max_body_bytes: settings.max_body_bytes,
         brokers: brokers.collect(),
     }

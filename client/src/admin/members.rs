@@ -6,7 +6,7 @@ use apogeemq_protocol::wire::{self, request};
 use tokio::time::Instant;
 
 use super::{Admin, is_not_master};
-use crate::link::OwnLink;
+use crate::link::{FromReply, OwnLink};
 use crate::{Error, RefusalCode, Server};
 
 impl Admin {
@@ -16,18 +16,28 @@ impl Admin {
     /// A request whose answer is lost is not repeated, since that would switch again.
     pub async fn switch_master(&self, set: &str, successor: Option<u32>) -> Result<(), Error> {
         NameKind::BrokerSet.check(set)?;
+        let switch = request::Kind::SwitchMaster(wire::SwitchMaster { successor });
+        self.ask_master_of::<wire::Done>(set, &switch).await.map(drop)
+    }
+
+    /// Asks the master of `set`, and again only if it says that it is not the master.
+    pub(super) async fn ask_master_of<T: FromReply>(
+        &self,
+        set: &str,
+        request: &request::Kind,
+    ) -> Result<T, Error> {
         let deadline = self.deadline();
-        let attempt = || self.ask_to_switch(set, successor, deadline);
+        let attempt = || self.ask_present_master(set, request, deadline);
         self.await_master(deadline, attempt, |result| result.as_ref().is_err_and(is_not_master))
             .await
     }
 
-    async fn ask_to_switch(
+    async fn ask_present_master<T: FromReply>(
         &self,
         set: &str,
-        successor: Option<u32>,
+        request: &request::Kind,
         deadline: Instant,
-    ) -> Result<(), Error> {
+    ) -> Result<T, Error> {
         let cluster = self.get_cluster(deadline).await?;
         let Some(found) = cluster.sets.iter().find(|found| found.name == set) else {
             let reason = format!("there is no broker set {set:?}");
@@ -41,8 +51,7 @@ impl Admin {
         // may be before the answer comes.
         let context = &self.client.core.context;
         let link = OwnLink::spawn(context, Server::Broker(set.into()), vec![master.into()]);
-        let switch = request::Kind::SwitchMaster(wire::SwitchMaster { successor });
-        link.call_if_up::<wire::Done>(cluster.catalog_version, switch, deadline).await.map(drop)
+        link.call_if_up(cluster.catalog_version, request.clone(), deadline).await
     }
 
     /// Makes a live broker the master of a set that has none.
@@ -55,18 +64,12 @@ impl Admin {
         self.change(request::Kind::ElectMaster(elect)).await
     }
 
-    /// Forgets a broker that is not alive.
-    pub async fn remove_broker(&self, set: &str, broker_id: u32) -> Result<(), Error> {
+    /// Forgets a broker that is not alive. The last in-sync copy of a set on which a topic has
+    /// queues needs `force`, and its messages are then given up.
+    pub async fn remove_broker(&self, set: &str, broker_id: u32, force: bool) -> Result<(), Error> {
         NameKind::BrokerSet.check(set)?;
-        let remove = wire::RemoveBroker { set: set.into(), broker_id };
+        let remove = wire::RemoveBroker { set: set.into(), broker_id, force };
         self.change(request::Kind::RemoveBroker(remove)).await
-    }
-
-    /// Takes the queues of a set whose brokers have all been removed out of every topic. Order keys
-    /// of those topics may then lead to other queues than before.
-    pub async fn remove_set(&self, set: &str) -> Result<(), Error> {
-        NameKind::BrokerSet.check(set)?;
-        self.change(request::Kind::RemoveSet(wire::RemoveSet { set: set.into() })).await
     }
 
     /// Adds a nameserver to the Raft group. It is started with `--join`.
@@ -82,7 +85,7 @@ impl Admin {
         self.change(request::Kind::RemoveNameserver(wire::RemoveNameserver { id })).await
     }
 
-    async fn change(&self, kind: request::Kind) -> Result<(), Error> {
+    pub(super) async fn change(&self, kind: request::Kind) -> Result<(), Error> {
         self.nameservers().ask::<wire::Done>(kind, self.deadline()).await.map(drop)
     }
 }

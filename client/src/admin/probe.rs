@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use apogeemq_protocol::wire;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
@@ -24,9 +25,11 @@ pub struct Probe {
 }
 
 impl Admin {
-    /// Sends one small message to each set, first putting [`PROBE_TOPIC`] on those that lack it.
+    /// Sends one small message to each set that is not draining, first putting [`PROBE_TOPIC`] on
+    /// those that lack it.
     pub async fn probe(&self) -> Result<Vec<Probe>, Error> {
-        let sets = self.get_cluster(self.deadline()).await?.sets;
+        let mut sets = self.get_cluster(self.deadline()).await?.sets;
+        sets.retain(|set| set.drain() == wire::Drain::Off);
         let known = self.topics().await?.into_iter().find(|topic| topic.name == PROBE_TOPIC);
         let topic = match known {
             Some(topic) => topic,
@@ -40,18 +43,18 @@ impl Admin {
         }
 
         let (sites, mut next) = (self.sites(PROBE_TOPIC).await?, 0);
-        let probes = sites.iter().map(|site| {
+        let probes = sites.iter().filter_map(|site| {
             let queue = next;
             next += site.share.keyed_queues as usize;
             let producer = self.client.producer(PROBE_TOPIC).retries(0);
-            async move {
+            (!site.share.is_draining).then_some(async move {
                 // Connects, so that the latency is the send's alone. The send reports any failure.
                 _ = site.queues(0).await;
                 let (producer, began) =
                     (producer.queue_selector(move |_, _| queue), Instant::now());
                 let result = producer.send(Message::new("probe")).await;
                 Probe { broker: site.share.set.to_string(), result, latency: began.elapsed() }
-            }
+            })
         });
         Ok(join_all(probes).await)
     }

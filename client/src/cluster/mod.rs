@@ -8,5 +8,5 @@ mod routes;
 
 pub(crate) use nameservers::Nameservers;
 pub(crate) use replicas::{Replicas, Roster};
-pub(crate) use route::{Masters, Route, Share, is_short_of_copies};
+pub(crate) use route::{Keys, Masters, Route, Share, is_short_of_copies};
 pub(crate) use routes::{RouteWatch, Routes};

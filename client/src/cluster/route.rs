@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use apogeemq_protocol::keys::queue_of_key;
 use apogeemq_protocol::limits::{DEFAULT_MAX_FRAME_BYTES, MAX_QUEUES_PER_SET, MessageLimits};
 use apogeemq_protocol::retries::DEFAULT_DELAY_LEVELS;
 use apogeemq_protocol::wire;
@@ -21,10 +22,25 @@ pub(crate) struct Route {
     pub topic_id: u64,
     /// At least one, in the catalog's order, on which the queue of an order key depends.
     pub shares: Vec<Share>,
+    pub keys: Keys,
     /// The strictest among the sets, so that what is accepted does not depend on where it goes.
     pub limits: MessageLimits,
     pub max_frame_bytes: usize,
     pub delay_levels: usize,
+}
+
+/// How order keys are dealt out among a topic's queues.
+pub(crate) struct Keys {
+    /// How many queues take them: at least one in a route.
+    pub queues: usize,
+    pub gaps: Vec<wire::KeyGap>,
+}
+
+impl Keys {
+    /// The index among those queues of the key with that CRC32C.
+    pub fn index_of(&self, checksum: u32) -> usize {
+        queue_of_key(checksum, self.queues, &self.gaps)
+    }
 }
 
 /// The queues that a topic has on one set.
@@ -38,6 +54,7 @@ pub(crate) struct Share {
     pub has_master: bool,
     pub epoch: u64,
     pub is_short_of_copies: bool,
+    pub is_draining: bool,
     #[cfg(feature = "outbox")]
     pub delay_levels_ms: Arc<[u64]>,
     pub link: Arc<Link>,
@@ -73,6 +90,8 @@ impl Route {
             keyed_queues: if has_keyed { keyed(share) } else { share.queues },
             ..masters.learn(set, share.queues, version)
         });
+        let shares: Vec<_> = shares.collect();
+        let queues = shares.iter().map(|share| share.keyed_queues as usize).sum();
         let strictest = |limit: fn(&wire::SetSettings) -> u64, default: usize| {
             let limits = route.sets.iter().filter_map(|set| set.settings.as_ref()).map(limit);
             limits.min().map_or(default, |limit| limit.try_into().unwrap_or(usize::MAX))
@@ -82,7 +101,8 @@ impl Route {
             version,
             topic: topic.name.as_str().into(),
             topic_id: topic.id,
-            shares: shares.collect(),
+            shares,
+            keys: Keys { queues, gaps: topic.key_gaps },
             limits: MessageLimits {
                 max_body_bytes: strictest(|set| set.max_body_bytes, defaults.max_body_bytes),
                 max_attribute_bytes: strictest(
@@ -96,6 +116,15 @@ impl Route {
                 DEFAULT_DELAY_LEVELS.len(),
             ),
         })
+    }
+
+    /// The share and the queue number of an index among the queues that take order keys.
+    pub fn locate(&self, mut index: usize) -> (usize, u32) {
+        let mut share = 0;
+        while let Some(rest) = index.checked_sub(self.shares[share].keyed_queues as usize) {
+            (share, index) = (share + 1, rest);
+        }
+        (share, index as u32)
     }
 }
 
@@ -166,6 +195,7 @@ impl Masters {
             has_master: set.master_address().is_some(),
             epoch: set.epoch,
             is_short_of_copies: is_short_of_copies(set),
+            is_draining: set.drain() != wire::Drain::Off,
             #[cfg(feature = "outbox")]
             delay_levels_ms: set
                 .settings

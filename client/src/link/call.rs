@@ -33,7 +33,7 @@ macro_rules! answers {
 
 answers!(
     Decided, Done, Sent, Settled, Counted, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups,
-    Cluster, Trace, Health, Users
+    Cluster, Trace, Health, Users, Holdings
 );
 
 impl FromReply for (wire::Messages, Bytes) {

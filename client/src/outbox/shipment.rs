@@ -138,6 +138,7 @@ pub(super) fn may_pass(error: &Error) -> bool {
             Some(
                 RefusalCode::DiskFull
                     | RefusalCode::Damaged
+                    | RefusalCode::Draining
                     | RefusalCode::Denied
                     | RefusalCode::Unauthenticated
             )

@@ -8,6 +8,7 @@
 //! | UNAVAILABLE | yes | another set, or else the same |
 //! | a lost connection, OUTCOME_UNKNOWN, nonsense | yes | the same as that, unless at most once |
 //! | DISK_FULL, DAMAGED | yes | another set |
+//! | DRAINING | no | another set, whatever the terms unless this set may have it |
 //! | any other refusal, the deadline | yes | nothing |
 
 use std::sync::Arc;
@@ -29,6 +30,8 @@ pub(super) struct Flight {
     pub terms: Terms,
     pub deadline: Instant,
     pub attempts: u32,
+    /// How many of the runs, from the first, may go to any queue.
+    free_runs: usize,
     promises: Vec<Promise>,
     /// The queue and offset of each run, once an attempt has stored them.
     stored: Option<Vec<Stored>>,
@@ -47,6 +50,8 @@ pub(super) enum Next {
     /// Another set if there is one to go to, and otherwise the same.
     Anywhere,
     Elsewhere,
+    /// A set that is not draining, for the runs that may go there.
+    Away,
 }
 
 /// Runs and what became of each, to be told once no lock is held.
@@ -56,6 +61,7 @@ impl Flight {
     /// `free_queue` is for the runs that may go anywhere.
     pub fn seal(batch: OpenBatch, free_queue: u32) -> Self {
         let count = batch.runs.len();
+        let free_runs = batch.runs.partition_point(|run| run.key.queue.is_none());
         let (mut runs, mut targets, mut promises) =
             (Vec::with_capacity(count), Vec::with_capacity(count), Vec::with_capacity(count));
         for OpenRun { key, builder, promise } in batch.runs {
@@ -66,7 +72,18 @@ impl Flight {
         }
         let OpenBatch { terms, deadline, .. } = batch;
         let (stored, holders, error) = Default::default();
-        Self { runs, targets, terms, deadline, attempts: 0, promises, stored, holders, error }
+        Self {
+            runs,
+            targets,
+            terms,
+            deadline,
+            attempts: 0,
+            free_runs,
+            promises,
+            stored,
+            holders,
+            error,
+        }
     }
 
     pub fn messages(&self) -> u64 {
@@ -77,6 +94,25 @@ impl Flight {
         // A half message left behind would be checked and committed, and so be delivered twice.
         let is_bound = self.terms.is_half && !self.holders.is_empty();
         self.terms.moves && !is_bound && !self.holders.contains(set)
+    }
+
+    /// Whether its free runs may go to `set`, now that their own has refused them for good.
+    pub fn may_flee_to(&self, set: &Arc<str>) -> bool {
+        self.may_move_to(set) || self.free_runs > 0 && self.holders.is_empty()
+    }
+
+    /// Takes out the runs that have queues of their own, of which there may be none.
+    pub fn split_off_pinned_runs(&mut self) -> Self {
+        Self {
+            runs: self.runs.split_off(self.free_runs),
+            targets: self.targets.split_off(self.free_runs),
+            promises: self.promises.split_off(self.free_runs),
+            free_runs: 0,
+            stored: None,
+            holders: self.holders.clone(),
+            error: self.error.clone(),
+            ..*self
+        }
     }
 
     pub fn on_stored(
@@ -109,6 +145,7 @@ impl Flight {
         use RefusalCode::*;
         let next = match (&error, error.refusal_code()) {
             (_, Some(NotMaster | OutOfOrder | Throttled)) => Next::Here,
+            (_, Some(Draining)) => Next::Away,
             (Error::Timeout { .. } | Error::Closed, _) => Next::Nowhere,
             (_, None | Some(OutcomeUnknown)) if self.terms.guarantee == Guarantee::AtMostOnce => {
                 Next::Nowhere
@@ -121,7 +158,7 @@ impl Flight {
             self.holders.push(set.clone());
         }
         self.error = Some(error);
-        if next == Next::Here {
+        if matches!(next, Next::Here | Next::Away) {
             return next;
         }
         self.attempts += 1;

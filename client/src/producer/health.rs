@@ -16,6 +16,8 @@ const BETWEEN_MASTERS: Duration = Duration::from_millis(250);
 pub(super) enum Mark {
     Slow,
     Failing,
+    /// It has said so, which the route may not show yet.
+    Draining,
 }
 
 #[derive(Default)]
@@ -30,6 +32,7 @@ pub(super) struct Health {
 /// more than the nameserver's opinion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Trouble {
+    pub is_draining: bool,
     pub is_down: bool,
     pub lacks_master: bool,
     pub is_failing: bool,
@@ -40,7 +43,7 @@ pub(super) struct Trouble {
 impl Trouble {
     /// Whether a batch sent there now has a chance.
     pub fn is_usable(self) -> bool {
-        !self.is_down && !self.lacks_master
+        !self.is_draining && !self.is_down && !self.lacks_master
     }
 
     /// Whether it has a chance of `SEND_OK`.

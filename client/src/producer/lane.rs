@@ -85,7 +85,7 @@ impl Lane {
 
     /// The same lane under a newer route.
     pub fn with_share(mut self, share: Share) -> Self {
-        if share.epoch != self.share.epoch {
+        if (share.epoch, share.is_draining) != (self.share.epoch, self.share.is_draining) {
             self.standing = Standing::default();
         }
         Self { share, ..self }
@@ -93,6 +93,7 @@ impl Lane {
 
     pub fn trouble(&self) -> Trouble {
         Trouble {
+            is_draining: self.share.is_draining || self.standing.health.is(Mark::Draining),
             is_down: self.share.link.is_down(),
             lacks_master: !self.share.has_master,
             is_failing: self.standing.health.is(Mark::Failing),
@@ -208,6 +209,7 @@ impl Lane {
             None | Some(Unavailable | OutcomeUnknown | DiskFull | Damaged) => {
                 health.strike(Mark::Failing, now);
             }
+            Some(Draining) => health.strike(Mark::Draining, now),
             Some(_) => return false,
         }
         true

@@ -32,8 +32,6 @@ pub(super) struct Placed {
 pub(super) struct Lanes {
     pub route: Arc<Route>,
     pub lanes: Vec<Lane>,
-    /// How many queues take order keys.
-    keyed_queues: usize,
     full_batch: Load,
     /// How far apart the deadlines of one batch's messages may be.
     slack: Duration,
@@ -58,7 +56,6 @@ impl Lanes {
         let frame_room = route.max_frame_bytes.saturating_sub(FRAME_OVERHEAD_BYTES);
         let lanes = Self {
             lanes: lanes.collect(),
-            keyed_queues: route.shares.iter().map(|share| share.keyed_queues as usize).sum(),
             full_batch: Load { bytes: FULL_BATCH.bytes.min(frame_room), ..FULL_BATCH },
             slack: (context.timeout / 20).min(Duration::from_millis(100)),
             current: current % route.shares.len(),
@@ -90,10 +87,11 @@ impl Lanes {
         context: &Context,
     ) -> Result<Placed, Error> {
         let &Consignment { parcels, selector, terms, load, deadline, .. } = consignment;
-        let required = parcel::required_queue(parcels, selector, self.keyed_queues)?;
+        let required = parcel::required_queue(parcels, selector, &self.route.keys)?;
         let timing = parcel::timing(parcels, context);
         let terms = Terms { timing, ..terms }.narrowed(required.is_none() && self.lanes.len() > 1);
-        let (index, queue) = required.map_or((self.current, None), |index| self.locate(index));
+        let (index, queue) = required.map(|index| self.route.locate(index)).unzip();
+        let index = index.unwrap_or(self.current);
         let key = RunKey { queue, delay: parcels[0].delay() };
         let open_batch = |lanes: &Self, lane: usize| {
             let lane = &lanes.lanes[lane];
@@ -138,6 +136,11 @@ impl Lanes {
     ) -> bool {
         let now = Instant::now();
         let is_setback = self.lanes[from].note(attempt.stamp, end, now);
+        if next == Next::Away {
+            self.lanes[from].ledger.settle(attempt.stamp.first);
+            self.turn_away(from, attempt.flight, concluded);
+            return true;
+        }
         let refuge = match next {
             Next::Nowhere | Next::Here => None,
             _ if end.is_ok() => self.refuge(from, &attempt.flight, Trouble::is_sound),
@@ -182,6 +185,20 @@ impl Lanes {
         }
     }
 
+    /// Finds another set for what may leave of a flight that a draining set has refused, and
+    /// concludes the rest. Even a set that is down offers more hope than a draining one.
+    fn turn_away(&mut self, from: usize, mut flight: Flight, concluded: &mut Concluded) {
+        let others = self.following(from).filter(|&lane| lane != from);
+        let open = others.filter(|&lane| flight.may_flee_to(&self.lanes[lane].share.set));
+        let best = open.min_by_key(|&lane| self.lanes[lane].trouble());
+        if let Some(lane) = best.filter(|&lane| !self.lanes[lane].trouble().is_draining) {
+            let pinned = flight.split_off_pinned_runs();
+            self.lanes[lane].adopt(flight);
+            flight = pinned;
+        }
+        concluded.extend(flight.conclude());
+    }
+
     /// The next of the best other lanes that will do for `flight`.
     fn refuge(&self, from: usize, flight: &Flight, will_do: fn(Trouble) -> bool) -> Option<usize> {
         let others = self.following(from).filter(|&lane| lane != from);
@@ -189,15 +206,6 @@ impl Lanes {
         let troubles = open.map(|lane| (lane, self.lanes[lane].trouble()));
         let best = troubles.filter(|&(_, trouble)| will_do(trouble)).min_by_key(|&(_, t)| t);
         best.map(|(lane, _)| lane)
-    }
-
-    /// The lane and the queue number of an index among the queues that take order keys.
-    fn locate(&self, mut index: usize) -> (usize, Option<u32>) {
-        let mut lane = 0;
-        while let Some(rest) = index.checked_sub(self.lanes[lane].share.keyed_queues as usize) {
-            (lane, index) = (lane + 1, rest);
-        }
-        (lane, Some(index as u32))
     }
 
     /// Turns to the next of the lanes that are best off.

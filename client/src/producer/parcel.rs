@@ -12,6 +12,7 @@ use apogeemq_protocol::limits::{MAX_RUNS_PER_BATCH, MessageLimits};
 use super::receipt::message_id;
 use super::terms::Timing;
 use super::{Delay, Half, Load};
+use crate::cluster::Keys;
 use crate::context::Context;
 use crate::{Compression, Error, Message};
 
@@ -66,10 +67,14 @@ impl Parcel {
             + self.stored_body().len()
     }
 
-    fn queue(&self, selector: Option<&Selector>, queues: usize) -> Result<Option<usize>, Error> {
+    fn queue(&self, selector: Option<&Selector>, keys: &Keys) -> Result<Option<usize>, Error> {
         let Some(selector) = selector else {
-            return Ok(self.message.get_order_key().map(|key| queue_of_key(key, queues)));
+            return Ok(self
+                .message
+                .get_order_key()
+                .map(|key| keys.index_of(crc32c(key.as_bytes()))));
         };
+        let queues = keys.queues;
         // This may run on a connection's task, which a user's panic must not end.
         match catch_unwind(AssertUnwindSafe(|| selector(&self.message, queues))) {
             Ok(index) if index < queues => Ok(Some(index)),
@@ -111,14 +116,14 @@ pub(super) fn timing(parcels: &[Parcel], context: &Context) -> Timing {
     }
 }
 
-/// The index among a topic's keyed `queues` that `parcels` must go to, or `None` if any will do.
+/// The index among a topic's keyed queues that `parcels` must go to, or `None` if any will do.
 pub(super) fn required_queue(
     parcels: &[Parcel],
     selector: Option<&Selector>,
-    queues: usize,
+    keys: &Keys,
 ) -> Result<Option<usize>, Error> {
     parcels.iter().try_fold(None, |required, parcel| {
-        match (required, parcel.queue(selector, queues)?) {
+        match (required, parcel.queue(selector, keys)?) {
             (Some(one), Some(other)) if one != other => Err(Error::invalid(format!(
                 "a batch goes to one queue, but its messages belong on queues {one} and {other}"
             ))),
@@ -127,16 +132,15 @@ pub(super) fn required_queue(
     })
 }
 
-/// Every version and every other SDK must agree on this, or a key's order breaks between them.
-fn queue_of_key(key: &str, queues: usize) -> usize {
-    crc32c(key.as_bytes()) as usize % queues
-}
-
 #[cfg(test)]
 mod tests {
     use apogeemq_protocol::batch::Batch;
 
     use super::*;
+
+    fn required(keys: &[Option<&str>]) -> Result<Option<usize>, Error> {
+        required_queue(&parcels(keys), None, &Keys { queues: 1000, gaps: Vec::new() })
+    }
 
     fn parcels(keys: &[Option<&str>]) -> Vec<Parcel> {
         let message =
@@ -146,14 +150,16 @@ mod tests {
 
     #[test]
     fn an_order_key_maps_by_its_crc32c() {
-        assert_eq!(queue_of_key("123456789", 1000), 0xE306_9283 % 1000);
+        assert_eq!(required(&[Some("123456789")]).unwrap(), Some(0xE306_9283 % 1000));
     }
 
     #[test]
     fn a_batch_needs_its_keys_to_agree_on_a_queue() {
-        let required = |keys| required_queue(&parcels(keys), None, 1000);
         assert_eq!(required(&[None, None]).unwrap(), None);
-        assert_eq!(required(&[None, Some("a"), Some("a")]).unwrap(), Some(queue_of_key("a", 1000)));
+        assert_eq!(
+            required(&[None, Some("a"), Some("a")]).unwrap(),
+            Some(crc32c(b"a") as usize % 1000)
+        );
         assert!(required(&[Some("a"), None, Some("b")]).is_err());
     }
 

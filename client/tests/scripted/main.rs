@@ -47,7 +47,12 @@ fn route(catalog_version: u64, masters: &[&str]) -> wire::Route {
         queues: 4,
         keyless_queues: 0,
     });
-    let topic = wire::Topic { id: 7, name: "orders".into(), shares: shares.collect(), group_id: 0 };
+    let topic = wire::Topic {
+        id: 7,
+        name: "orders".into(),
+        shares: shares.collect(),
+        ..Default::default()
+    };
     wire::Route { catalog_version, topic: Some(topic), sets }
 }
 

@@ -231,3 +231,60 @@ async fn a_send_that_waits_for_a_set_fails_when_the_set_is_removed() {
     let error = pending.await.unwrap_err().to_string();
     assert!(error.ends_with("not stored: its broker set was removed from the topic \"orders\""));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_draining_set_costs_no_retry_and_even_an_exactly_once_send_leaves_it() {
+    let mut sets = TwoSets::new().await;
+    let once = sets.producer.clone().guarantee(Guarantee::ExactlyOnce).retries(0);
+    let sent = send(&once, Message::new("x"));
+    let (from, first) = sets.asked().await;
+    first.refuse(Draining, "draining");
+    let (to, second) = sets.asked().await;
+    assert_eq!((to, second.batch()), (1 - from, first.batch()));
+    second.store(SendOk);
+    assert_eq!(sent.await.unwrap().unwrap().attempts(), 1);
+    assert_eq!(sets.in_use().await, [to]);
+
+    let sent = send(&once, Message::new("y"));
+    sets.asked().await.1.refuse(Draining, "draining");
+    assert_eq!(sent.await.unwrap().unwrap_err().status_name(), "NOT_STORED");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exactly_once_send_that_a_draining_set_may_have_stays_unknown() {
+    let mut sets = TwoSets::new().await;
+    let sent = send(&sets.producer.clone().guarantee(Guarantee::ExactlyOnce), Message::new("x"));
+    for code in [OutcomeUnknown, Draining] {
+        sets.asked().await.1.refuse(code, "no");
+    }
+    assert_eq!(sent.await.unwrap().unwrap_err().status_name(), "UNKNOWN");
+    assert!(sets.hosts[0].asked_until_idle().await.is_empty());
+    assert!(sets.hosts[1].asked_until_idle().await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn free_messages_leave_a_draining_set_without_the_keyed_ones_of_their_batch() {
+    let mut sets = TwoSets::new().await;
+    let mut pending = Vec::new();
+    for key in 0..8 {
+        let message = Message::new("keyed").order_key(key.to_string());
+        pending.push(sets.producer.enqueue(message).await);
+    }
+    let free = sets.producer.enqueue(Message::new("free")).await;
+    let has_free = |asked: &Asked| asked.bodies().contains(&"free".into());
+    let mut batches = [sets.asked().await, sets.asked().await];
+    batches.sort_by_key(|(_, asked)| has_free(asked));
+    let [(other, plain), (_, mixed)] = batches;
+    let keyed = mixed.bodies().len() - 1;
+    assert!(has_free(&mixed) && keyed > 0);
+    plain.store(SendOk);
+    mixed.refuse(Draining, "draining");
+
+    let (to, moved) = sets.asked().await;
+    assert_eq!((to, moved.bodies()), (other, vec!["free".into()]));
+    moved.store(SendOk);
+    free.await.unwrap();
+    let results = futures_util::future::join_all(pending).await;
+    let failures = results.iter().filter_map(|result| result.as_ref().err());
+    assert_eq!(Vec::from_iter(failures.map(SendError::status_name)), vec!["NOT_STORED"; keyed]);
+}

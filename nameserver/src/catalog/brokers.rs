@@ -62,6 +62,7 @@ impl Catalog {
                 request.catalog_version, self.version
             )));
         }
+        self.check_not_retired(request)?;
         let process = Process::from(request);
         let Process { set, broker_id: id, .. } = &process;
         let record = self.sets.get(set);
@@ -74,7 +75,7 @@ impl Catalog {
                 return Err(conflict(format_args!(
                     "{process} is registered with another data folder, and no other broker is in \
                      sync; check --data-dir and --name or, to replace that broker and give up its \
-                     messages, run `apogee broker remove {set} {id}` once it is down"
+                     messages, run `apogee broker remove {set} {id} --force` once it is down"
                 )));
             }
             Some((broker, known)) => broker.alive && known.store_id != process.store_id,
@@ -100,7 +101,7 @@ impl Catalog {
             self.check_room("brokers", self.brokers().count(), limits.brokers)?;
         }
         let known = self.sets.get(&request.set);
-        let mut set = known.map_or_else(|| SetRecord::new(&request.set), |set| (**set).clone());
+        let mut set = known.map_or_else(|| self.new_set(&request.set), |set| (**set).clone());
         set.admit(request);
         Ok(predecessor.map(Change::Retired).into_iter().chain([set.revised()]).collect())
     }
@@ -118,13 +119,21 @@ impl Catalog {
     }
 
     pub(super) fn remove_broker(&self, request: &RemoveBroker) -> Plan {
-        let RemoveBroker { set: name, broker_id: id } = request;
+        let RemoveBroker { set: name, broker_id: id, force } = request;
         let (mut set, place) = self.named_broker(name, *id)?;
         let (broker, process) = set.remove(place);
         if broker.alive {
             return Err(conflict(format_args!(
                 "{process} is alive at {}; stop it first",
                 broker.address
+            )));
+        }
+        let was_last_copy = broker.in_sync && set.in_sync().next().is_none();
+        if was_last_copy && !force && self.topics_per_set.contains_key(name) {
+            return Err(conflict(format_args!(
+                "{process} is its set's last in-sync copy, and what it holds is unknown while it \
+                 is down; start it, drain the set and run `apogee set remove {name}`, or pass \
+                 --force to give up its messages"
             )));
         }
         set.awaits_founder |= set.view.brokers.is_empty();

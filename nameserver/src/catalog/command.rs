@@ -12,7 +12,7 @@ pub struct Command {
     pub limits: Limits,
     #[prost(
         oneof = "Action",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 40"
     )]
     pub action: Option<Action>,
 }
@@ -68,8 +68,8 @@ pub enum Action {
     ElectMaster(wire::ElectMaster),
     #[prost(message, tag = "15")]
     ChangeMembers(MemberChange),
-    #[prost(string, tag = "16")]
-    RemoveSet(String),
+    #[prost(message, tag = "16")]
+    RemoveSet(wire::RemoveSet),
     #[prost(message, tag = "17")]
     SetFilter(wire::SetFilter),
     #[prost(message, tag = "18")]
@@ -84,6 +84,8 @@ pub enum Action {
     UpdateUser(UserUpdate),
     #[prost(string, tag = "32")]
     DeleteUser(String),
+    #[prost(message, tag = "40")]
+    DrainSet(wire::DrainSet),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -1,6 +1,8 @@
 //! The catalog as the data of a snapshot: a [`Head`], then its sets, topics, groups and users, each
 //! behind its length.
 
+use std::collections::BTreeMap;
+
 use apogeemq_protocol::wire::{Group, Nameserver, Topic, User};
 use prost::Message;
 
@@ -36,6 +38,8 @@ struct Head {
     removed_nameservers: Vec<u64>,
     #[prost(uint64, tag = "11")]
     users: u64,
+    #[prost(btree_map = "string, uint64", tag = "40")]
+    retired_sets: BTreeMap<String, u64>,
 }
 
 impl Catalog {
@@ -52,6 +56,7 @@ impl Catalog {
             users: self.users.len() as u64,
             founders: self.founders.clone(),
             removed_nameservers: self.removed_nameservers.iter().copied().collect(),
+            retired_sets: self.retired_sets.clone(),
         };
         let mut image = head.encode_length_delimited_to_vec();
         self.sets.values().for_each(|set| put(&**set, &mut image));
@@ -75,6 +80,7 @@ impl Catalog {
         let nameservers = nameservers.into_iter().map(|n| (n.id, n.address)).collect();
         let mut catalog = Self { version, cluster_id, last_id, ..Self::new(nameservers) };
         catalog.removed_nameservers.extend(head.removed_nameservers);
+        catalog.retired_sets = head.retired_sets;
         if !head.founders.is_empty() {
             catalog.founders = head.founders;
         }

@@ -12,6 +12,7 @@ mod group_topics;
 mod groups;
 mod image;
 mod nameservers;
+mod retirement;
 mod roles;
 mod set;
 mod shares;
@@ -61,6 +62,8 @@ pub enum Change {
     NameserverRemoved(u64),
     Set(Arc<SetRecord>),
     SetRemoved(String),
+    /// The name and the last epoch of a set that an operator has removed.
+    SetRetired(String, u64),
     Topic(Arc<Topic>),
     TopicRemoved(Arc<Topic>),
     Group(Arc<Group>),
@@ -85,6 +88,8 @@ pub struct Catalog {
     users: BTreeMap<String, Arc<User>>,
     /// Oldest first.
     retired: VecDeque<Process>,
+    /// The last epoch of each set that an operator has removed. No log up to that may return.
+    retired_sets: BTreeMap<String, u64>,
 
     // The rest is derived, so that no command has to walk through the topics or the groups.
     /// A topic's id and a group's name.
@@ -175,7 +180,8 @@ impl Catalog {
             Some(Action::PauseGroup(request)) => self.pause_group(request),
             Some(Action::Register(registration)) => self.register(registration, limits),
             Some(Action::RemoveBroker(request)) => self.remove_broker(request),
-            Some(Action::RemoveSet(name)) => self.remove_set(name),
+            Some(Action::DrainSet(request)) => self.drain_set(request),
+            Some(Action::RemoveSet(request)) => self.remove_set(request),
             Some(Action::Judge(verdict)) => self.judge(verdict),
             Some(Action::Decide(Petition { process, motion: Some(motion) })) => {
                 self.decide(process, motion)
@@ -211,6 +217,7 @@ impl Catalog {
             Change::Founders(ids) => self.founders = ids,
             Change::Set(set) => drop(self.sets.insert(set.view.name.clone(), set)),
             Change::SetRemoved(name) => drop(self.sets.remove(&name)),
+            Change::SetRetired(name, epoch) => drop(self.retired_sets.insert(name, epoch)),
             Change::Topic(topic) => self.put_topic(topic),
             Change::TopicRemoved(topic) => self.take_topic(&topic.name),
             Change::Group(group) => self.replace_group(&group.name, Some(group.clone())),

@@ -1,7 +1,7 @@
 //! Adding queues and sets to a topic, and taking a set out of all topics.
 
 use apogeemq_protocol::names::NameKind;
-use apogeemq_protocol::wire::{GrowTopic, Topic, TopicShare};
+use apogeemq_protocol::wire::{GrowTopic, KeyGap, Topic, TopicShare};
 use prost::Message;
 
 use super::group_topics::check_own_topic;
@@ -50,39 +50,35 @@ impl Catalog {
         Ok(changes)
     }
 
-    pub(super) fn remove_set(&self, name: &str) -> Plan {
-        check_name(NameKind::BrokerSet, name)?;
-        let set = self
-            .sets
-            .get(name)
-            .ok_or_else(|| conflict(format_args!("there is no set {name:?}")))?;
-        if let Some(broker) = set.view.brokers.first() {
-            return Err(conflict(format_args!(
-                "set {name:?} still has brokers; stop them and run `apogee broker remove {name} {}`",
-                broker.id
-            )));
-        }
-        let topics =
-            self.topics.values().filter(|topic| topic.shares.iter().any(|share| share.set == name));
-        let shrunk = topics.map(|topic| {
+    /// Takes the queues of the set `name` out of every topic.
+    pub(super) fn remove_shares(&self, name: &str) -> Plan {
+        let places = self.topics.values().filter_map(|topic| {
+            Some((topic, topic.shares.iter().position(|share| share.set == name)?))
+        });
+        let shrunk = places.map(|(topic, place)| {
             let mut topic = Topic::clone(topic);
-            topic.shares.retain(|share| share.set != name);
+            let count = keyed_queues(&topic.shares.remove(place));
             // A group's topic may be left on no set, until the group subscribes again.
             if topic.shares.is_empty() && topic.group_id == 0 {
                 return Err(conflict(format_args!(
-                    "topic {:?} has queues on set {name:?} alone; delete it first",
+                    "topic {:?} has queues on set {name:?} alone; give it another set with \
+                     `apogee topic grow`, or delete it first",
                     topic.name
                 )));
             }
             if topic.shares.iter().all(|share| keyed_queues(share) == 0) {
                 spread_keys(&mut topic);
+            } else if count > 0 && topic.group_id == 0 {
+                let before = topic.shares[..place].iter().map(keyed_queues);
+                topic.key_gaps.push(KeyGap { first: before.fold(0, u32::saturating_add), count });
             }
             Ok(Change::Topic(topic.into()))
         });
-        shrunk.chain([Ok(Change::SetRemoved(name.into()))]).collect()
+        shrunk.collect()
     }
 }
 
 fn spread_keys(topic: &mut Topic) {
+    topic.key_gaps.clear();
     topic.shares.iter_mut().for_each(|share| share.keyless_queues = 0);
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use apogeemq_protocol::limits::MAX_QUEUES_PER_SET;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{
-    BrokerSet, CreateTopic, Group, Refusal, RefusalCode, Topic, TopicShare,
+    BrokerSet, CreateTopic, Drain, Group, Refusal, RefusalCode, Topic, TopicShare,
 };
 use prost::Message;
 
@@ -43,7 +43,7 @@ impl Catalog {
         if let Some(topic) = self.topic(name) {
             return check_same(topic, *queues, &named).map(|()| Vec::new());
         }
-        let mut sets = self.sets_with_brokers(name)?;
+        let mut sets = self.sets_for_new_topic(name)?;
         named.iter().try_for_each(|set| self.check_takes_queues(set))?;
         sets.retain(|set| named.is_empty() || named.contains(&set.name));
         Ok(vec![Change::Topic(self.new_topic(name, *queues, &sets, limits)?)])
@@ -62,7 +62,7 @@ impl Catalog {
         if owner_of(name).is_some() {
             return Err(unknown_topic(name));
         }
-        let mut sets = self.sets_with_brokers(name)?;
+        let mut sets = self.sets_for_new_topic(name)?;
         sets.retain(|set| {
             set.settings.as_ref().is_some_and(|settings| settings.auto_create_topics)
         });
@@ -122,21 +122,31 @@ impl Catalog {
     }
 
     pub(super) fn check_takes_queues(&self, set: &str) -> Result<(), Refusal> {
-        if self.sets.get(set).is_some_and(|set| takes_queues(&set.view)) {
-            return Ok(());
+        match self.sets.get(set).map(|set| &set.view) {
+            Some(view) if view.drain() != Drain::Off => Err(conflict(format_args!(
+                "set {set:?} is draining, and gets no new queues until `apogee broker undrain {set}`"
+            ))),
+            Some(view) if takes_queues(view) => Ok(()),
+            _ => Err(conflict(format_args!(
+                "no broker of set {set:?} is registered, or its broker 0 never was; `apogee \
+                 cluster status` lists the sets"
+            ))),
         }
-        Err(conflict(format_args!(
-            "no broker of set {set:?} is registered, or its broker 0 never was; `apogee cluster \
-             status` lists the sets"
-        )))
     }
 
-    fn sets_with_brokers(&self, topic: &str) -> Result<Vec<&BrokerSet>, Refusal> {
-        let sets: Vec<_> = self.sets().filter(|set| takes_queues(set)).collect();
+    fn sets_for_new_topic(&self, topic: &str) -> Result<Vec<&BrokerSet>, Refusal> {
+        let mut sets: Vec<_> = self.sets().filter(|set| takes_queues(set)).collect();
         if sets.is_empty() {
             return Err(unavailable(format_args!(
                 "topic {topic:?} cannot be created because no broker has registered yet as broker \
                  0 of a set; start one with `apogee-broker`"
+            )));
+        }
+        sets.retain(|set| set.drain() == Drain::Off);
+        if sets.is_empty() {
+            return Err(unavailable(format_args!(
+                "topic {topic:?} cannot be created because every set is draining; add one, or run \
+                 `apogee broker undrain`"
             )));
         }
         Ok(sets)
@@ -163,7 +173,7 @@ impl Catalog {
             id: self.last_id + 1,
             name: name.into(),
             shares: shares.collect(),
-            group_id: 0,
+            ..Topic::default()
         }))
     }
 }

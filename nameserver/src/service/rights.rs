@@ -56,6 +56,7 @@ pub fn describe(request: &Kind) -> Option<String> {
         Kind::DeleteGroup(it) => format!("{it:?}"),
         Kind::SetFilter(it) => format!("{it:?}"),
         Kind::RemoveBroker(it) => format!("{it:?}"),
+        Kind::DrainSet(it) => format!("{it:?}"),
         Kind::RemoveSet(it) => format!("{it:?}"),
         Kind::ElectMaster(it) => format!("{it:?}"),
         Kind::AddNameserver(it) => format!("{it:?}"),

@@ -146,7 +146,8 @@ impl<'a> Session<'a> {
                 Ok(Answer::Groups(self.read(|c| c.groups_after(&page.after)).await?))
             }
             Some(Ask::GetCluster(_)) => Ok(Answer::Cluster(self.read(|c| self.cluster(c)).await?)),
-            Some(Ask::RemoveSet(request)) => change(Action::RemoveSet(request.set)).await,
+            Some(Ask::DrainSet(request)) => change(Action::DrainSet(request)).await,
+            Some(Ask::RemoveSet(request)) => change(Action::RemoveSet(request)).await,
             Some(Ask::RemoveBroker(request)) => change(Action::RemoveBroker(request)).await,
             Some(Ask::Register(request)) => self.register(request).await,
             Some(Ask::ElectMaster(request)) => change(Action::ElectMaster(request)).await,

@@ -36,7 +36,7 @@ async fn clients_follow_a_broker_through_silence_death_restart_and_removal() {
     assert_refused(first.ask(HEARTBEAT).await, RefusalCode::Conflict, "replaced");
     assert_refused(first.ask(Ask::Register(broker("a"))).await, RefusalCode::Conflict, "replaced");
 
-    let remove = Ask::RemoveBroker(RemoveBroker { set: "a".into(), broker_id: 0 });
+    let remove = Ask::RemoveBroker(RemoveBroker { set: "a".into(), broker_id: 0, force: true });
     assert_refused(client.ask(remove.clone()).await, RefusalCode::Conflict, "is alive");
     drop(running);
     assert_eq!(next_master(&mut client).await, (3, None));

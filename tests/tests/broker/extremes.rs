@@ -130,6 +130,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             let by = needles.get(n() as usize).cloned();
             Kind::TraceMessage(wire::TraceMessage { topic_id, by, limit })
         }
+        _ if yes && no => Kind::GetHoldings(wire::GetHoldings {}),
         _ if yes => Kind::GetLag(wire::GetLag { topic_id, group_id }),
         _ => Kind::GetQueues(wire::GetQueues { topic_id, group_id }),
     }

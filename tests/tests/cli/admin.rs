@@ -113,7 +113,7 @@ fn lag_is_counted_filtered_and_checked() {
     assert_eq!(
         lag,
         json!({"total": 6, "unreachable": [], "groups": [{
-            "upper_bound": false, "partial": false, "stuck": [],
+            "upper_bound": false, "partial": false, "oldest_held": null, "stuck": [],
             "retrying": 0, "dead": 0, "oldest_age_ms": age,
             "group": "a", "topic": "t", "total": 6, "waiting": 6, "in_flight": 0, "expired": 0,
             "queues": [{
@@ -173,7 +173,7 @@ fn cluster_status_shows_who_leads_and_who_is_down() {
         json!([{
             "name": "broker-a", "epoch": 1, "master": address, "in_sync": [address],
             "flush": "ASYNC_FLUSH", "replication": "ASYNC_MASTER", "min_in_sync": 2,
-            "auto_failover": true, "short_of_copies": false,
+            "auto_failover": true, "short_of_copies": false, "drain": "off",
             "brokers": [{
                 "id": 0, "address": address, "role": "master", "alive": true, "in_sync": true,
                 "suspect": false, "behind": 0,
@@ -202,27 +202,4 @@ fn only_a_dead_broker_can_be_removed() {
     wait_until("a warning", || status().stderr.contains("broker-b has no master"));
     remove().assert_success().assert_stderr("the last in-sync copy");
     assert_eq!(column(status().json()["sets"].as_array().unwrap(), "name"), json!(["broker-a"]));
-}
-
-#[test]
-fn a_set_that_is_gone_for_good_is_taken_out_of_its_topics() {
-    let cluster = Cluster::builder().sets(2).start();
-    let run = |line: &str| cluster.apogee(line.split(' ')).run();
-    run("topic create solo --set broker-b").assert_success();
-    run("consume orders --group g --count 0").assert_success();
-    run("set remove broker-b --yes")
-        .assert_exit(1)
-        .assert_stderr("apogee broker remove broker-b 0");
-    cluster.broker(1).kill();
-    cluster.wait_for_set(1, "no master", |set| set.master.is_none());
-    run("broker remove broker-b 0 --yes").assert_success();
-    run("lag").assert_exit(1);
-    run("set remove broker-b --yes")
-        .assert_exit(1)
-        .assert_stderr("\"solo\" has queues on set \"broker-b\" alone");
-    run("topic delete solo --yes").assert_success();
-    run("set remove broker-b --yes").assert_success();
-
-    (0..8).for_each(|key| _ = run(&format!("send orders m --order-key {key}")).assert_success());
-    assert_eq!(run("lag --json").assert_success().json()["total"], 8);
 }

@@ -60,7 +60,7 @@ fn status_shows_the_modes_and_who_is_behind_and_what_is_short_of_copies() {
             == json!([{
                 "name": "broker-a", "epoch": 1, "master": master, "in_sync": [master, slave],
                 "flush": "SYNC_FLUSH", "replication": "SYNC_MASTER", "min_in_sync": 2,
-                "auto_failover": true, "short_of_copies": false,
+                "auto_failover": true, "short_of_copies": false, "drain": "off",
                 "brokers": [broker(0, &master, "master"), broker(1, &slave, "slave")],
             }])
     });

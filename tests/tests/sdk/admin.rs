@@ -118,8 +118,8 @@ async fn the_cluster_shows_who_answers_who_leads_and_who_is_master() {
     assert_eq!((&*set.name, set.master), ("broker-a", Some(cluster.broker(0).address())));
     assert!(set.epoch >= 1 && set.brokers[0].alive && set.brokers[0].in_sync);
 
-    assert_eq!(code(admin.remove_broker("broker-b", 0).await), Conflict);
+    assert_eq!(code(admin.remove_broker("broker-b", 0, false).await), Conflict);
     take_down(&cluster, &client, 1).await;
-    admin.remove_broker("broker-b", 0).await.unwrap();
+    admin.remove_broker("broker-b", 0, false).await.unwrap();
     assert_eq!(admin.cluster().await.unwrap().sets.len(), 1);
 }

@@ -18,6 +18,7 @@ mod ordering;
 mod outbox;
 mod reading;
 mod redelivery;
+mod retiring;
 mod retries;
 mod sending;
 mod sharing;

@@ -1,15 +1,17 @@
 //! `apogee broker`.
 
+mod drain;
 mod loss;
 
 use std::fmt;
 use std::time::Duration;
 
 use apogeemq_client::Admin;
-use apogeemq_client::admin::{BrokerInfo, SetInfo};
+use apogeemq_client::admin::{BrokerInfo, Drain, SetInfo};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
+pub use self::drain::stranded_topics;
 use self::loss::Loss;
 use crate::arguments::Global;
 use crate::failure::Failure;
@@ -43,7 +45,32 @@ pub enum Broker {
     },
     /// Forget a dead broker, so that one with another data folder can take its place
     #[command(after_help = "Example:\n  apogee broker remove broker-a 0 --yes")]
-    Remove(Member),
+    Remove {
+        #[command(flatten)]
+        member: Member,
+        /// Even if it is its set's last in-sync copy, whose messages are then lost
+        #[arg(long)]
+        force: bool,
+    },
+    /// Stop new sends to a set, which goes on delivering what it holds
+    #[command(after_help = "Examples:
+  apogee broker drain broker-b --keep-keys
+  apogee broker drain broker-b")]
+    Drain {
+        /// The name of the set
+        #[arg(value_parser = values::set)]
+        set: String,
+        /// Go on taking sends with an order key, which can go to no other set
+        #[arg(long)]
+        keep_keys: bool,
+    },
+    /// Have a draining set take sends again
+    #[command(after_help = "Example:\n  apogee broker undrain broker-b")]
+    Undrain {
+        /// The name of the set
+        #[arg(value_parser = values::set)]
+        set: String,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -75,8 +102,13 @@ impl Broker {
                 let leader = Leader::after(&before, Some(member.id), &admin, global.timeout);
                 global.print(&leader.await?)
             }
-            Self::Remove(member) => {
-                member.remove(&admin).await?;
+            Self::Drain { set, keep_keys } => {
+                let drain = if keep_keys { Drain::Unkeyed } else { Drain::All };
+                drain::change(global, &admin, set, drain).await
+            }
+            Self::Undrain { set } => drain::change(global, &admin, set, Drain::Off).await,
+            Self::Remove { member, force } => {
+                member.remove(&admin, force).await?;
                 global.print(&Done::new(
                     "removed",
                     "broker",
@@ -111,7 +143,7 @@ impl Member {
         Ok(set)
     }
 
-    async fn remove(&self, admin: &Admin) -> Result<(), Failure> {
+    async fn remove(&self, admin: &Admin, force: bool) -> Result<(), Failure> {
         let Self { set: name, id, consent } = self;
         let set = find_set(admin, name).await?;
         let broker = self.within(&set)?;
@@ -127,7 +159,7 @@ impl Member {
             }
         }
         consent.ask(&format!("remove broker {id} of {name}"))?;
-        Ok(admin.remove_broker(name, *id).await?)
+        Ok(admin.remove_broker(name, *id, force).await?)
     }
 
     fn within<'a>(&self, set: &'a SetInfo) -> Result<&'a BrokerInfo, Failure> {
@@ -136,7 +168,7 @@ impl Member {
     }
 }
 
-async fn find_set(admin: &Admin, name: &str) -> Result<SetInfo, Failure> {
+pub async fn find_set(admin: &Admin, name: &str) -> Result<SetInfo, Failure> {
     let set = admin.cluster().await?.sets.into_iter().find(|set| set.name == name);
     set.ok_or_else(|| Failure::new(format!("there is no broker set {name}")).hint(SEE_STATUS))
 }

@@ -1,5 +1,6 @@
 //! `apogee doctor`: what is wrong with a cluster, and what to do about it.
 
+mod drains;
 mod groups;
 mod servers;
 
@@ -58,6 +59,7 @@ impl Doctor {
         match asked.await? {
             Ok((admin, health)) => {
                 servers::examine(&health, &mut report);
+                drains::examine(&admin, &health.cluster.sets, &mut report).await;
                 groups::examine(&admin, self.stalled_after, &mut report).await;
             }
             Err(error) => report.add(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use apogeemq_client::admin::{Lag, QueueLag, StuckMessage, SubscriptionLag};
+use apogeemq_client::admin::{HeldMessage, Lag, QueueLag, StuckMessage, SubscriptionLag};
 use serde::Serialize;
 
 use super::trend::{Standing, Trend};
@@ -37,8 +37,19 @@ pub struct Subscription {
     /// Present once there is an earlier sample.
     #[serde(flatten)]
     trend: Option<Trend>,
+    oldest_held: Option<Held>,
     stuck: Vec<Stuck>,
     queues: Vec<Queue>,
+}
+
+/// The oldest message in flight. A retry has no queue and no offset.
+#[derive(Serialize)]
+struct Held {
+    member: String,
+    broker: String,
+    queue: Option<u32>,
+    offset: Option<u64>,
+    age_ms: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -133,9 +144,41 @@ impl Subscription {
             retrying,
             dead,
             trend: None,
+            oldest_held: lag.oldest_held.clone().map(Held::from),
             stuck: Stuck::of(lag).collect(),
             queues: queues.iter().map(describe).collect(),
         }
+    }
+}
+
+impl From<HeldMessage> for Held {
+    fn from(HeldMessage { member, broker, place, age, .. }: HeldMessage) -> Self {
+        let (queue, offset) = place.unzip();
+        Self { member, broker, queue, offset, age_ms: age.map(millis) }
+    }
+}
+
+impl Held {
+    /// Writes a table after an empty line, if any of `groups` has a message in flight.
+    fn show(groups: &[Subscription], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = groups.iter().filter_map(|lag| {
+            let Self { member, broker, queue, offset, age_ms } = lag.oldest_held.as_ref()?;
+            Some([
+                abridged(member).into(),
+                (&lag.group).into(),
+                (&lag.topic).into(),
+                broker.into(),
+                queue.map_or("retry".into(), Into::into),
+                offset.map_or("".into(), Into::into),
+                age_ms.map_or("unknown".into(), |ms| age(Duration::from_millis(ms))).into(),
+            ])
+        });
+        let rows: Vec<_> = rows.collect();
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let header = ["OLDEST_HELD_BY", "GROUP", "TOPIC", "SET", "QUEUE", "OFFSET", "AGE"];
+        write!(f, "\n{}", Table::new(header, rows))
     }
 }
 
@@ -219,6 +262,7 @@ impl fmt::Display for Report {
                 Table::new(["GROUP", "TOPIC", "SENT/S", "ACKED/S", "CATCH_UP"], rows)
             )?;
         }
+        Held::show(&self.groups, f)?;
         Stuck::show(self.groups.iter().flat_map(|lag| &lag.stuck), f)?;
         writeln!(f)?;
         for Subscription { group, topic, upper_bound, partial, .. } in &self.groups {

@@ -5,15 +5,16 @@ use std::fmt;
 use std::time::Duration;
 
 use apogeemq_client::Admin;
-use apogeemq_client::admin::{Health, Probe, RecentSends};
+use apogeemq_client::admin::{Drain, Health, Probe, RecentSends};
 use serde::Serialize;
 
 use super::causes;
 use crate::arguments::Global;
+use crate::broker::stranded_topics;
 use crate::failure::Failure;
 use crate::output::{Escaped, Table, counted};
 
-/// The other refusals are the sender's mistakes, or steps of a failover that the SDK takes by itself.
+/// The other refusals are the sender's mistakes, or steps of a failover or a drain.
 const BROKER_FAULTS: [&str; 4] = ["DISK_FULL", "UNAVAILABLE", "DAMAGED", "OUTCOME_UNKNOWN"];
 const OK: &str = "SEND_OK";
 
@@ -23,6 +24,7 @@ struct Report {
     sends: Vec<Sends>,
     probes: Vec<Probed>,
     problems: Vec<String>,
+    draining: Vec<String>,
     unreachable: Vec<Silent>,
 }
 
@@ -71,6 +73,11 @@ pub async fn show(
         health.sends.retain(|sends| sends.topic.as_deref() == topic);
     }
     let mut report = Report::of(&health);
+    for name in stranded_topics(admin, &health.cluster.sets).await? {
+        if topic.is_none_or(|topic| topic == name) {
+            report.problems.push(format!("{name}: every set of the topic is draining"));
+        }
+    }
     match probes {
         Ok(probes) => probes.iter().for_each(|probe| report.add_probe(probe)),
         Err(error) => report.problems.push(format!("no probe could be sent: {error}")),
@@ -91,6 +98,7 @@ impl Report {
             report.problems.push("no broker has registered".into());
         }
         for set in &health.cluster.sets {
+            report.draining.extend((set.drain != Drain::Off).then(|| set.name.clone()));
             let mut problems = Vec::from_iter(causes::obstacle(health, set));
             for sends in health.sends.iter().filter(|sends| sends.broker == set.name) {
                 let topic = sends.topic.as_deref().unwrap_or("other topics");
@@ -172,7 +180,9 @@ impl fmt::Display for Report {
         let silent = self.unreachable.iter().map(|Silent { broker, id, error }| {
             format!("{broker}: broker {id} did not answer, so its sends are not counted: {error}")
         });
-        for line in self.problems.iter().cloned().chain(silent) {
+        let draining = (self.draining.iter())
+            .map(|set| format!("{set}: it is draining, so sends that can go to other sets do"));
+        for line in self.problems.iter().cloned().chain(silent).chain(draining) {
             writeln!(f, "{}", Escaped(line.as_bytes()))?;
         }
         f.write_str(if self.healthy { "Sends are healthy" } else { "" })

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use apogeemq_protocol::filter::Filter;
 use apogeemq_protocol::retries::{RETRY_QUEUE, RetryPolicy};
-use apogeemq_protocol::{GroupId, QueueId, TopicId};
+use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
 use tokio::time::Instant;
 
 use super::table::{Lease, LeaseTable, Part, overlap};
@@ -168,6 +168,14 @@ impl Feed {
     /// The member that holds an offset of the queue that consumers call `number`.
     pub fn holder_of(&self, number: u32, offset: u64) -> Option<&str> {
         Some(&self.members.get(&self.table(number)?.holder_of(offset)?)?.name)
+    }
+
+    /// The lowest leased offset of each queue that has one, and its holder.
+    pub fn first_leases(&self) -> impl Iterator<Item = (&LeaseTable, QueueOffset, &str)> {
+        self.tables.iter().filter_map(|table| {
+            let offset = table.first_leased()?;
+            Some((table, QueueOffset(offset), self.holder_of(table.number, offset)?))
+        })
     }
 
     /// Whether a failed message stays in its queue, rather than go through the retry topic.

@@ -280,6 +280,10 @@ impl LeaseTable {
         count(self.aside.iter().map(|(range, _)| range.clone()))
     }
 
+    pub(super) fn first_leased(&self) -> Option<u64> {
+        self.leased.iter().flat_map(|(range, _)| self.gone.gaps(range)).map(|it| it.start).next()
+    }
+
     pub(super) fn holder_of(&self, offset: u64) -> Option<ConsumerId> {
         self.leased.get(&offset).map(|lease| lease.holder)
     }

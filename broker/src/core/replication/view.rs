@@ -21,6 +21,17 @@ pub(crate) struct View {
     pub policy: Option<Policy>,
     /// What each means, from level 1.
     pub delay_levels: Vec<Duration>,
+    pub drain: Drain,
+}
+
+/// Which new batches the set refuses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Drain {
+    #[default]
+    Off,
+    /// Those in which no message has an order key.
+    Unkeyed,
+    All,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

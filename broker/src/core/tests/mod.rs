@@ -3,6 +3,7 @@
 mod broadcasting;
 mod commit;
 mod cursors;
+mod drain;
 mod duplicates;
 mod filters;
 mod leases;

@@ -1,10 +1,12 @@
-//! The answers that tell an operator how the broker is, and what became of a message.
+//! The answers that tell an operator how the broker is, what it holds, and what became of a message.
 
 use std::time::Duration;
 
 use apogeemq_protocol::wire::{self, MessageStage};
 
-use crate::core::{Fate, GroupFate, SlaveLag, Stage, Trace, Traced};
+use crate::core::{
+    Fate, GroupFate, Holding, HoldingKind, Holdings, SlaveLag, Stage, Trace, Traced,
+};
 use crate::monitoring::Checkup;
 
 pub(super) fn health(
@@ -31,6 +33,22 @@ pub(super) fn health(
         sends,
         window_ms: window.as_millis() as u64,
     }
+}
+
+pub(super) fn holdings(Holdings { revision, rows, omitted_messages }: Holdings) -> wire::Holdings {
+    let rows = rows.into_iter().map(|Holding { kind, topic, group, messages }| {
+        let kind = match kind {
+            HoldingKind::Unacked => wire::HoldingKind::Unacked,
+            HoldingKind::Retries => wire::HoldingKind::Retries,
+            HoldingKind::DeadLetters => wire::HoldingKind::DeadLetters,
+            HoldingKind::Timers => wire::HoldingKind::Timers,
+            HoldingKind::HalfMessages => wire::HoldingKind::HalfMessages,
+            HoldingKind::Unsubscribed => wire::HoldingKind::Unsubscribed,
+            HoldingKind::Uncommitted => wire::HoldingKind::Uncommitted,
+        };
+        wire::Holding { kind: kind.into(), topic, group, messages }
+    });
+    wire::Holdings { revision, holdings: rows.collect(), omitted_messages }
 }
 
 pub(super) fn trace(Trace { messages, is_master, copies_seen, more }: Trace) -> wire::Trace {

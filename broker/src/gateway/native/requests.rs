@@ -48,6 +48,7 @@ impl Translated {
                 | Operation::ListPending { .. }
                 | Operation::Transactions(_)
                 | Operation::Lag { .. }
+                | Operation::Holdings
                 | Operation::OffsetsAt { .. },
             ) => WINDOW / 4,
             Self::Operation(Operation::Peer(
@@ -227,6 +228,7 @@ fn operation(
             group: unless_zero(get.group_id).map(GroupId),
             topic: unless_zero(get.topic_id).map(TopicId),
         },
+        Some(Kind::GetHoldings(_)) => Operation::Holdings,
         Some(Kind::FindOffsets(find)) => {
             Operation::OffsetsAt { topic: TopicId(find.topic_id), time: Timestamp(find.time_ms) }
         }

@@ -7,7 +7,7 @@ use apogeemq_store::Found;
 use bytes::Bytes;
 
 use crate::core::{
-    Cause, Check, Decided, Delivery, Lag, Leased, Listing, Offsets, Outcome, Output, Refused,
+    Cause, Check, Decided, Delivery, Held, Lag, Leased, Listing, Offsets, Outcome, Output, Refused,
     Status, Stuck, Ticket, Transaction,
 };
 use crate::peers;
@@ -80,6 +80,7 @@ pub(super) fn refusal(Refused { cause, reason }: Refused) -> Refusal {
         Cause::OutOfOrder => RefusalCode::OutOfOrder,
         Cause::Reset => RefusalCode::Reset,
         Cause::DiskFull => RefusalCode::DiskFull,
+        Cause::Draining => RefusalCode::Draining,
         Cause::Damaged => RefusalCode::Damaged,
         Cause::OutcomeUnknown => RefusalCode::OutcomeUnknown,
         Cause::Denied => RefusalCode::Denied,
@@ -138,6 +139,7 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         Outcome::Records(shipment) => return peers::wire::shipment(&shipment),
         Outcome::Lag(report) => Kind::Lag(lag(report)),
         Outcome::Trace(trace) => Kind::Trace(super::diagnosis::trace(trace)),
+        Outcome::Holdings(holdings) => Kind::Holdings(super::diagnosis::holdings(holdings)),
         Outcome::Sightings(_) => unreachable!("the core makes a trace of them"),
         Outcome::Counted(messages) => Kind::Counted(wire::Counted { messages }),
         Outcome::Settled { lapsed } => Kind::Settled(wire::Settled { lapsed: ranges(lapsed) }),
@@ -207,6 +209,14 @@ fn lag(report: Lag) -> wire::Lag {
             row.stuck.into_iter().map(|Stuck { queue, offset, order_key, attempts, reason }| {
                 wire::Stuck { queue, offset, order_key, attempts, reason }
             });
+        // An unknown age may be any.
+        let oldest = row.held.into_iter().max_by_key(|(_, held)| held.age_ms.unwrap_or(u64::MAX));
+        let oldest_held = oldest.map(|(queue, Held { member, offset, age_ms, .. })| wire::Held {
+            member,
+            queue,
+            offset: offset.0,
+            age_ms,
+        });
         wire::SubscriptionLag {
             group_id: row.group.0,
             topic_id: row.topic.0,
@@ -215,6 +225,7 @@ fn lag(report: Lag) -> wire::Lag {
             dead: row.dead,
             members: members.collect(),
             stuck: stuck.collect(),
+            oldest_held,
         }
     });
     wire::Lag { queues: queues.collect(), subscriptions: subscriptions.collect() }

@@ -1,5 +1,7 @@
 //! Counting the answers that the gateway gives.
 
+use std::collections::BTreeMap;
+
 use apogeemq_node::Metric;
 use apogeemq_protocol::wire::response::Kind;
 use apogeemq_protocol::wire::{RefusalCode, SendStatus};
@@ -17,27 +19,33 @@ const REFUSED_SENDS: Metric =
 const REFUSED_OTHERS: Metric =
     Metric::counter("apogee_requests_refused_total", "Other requests that were refused, by cause");
 
-/// Each list has a counter for each of the wire's codes, from 1.
+/// The wire's codes lie below this, with gaps.
+const CODE_CEILING: i32 = 256;
+
+/// Each map has a counter for each of the wire's codes.
 #[derive(Debug)]
 pub(super) struct Tally {
     pub recent: RecentSends,
-    sends: Vec<Counter>,
+    sends: BTreeMap<i32, Counter>,
     send_time: Histogram,
-    refused_sends: Vec<Counter>,
-    refused_others: Vec<Counter>,
+    refused_sends: BTreeMap<i32, Counter>,
+    refused_others: BTreeMap<i32, Counter>,
 }
 
 impl Tally {
     pub fn new() -> Self {
         let statuses = (1..).map_while(|code| SendStatus::try_from(code).ok());
         let sends = statuses.map(|status| {
-            let status = status.as_str_name().trim_start_matches("SEND_STATUS_");
-            counter!(SENDS.describe(), "status" => status)
+            let name = status.as_str_name().trim_start_matches("SEND_STATUS_");
+            (status.into(), counter!(SENDS.describe(), "status" => name))
         });
         let by_cause = |metric: Metric| {
-            let causes = (1..).map_while(|code| RefusalCode::try_from(code).ok());
-            let causes = causes.map(|code| code.as_str_name().trim_start_matches("REFUSAL_CODE_"));
-            causes.map(|cause| counter!(metric.describe(), "cause" => cause)).collect()
+            let causes = (1..CODE_CEILING).filter_map(|code| RefusalCode::try_from(code).ok());
+            let counters = causes.map(|cause| {
+                let name = cause.as_str_name().trim_start_matches("REFUSAL_CODE_");
+                (cause.into(), counter!(metric.describe(), "cause" => name))
+            });
+            counters.collect()
         };
         Self {
             recent: RecentSends::new(Instant::now()),
@@ -63,7 +71,7 @@ impl Tally {
             (Kind::Refusal(refusal), None) => (&self.refused_others, refusal.code),
             _ => return,
         };
-        if let Some(counter) = counters.get((code as usize).wrapping_sub(1)) {
+        if let Some(counter) = counters.get(&code) {
             counter.increment(1);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::wire;
 
 use crate::admin::Unreachable;
@@ -47,6 +48,22 @@ pub struct SubscriptionLag {
     pub members: Vec<MemberInfo>,
     /// Some of the failing messages that hold up others in an ordered group.
     pub stuck: Vec<StuckMessage>,
+    /// The oldest of the messages in flight, and who holds it.
+    pub oldest_held: Option<HeldMessage>,
+}
+
+/// A message that a member has been given and has not settled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeldMessage {
+    /// What the member calls itself.
+    pub member: String,
+    /// The name of the broker set.
+    pub broker: String,
+    /// The queue's number on that set and the message's place in it. A retry has none.
+    pub place: Option<(u32, u64)>,
+    /// How long ago it was stored, or as a retry fell due, if that is known.
+    pub age: Option<Duration>,
 }
 
 /// One group's lag in one queue. Retries and dead letters belong to no queue.
@@ -147,6 +164,15 @@ impl SubscriptionLag {
         self.retrying += row.retrying;
         self.in_flight += row.in_flight;
         self.dead += row.dead;
+        let held =
+            row.oldest_held.map(|wire::Held { member, queue, offset, age_ms }| HeldMessage {
+                member,
+                broker: set.into(),
+                place: (queue != RETRY_QUEUE).then_some((queue, offset)),
+                age: age_ms.map(Duration::from_millis),
+            });
+        let both = self.oldest_held.take().into_iter().chain(held);
+        self.oldest_held = both.max_by_key(|held| held.age.unwrap_or(Duration::MAX));
         for member in row.members {
             let place = self.members.binary_search_by(|known| known.name.cmp(&member.name));
             let place = place.unwrap_or_else(|place| {

@@ -5,6 +5,7 @@
 //! | `SEND_OK`, or a shortfall that a sender waits to hear of | done | done |
 //! | a shortfall of kept messages | repeated as it is | in doubt from now on |
 //! | a failure that may pass | repeated as it is | taken apart, and its messages wait again |
+//! | DRAINING | taken apart, since the set does not have it | taken apart |
 //! | another refusal | rejected | tried a message at a time, and the culprit rejected |
 //!
 //! Rejecting fails a send whose sender still waits, and sets a kept message aside.
@@ -58,7 +59,9 @@ impl Topic {
         };
         let code = error.refusal_code();
         shipment.is_out = false;
-        shipment.is_in_doubt |= leaves_doubt;
+        // A draining set still recognises a repeat, so its refusal ends any doubt.
+        let is_drained = code == Some(RefusalCode::Draining);
+        shipment.is_in_doubt = !is_drained && (shipment.is_in_doubt || leaves_doubt);
         shipment.shrugs =
             if code == Some(RefusalCode::OutcomeUnknown) { shipment.shrugs + 1 } else { 0 };
         // Whether a topic is gone for good is for the nameserver to say.
@@ -77,7 +80,7 @@ impl Topic {
         self.standing(&shipment.manifest.set).failed(&error, desk.retries, &desk.context);
         for number in &shipment.manifest.numbers {
             if let Some(fresh) = self.fresh.get_mut(number) {
-                fresh.attempts += u32::from(is_counted(&error));
+                fresh.attempts += u32::from(is_counted(&error) && !is_drained);
                 fresh.failure = Some(error.clone());
             }
         }

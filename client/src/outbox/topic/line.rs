@@ -13,12 +13,7 @@ pub(super) struct Line(BTreeMap<(Bucket, u64), Option<u32>>);
 
 /// The share and the queue of an order key with that checksum.
 pub(super) fn locate(key: u32, route: &Route) -> (usize, u32) {
-    let queues = || route.shares.iter().map(|share| share.keyed_queues);
-    let (mut share, mut queue) = (0, key % queues().sum::<u32>());
-    while let Some(rest) = queue.checked_sub(route.shares[share].keyed_queues) {
-        (share, queue) = (share + 1, rest);
-    }
-    (share, queue)
+    route.locate(route.keys.index_of(key))
 }
 
 impl Line {

@@ -66,7 +66,7 @@ impl Standing {
     /// What speaks against it for messages that may go anywhere. Less is better.
     pub fn trouble(&self, share: &Share) -> impl Ord + use<> {
         let failures = self.setback.as_ref().map_or(0, |setback| setback.failures.max(1));
-        (self.down_since.is_some(), failures, share.is_short_of_copies)
+        (share.is_draining, self.down_since.is_some(), failures, share.is_short_of_copies)
     }
 
     /// Why there is no point in waiting for it.

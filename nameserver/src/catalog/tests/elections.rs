@@ -109,7 +109,7 @@ fn elect(broker_id: u32, force: bool) -> Action {
 }
 
 fn forget(broker_id: u32) -> Action {
-    Action::RemoveBroker(RemoveBroker { set: "a".into(), broker_id })
+    Action::RemoveBroker(RemoveBroker { set: "a".into(), broker_id, force: true })
 }
 
 #[test]

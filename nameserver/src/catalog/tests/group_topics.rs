@@ -140,12 +140,12 @@ fn a_dead_set_that_only_they_are_on_goes_by_request_or_with_the_group() {
     catalog.must(Action::DeleteTopic("t".into()));
     assert_eq!(catalog.route("%DLQ%g").unwrap().sets[0].name, "a");
 
-    for action in [Action::DeleteGroup("g".into()), Action::RemoveSet("a".into())] {
+    for action in [Action::DeleteGroup("g".into()), give_up("a")] {
         let mut catalog = catalog.clone();
         catalog.must(action);
         assert_eq!(catalog.sets.keys().collect::<Vec<_>>(), ["b"]);
     }
-    catalog.must(Action::RemoveSet("a".into()));
+    catalog.must(give_up("a"));
     let mut catalog = Catalog::from_image(&catalog.to_image()).unwrap();
     catalog.must(join("g", "t"));
     assert_eq!((catalog.shares("%DLQ%g"), catalog.retry_queues("g")), (vec![("b", 2)], vec![1]));

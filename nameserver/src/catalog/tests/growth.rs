@@ -51,7 +51,7 @@ fn keys_move_to_the_added_queues_when_their_last_set_is_removed() {
     catalog.must(grow("t", 3, &["b", "c"], false));
     for (set, keyless) in [("c", vec![1, 3]), ("a", vec![0])] {
         catalog.lose_broker(set);
-        catalog.must(Action::RemoveSet(set.into()));
+        catalog.must(give_up(set));
         assert_eq!(catalog.keyless("t"), keyless);
     }
 }

@@ -3,9 +3,12 @@ mod group_settings;
 mod group_topics;
 mod growth;
 mod nameservers;
+mod retirement;
 
+use apogeemq_protocol::wire::remove_set::Grounds;
 use apogeemq_protocol::wire::{
-    CreateGroup, CreateTopic, GrowTopic, Register, RemoveBroker, SetSettings, Start, Subscribe,
+    CreateGroup, CreateTopic, GrowTopic, Register, RemoveBroker, RemoveSet, SetSettings, Start,
+    Subscribe,
 };
 
 use super::*;
@@ -78,7 +81,11 @@ fn judge(request: &Register, alive: bool) -> Action {
 }
 
 fn remove(set: &str) -> Action {
-    Action::RemoveBroker(RemoveBroker { set: set.into(), broker_id: 0 })
+    Action::RemoveBroker(RemoveBroker { set: set.into(), broker_id: 0, force: true })
+}
+
+fn give_up(set: &str) -> Action {
+    Action::RemoveSet(RemoveSet { set: set.into(), grounds: Some(Grounds::Force(true)) })
 }
 
 fn create(name: &str, queues: u32, sets: &[&str]) -> Action {
@@ -213,7 +220,10 @@ fn a_broker_that_does_not_belong_is_told_why() {
     let catalog = with_sets(&["a"]);
     for (request, words) in [
         (Register { cluster_id: 5, ..broker("a") }, "have lost their data"),
-        (Register { store_id: 8, ..broker("a") }, "`apogee broker remove a 0` once it is down"),
+        (
+            Register { store_id: 8, ..broker("a") },
+            "`apogee broker remove a 0 --force` once it is down",
+        ),
         (Register { address: "a:1".into(), ..broker("b") }, "in use by broker 0 of set \"a\""),
     ] {
         catalog.refuses(register(request, None), RefusalCode::Conflict, words);
@@ -301,7 +311,7 @@ fn after_any_commands_an_image_gives_the_same_catalog_and_damage_to_it_no_panic(
             3 => create(a, 1, &[b]),
             4 => Action::DeleteTopic(a.into()),
             5 => Action::DeleteGroup(a.into()),
-            6 => Action::RemoveSet(a.into()),
+            6 => give_up(a),
             7 | 8 => grow(a, rng.u32(..12), &[b], rng.bool()),
             9 | 10 => subscribe(a, &format!("%DLQ%{b}"), Start::First),
             _ => subscribe(a, b, Start::First),

@@ -73,6 +73,7 @@ impl Set {
             master: Some(0),
             members: members.collect(),
             policy: Some(policy),
+            drain: Drain::Off,
         };
         let mut set = Self {
             nodes: (0..replicas).map(node).collect(),
