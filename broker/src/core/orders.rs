@@ -13,6 +13,7 @@ use crate::state::{count, pending_lane, stored};
 impl Core {
     pub(super) fn reset(&mut self, now: Now, ticket: Ticket, reset: Reset) -> Result<(), Refused> {
         let Reset { group, topic, positions, drop_retries } = reset;
+        positions.iter().try_for_each(|position| self.check_epoch(position.epoch))?;
         let (_, subscriber, subscription) = queries::subscribed(&self.state, group, topic)?;
         let mut floors = std::collections::BTreeMap::new();
         for position in positions {

@@ -50,3 +50,17 @@ fn a_reset_to_the_end_can_skip_the_retries_too() {
         assert_eq!(rig.bodies(2).len() as u64, left);
     }
 }
+
+#[test]
+fn a_master_that_has_been_replaced_takes_no_offsets_of_its_successor() {
+    let mut rig = Rig::new(Flush::Sync);
+    rig.send(0, &["a", "b"]);
+    let epoch = Some(Epoch(rig.epoch().0 + 1));
+    let ack = |end| Settle { acked: vec![(0, 0..end)], epoch, ..rig.settlement(1) };
+    let positions = vec![Position { queue: 0, offset: QueueOffset(2), epoch }];
+    let reset = Reset { group: GROUP, topic: TOPIC, positions, drop_retries: false };
+    let operations =
+        [Operation::Settle(ack(1)), Operation::Settle(ack(9)), Operation::Reset(reset)];
+    let causes = operations.map(|it| rig.ask(PRODUCER, it).err().map(|refused| refused.cause));
+    assert_eq!((causes, rig.lag()), ([Some(Cause::NotMaster); 3], (2, 0, 0)));
+}
