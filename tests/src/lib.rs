@@ -40,6 +40,7 @@ mod program;
 mod records;
 mod scrape;
 mod server;
+mod stall;
 mod wait;
 
 pub use cluster::{Cluster, ClusterBuilder};
@@ -51,4 +52,5 @@ pub use program::Program;
 pub use records::{assert_same_records, read_records};
 pub use scrape::{Metrics, http_get};
 pub use server::Server;
+pub use stall::Stallable;
 pub use wait::{DEADLINE, wait_for, wait_until, wait_until_async, within_deadline};

@@ -56,34 +56,20 @@ fn min_in_sync_says_how_many_copies_earn_a_send_ok() {
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_sync_gives_flush_disk_timeout_and_the_master_is_replaced() {
-    let dir = tempfile::tempdir().unwrap();
-    let (library, flag) = (dir.path().join("stall_syncs.so"), dir.path().join("stalled"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/stall_syncs.c");
-    let mut compiler = std::process::Command::new("cc");
-    assert!(
-        compiler
-            .args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"])
-            .arg(&library)
-            .status()
-            .unwrap()
-            .success()
-    );
-
     let cluster = sync_master(3).build();
     cluster.nameserver(0).start();
-    let _master =
-        cluster.broker(0).program().env("LD_PRELOAD", &library).env("STALL_WHILE", &flag).spawn();
+    let master = apogeemq_tests::Stallable::launch(cluster.broker(0));
     (1..3).for_each(|id| cluster.replica(0, id).start());
     let client = connect(&cluster).await;
     send(&client, 0..1).await;
 
-    std::fs::write(&flag, "").unwrap();
+    master.stall();
     assert_eq!(status_of_a_send(&cluster, "1"), "FLUSH_DISK_TIMEOUT");
     cluster.wait_in_sync(0, &[1, 2]);
     assert_eq!(status_of_a_send(&cluster, "2"), "SEND_OK");
     assert_eq!(take(&client, "g", 3).await, [0, 1, 2]);
 
-    std::fs::remove_file(&flag).unwrap();
+    master.recover();
     let set = cluster.wait_for_set(0, "the old master to be in sync", |set| set.brokers[0].in_sync);
     assert_eq!(set.master, Some(1));
 }

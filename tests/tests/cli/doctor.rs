@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use apogeemq_broker::{Broker, Config};
-use apogeemq_client::{CheckAnswer, Client, Message, blocking};
+use apogeemq_client::{CheckAnswer, Client, Message, Order, blocking};
 use apogeemq_node::{Clock, Env};
 use apogeemq_protocol::Timestamp;
 use apogeemq_store::fs::SimulatedFileSystem;
-use apogeemq_tests::{Cluster, Port, wait_for, within_deadline};
+use apogeemq_tests::{Cluster, Party, Port, wait_for, within_deadline};
 
-use crate::{apogee, cluster_with, numbered_lines, succeed};
+use crate::{apogee, cluster_with, numbered_lines, rows, succeed};
 
 /// Waits for a finding, given as its severity, check and subject, and returns its problem.
 fn finding(cluster: &Cluster, wanted: &str) -> String {
     wait_for(wanted, || {
-        let output = apogee(cluster, "doctor --stalled-after 1ms --json").run();
+        let output = apogee(cluster, "doctor --stalled-after 1ms --timeout 2s --json").run();
         let report = output.json();
         let found = report["findings"].as_array().unwrap().iter().find(|it| {
             ["severity", "check", "subject"].map(|field| it[field].as_str().unwrap()).join(" ")
@@ -64,6 +64,86 @@ async fn stalled_groups_and_new_dead_letters_are_found() {
     assert!(finding(&cluster, "warning stalled g").ends_with("no consumer is connected"));
     succeed(&cluster, "group pause g");
     assert!(finding(&cluster, "warning stalled g").ends_with("it is paused"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stuck_order_key_is_found() {
+    let cluster = cluster_with("");
+    succeed(&cluster, "send t a --order-key order-17");
+    let client = Client::connect(cluster.addresses()).await.unwrap();
+    let consumer = client.consumer("g").topic("t").ordered(Order::Key);
+    let mut consumer = consumer.subscribe().await.unwrap();
+    let delivery = consumer.try_next().await.unwrap().unwrap();
+    delivery.retry_after(Duration::from_secs(3600)).await.unwrap();
+    let problem = finding(&cluster, "warning stalled g");
+    assert_eq!(
+        problem,
+        "a message of t with the order key order-17 has failed 1 time and holds up others"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hung_consumer_is_found_and_named_even_if_it_has_taken_everything() {
+    let cluster = cluster_with("a\nb\nc\n");
+    let client = Client::connect(cluster.addresses()).await.unwrap();
+    let join = |name| client.consumer("g").topic("t").member(name).max_in_flight(2).subscribe();
+    let mut hung = join("hung").await.unwrap();
+    let (first, second) = (hung.try_next().await, hung.try_next().await);
+    assert!(finding(&cluster, "warning stalled g").ends_with("hang or are too slow"));
+    let mut other = join("other").await.unwrap();
+    let third = other.try_next().await.unwrap().unwrap();
+    first.unwrap().unwrap().ack().await.unwrap();
+    assert!(finding(&cluster, "warning stalled g").starts_with("member hung holds a message of t"));
+
+    let held = || succeed(&cluster, "lag --json").json()["groups"][0]["oldest_held"].take();
+    let oldest = held();
+    assert_eq!([&oldest["member"], &oldest["broker"]], ["hung", "broker-a"]);
+    assert!(oldest["offset"] == 1 && oldest["age_ms"].is_u64(), "{oldest}");
+    let table = rows(&succeed(&cluster, "lag"));
+    assert!(table.iter().any(|row| row.starts_with("hung g t broker-a 0 1 ")), "{table:?}");
+    second.unwrap().unwrap().ack().await.unwrap();
+    assert_eq!(held()["member"], "other");
+
+    hung.close().await.unwrap();
+    third.retry_after(Duration::ZERO).await.unwrap();
+    let retry = other.try_next().await.unwrap().unwrap();
+    assert!(held()["member"] == "other" && held()["queue"].is_null(), "{}", held());
+    retry.ack().await.unwrap();
+    assert!(held().is_null());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_broker_that_is_cut_off_is_found_and_so_is_from_whom() {
+    let cluster = Cluster::builder().replicas(2).partitionable().start();
+    succeed(&cluster, "consume t --group g --count 0");
+    let (network, slave) = (cluster.network(), cluster.replica(0, 1));
+    network.cut(slave, cluster.broker(0));
+    let problem = finding(&cluster, "warning copies broker-a/1");
+    assert!(problem.contains("sync") || problem.contains("master"), "{problem}");
+    network.heal();
+    cluster.wait_in_sync(0, &[0, 1]);
+
+    network.cut(slave, cluster.nameserver(0));
+    cluster.wait_for_set(0, "the slave to be missed", |set| !set.brokers[1].alive);
+    assert!(finding(&cluster, "warning copies broker-a/1").contains("do not hear from it"));
+    network.cut(cluster.broker(0), Party::Clients);
+    assert!(finding(&cluster, "critical address broker-a/0").contains("fails from here"));
+    assert!(finding(&cluster, "warning unchecked broker-a").contains("unknown"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_nameserver_that_is_cut_off_is_found_and_so_is_from_whom() {
+    let cluster = Cluster::builder().nameservers(3).partitionable().start();
+    let index = (cluster.wait_for_leader() + 1) % 3;
+    let (nameserver, wanted) =
+        (cluster.nameserver(index), format!("warning quorum nameserver/{}", index + 1));
+    cluster.network().cut(nameserver, Party::Clients);
+    assert!(finding(&cluster, &wanted).contains("does not answer"));
+    cluster.network().heal();
+    cluster.network().split_off([nameserver]);
+    assert!(finding(&cluster, &wanted).contains("knows of no leader"));
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use apogeemq_client::{CheckAnswer, Client, Message, blocking};
-use apogeemq_tests::{Cluster, wait_until};
+use apogeemq_tests::{Cluster, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use crate::{apogee, column, rows, succeed};
+use crate::{apogee, column, numbered_lines, rows, succeed};
 
 fn sent(cluster: &Cluster, line: &str) -> String {
     let output = apogee(cluster, &format!("send {line} --json")).run();
@@ -125,7 +125,7 @@ fn a_message_that_a_paused_slave_holds_up_is_uncommitted() {
     sent(&cluster, "t a");
     cluster.replica(0, 1).pause();
     let _sender = apogee(&cluster, "send t b --key k").spawn();
-    let report = apogeemq_tests::wait_for("the master to have it", || {
+    let report = wait_for("the master to have it", || {
         let report = apogee(&cluster, "send-status --key k --timeout 500ms --json").run();
         serde_json::from_str::<Value>(report.stdout_text()).ok()?["messages"].get(0).cloned()
     });
@@ -152,4 +152,108 @@ fn a_slave_says_what_it_can_while_its_set_has_no_master() {
     let output = apogee(&cluster, &format!("send-status {id} --json")).run();
     let report = output.assert_exit(1).assert_stderr("no master of broker-a").json();
     assert_eq!(report["messages"][0]["groups"][0]["state"], "waiting-or-in-flight");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_member_of_a_broadcasting_group_has_its_own_state() {
+    let cluster = Cluster::start();
+    let id = sent(&cluster, "t body");
+    let (client, mut consumers) = (Client::connect(cluster.addresses()).await.unwrap(), Vec::new());
+    let mut take = async |member: &str| {
+        let consumer = client.consumer("g").topic("t").broadcast().member(member);
+        let mut consumer = consumer.subscribe().await.unwrap();
+        let delivery = consumer.try_next().await.unwrap().unwrap();
+        consumers.push(consumer);
+        delivery
+    };
+    take("acks").await.ack().await.unwrap();
+    let held = take("holds").await;
+    take("retries").await.retry_after(Duration::from_secs(3600)).await.unwrap();
+    succeed(&cluster, "consume t --group g --member waits --count 0");
+    let groups = &traced(&cluster, &id)["groups"];
+    assert_eq!(each(groups, "member"), json!(["acks", "holds", "retries", "waits"]));
+    assert_eq!(each(groups, "state"), json!(["acked", "in-flight", "retrying", "waiting"]));
+
+    held.reject("no stock").await.unwrap();
+    let states = json!(["acked-or-dead", "acked-or-dead", "retrying", "waiting"]);
+    assert_eq!(each(&traced(&cluster, &id)["groups"], "state"), states);
+}
+
+#[test]
+fn a_parked_transaction_shows_as_that_until_it_is_decided() {
+    let flags = ["--transaction-check-after", "100ms", "--transaction-check-interval", "100ms"];
+    let cluster = Cluster::builder().broker_flags(flags).start();
+    succeed(&cluster, "consume t --group g --count 0");
+    let client = blocking::Client::connect(cluster.addresses()).unwrap();
+    let producer = client.transactional_producer("p", "t", |_| Ok(CheckAnswer::Unknown)).unwrap();
+    let transaction = producer.begin(Message::new("a")).unwrap();
+    let (id, decision) = (transaction.message_id().to_string(), transaction.id());
+    drop(transaction);
+    wait_until("it to be parked", || traced(&cluster, &id)["state"] == "parked");
+    assert_eq!(traced(&cluster, &id)["groups"], json!([]));
+    succeed(&cluster, &format!("txn commit {decision} --yes"));
+    let message = traced(&cluster, &id);
+    assert_eq!([&message["state"], &message["groups"][0]["state"]], ["visible", "waiting"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_retention_has_removed_is_known_while_a_copy_is_left() {
+    let cluster = Cluster::builder().broker_flags(["--retention-size", "64KiB"]).start();
+    succeed(&cluster, "consume t --group idles --count 0");
+    let (dead, gone) = (sent(&cluster, "t a --key k"), sent(&cluster, "other b"));
+    let client = Client::connect(cluster.addresses()).await.unwrap();
+    let mut consumer = client.consumer("rejects").topic("t").subscribe().await.unwrap();
+    consumer.try_next().await.unwrap().unwrap().reject("bad").await.unwrap();
+    let output = wait_for("retention to delete it", || {
+        apogee(&cluster, "send other").stdin(numbered_lines(500)).run().assert_success();
+        let output = apogee(&cluster, &format!("send-status {gone}")).run();
+        output.stderr.contains("retention has removed it").then_some(output)
+    });
+    output.assert_exit(1);
+
+    for what in [&*dead, "--key k --topic t"] {
+        let message = traced(&cluster, what);
+        assert_eq!([&message["state"], &message["topic"]], ["removed", "t"]);
+        assert_eq!(each(&message["groups"], "state"), json!(["acked-or-expired", "dead"]));
+    }
+}
+
+/// The problem that `send-status` reports for a send that gets `status`.
+fn problem_of_a_send(cluster: &Cluster, status: &str) -> String {
+    assert_eq!(apogee(cluster, "send t b --json").run().json()["status"], status);
+    let report = apogee(cluster, "send-status --json --timeout 2s").run().assert_exit(1).json();
+    let mut problems = report["problems"].as_array().unwrap().iter().filter_map(Value::as_str);
+    let start = format!("broker-a: 1 message to t got {status}: ");
+    let cause = problems.find_map(|problem| problem.strip_prefix(&start));
+    cause.unwrap_or_else(|| panic!("{report}")).into()
+}
+
+#[test]
+fn a_slave_that_does_not_confirm_is_named_as_the_cause_of_its_time_out() {
+    let modes = ["--role", "SYNC_MASTER", "--replication-timeout", "1s"];
+    let cluster = Cluster::builder().replicas(2).master_flags(modes).start();
+    succeed(&cluster, "topic create t");
+    succeed(&cluster, "topic show t");
+    cluster.replica(0, 1).pause();
+    let cause = problem_of_a_send(&cluster, "FLUSH_SLAVE_TIMEOUT");
+    assert!(cause.contains("slave 1 is ") && cause.contains(" behind, for "), "{cause}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stalled_disk_is_named_as_the_cause_of_its_time_out() {
+    let modes = ["--flush", "SYNC_FLUSH", "--flush-timeout", "1500ms"];
+    let cluster = Cluster::builder().broker_flags(modes).build();
+    cluster.nameserver(0).start();
+    let master = apogeemq_tests::Stallable::launch(cluster.broker(0));
+    wait_until("a first send", || {
+        apogee(&cluster, "send t a --json").run().json()["status"] == "SEND_OK"
+    });
+    master.stall();
+    let cause = problem_of_a_send(&cluster, "FLUSH_DISK_TIMEOUT");
+    assert!(cause.starts_with("the master has waited") && cause.ends_with("its disk"), "{cause}");
+    master.recover();
+    wait_until("the cause to be in the past", || {
+        apogee(&cluster, "send-status").run().stdout_text().contains("the present one keeps up")
+    });
 }

@@ -5,12 +5,12 @@ use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 use apogeemq_client::Admin;
-use apogeemq_client::admin::SubscriptionLag;
+use apogeemq_client::admin::{HeldMessage, SubscriptionLag};
 use futures_util::future::join_all;
 
 use super::Report;
 use super::Severity::Warning;
-use crate::output::{age, counted, span};
+use crate::output::{abridged, age, counted, span};
 
 const RECENTLY: Duration = Duration::from_secs(15 * 60);
 
@@ -55,16 +55,35 @@ fn progress(lag: &SubscriptionLag, is_paused: bool, stalled_after: Duration, rep
     let about = (Warning, "stalled", group.as_str());
     if let Some(stuck) = lag.stuck.first() {
         let failures = counted(stuck.attempts.into(), "time");
+        let key = stuck.order_key.as_deref().map(abridged);
+        let key = key.map(|key| format!(" with the order key {key}")).unwrap_or_default();
+        let colon = if stuck.reason.is_empty() { "" } else { ": " };
         return report.add(
             about,
             format!(
-                "a message of {topic} has failed {failures} and holds up others: {}",
+                "a message of {topic}{key} has failed {failures} and holds up others{colon}{}",
                 stuck.reason
             ),
             format!("`apogee group show {group}` names it; fix the handler, or set --max-retries"),
         );
     }
-    let Some(waited) = lag.oldest_age.filter(|&waited| waited >= stalled_after) else { return };
+    let Some(waited) = lag.oldest_age.filter(|&waited| waited >= stalled_after) else {
+        // A consumer that hangs may have prefetched everything, so that nothing waits.
+        if let Some(HeldMessage { member, age: Some(old), .. }) = &lag.oldest_held
+            && *old >= stalled_after
+        {
+            report.add(
+                about,
+                format!(
+                    "member {member} holds a message of {topic} that is {} old: it hangs or is \
+                     too slow",
+                    age(*old)
+                ),
+                format!("`apogee lag --group {group}` names the message; restart that consumer"),
+            );
+        }
+        return;
+    };
     let (why, advice) = if is_paused {
         ("it is paused", format!("`apogee group resume {group}`"))
     } else if lag.members.iter().any(|member| member.connected) {

@@ -38,6 +38,14 @@ fn quorum(nameservers: &[NameserverInfo], report: &mut Report) {
             format!("{up} of {all} answer and no majority has a leader, so nothing fails over"),
             "start the missing nameservers, and check that they can reach each other",
         );
+    } else {
+        for it in nameservers.iter().filter(|it| it.answers && !it.knows_leader) {
+            report.add(
+                (Warning, "quorum", &format!("nameserver/{}", it.id)),
+                "it knows of no leader, so it counts for no quorum and its routes may be old",
+                "check the network between it and the other nameservers",
+            );
+        }
     }
     for NameserverInfo { id, address, failure, .. } in nameservers.iter().filter(|it| !it.answers) {
         report.add(

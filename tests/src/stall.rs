@@ -1,0 +1,38 @@
+//! A disk that stops answering, for a real broker on Linux.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Process, Server};
+
+/// A run of a broker whose syncs can be made to hang. It dies on drop.
+pub struct Stallable {
+    _process: Process,
+    folder: TempDir,
+}
+
+impl Stallable {
+    /// Starts `broker` with a library preloaded, and does not wait for it.
+    pub fn launch(broker: &Server) -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let library = folder.path().join("stall_syncs.so");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/stall_syncs.c");
+        let mut compiler = Command::new("cc");
+        compiler.args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"]).arg(&library);
+        assert!(compiler.status().expect("a C compiler").success());
+        let program = broker.program().env("LD_PRELOAD", library);
+        let _process = program.env("STALL_WHILE", folder.path().join("stalled")).spawn();
+        Self { _process, folder }
+    }
+
+    /// Makes every sync hang from now on.
+    pub fn stall(&self) {
+        std::fs::write(self.folder.path().join("stalled"), "").expect("create a file");
+    }
+
+    /// Lets them go on.
+    pub fn recover(&self) {
+        std::fs::remove_file(self.folder.path().join("stalled")).expect("it was stalled");
+    }
+}
