@@ -32,6 +32,7 @@ struct Entry {
     place: Place,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a box would cost each batch an allocation")]
 enum Place {
     Waiting(Flight),
     /// Since then, a ticket has the flight.
