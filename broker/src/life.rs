@@ -111,10 +111,14 @@ impl Life {
             Arc::new(monitor.enter(|| {
                 NativeGateway::new(config, entrance.clone(), vitals.clone(), stop.clone())
             }));
-        let connections =
-            endpoint.serve(config.max_connections, stop.clone(), move |stream, caller| {
-                gateway.clone().serve(stream, caller)
-            });
+        let connections = endpoint.serve(config.max_connections, stop.clone(), move |accepted| {
+            let gateway = gateway.clone();
+            async move {
+                if let apogeemq_node::Accepted::Native(stream, caller) = accepted {
+                    gateway.serve(stream, caller).await
+                }
+            }
+        });
         tasks.spawn(async move { connections.await.wait().await });
         tasks.close();
         monitor.show(&vitals);

@@ -1,11 +1,11 @@
 //! Compressing one body, and expanding it no further than it says.
 
 use std::cell::RefCell;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
 use apogeemq_protocol::batch::{Codec, Compressed};
 use apogeemq_protocol::limits::FRAME_CEILING_BYTES;
-use lz4_flex::frame::{FrameDecoder, FrameEncoder};
+use lz4_flex::frame::FrameEncoder;
 
 /// How a [`Producer`](crate::Producer) compresses each body. Consumers need no setting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Compression {
 thread_local! {
     // Setting up a Zstandard context costs more than compressing a small body.
     static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
-    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+
 }
 
 impl Compression {
@@ -45,25 +45,9 @@ fn pack_lz4(body: &[u8]) -> io::Result<Vec<u8>> {
     Ok(encoder.finish()?)
 }
 
-/// Expands `packed`, which must come to exactly the declared size.
+/// Expands `packed`, which must come to exactly the declared size if it has one.
 pub(crate) fn unpack(declared: Compressed, packed: &[u8]) -> io::Result<Vec<u8>> {
-    let size = declared.plain_bytes;
-    if size > FRAME_CEILING_BYTES {
-        let fault = format!("it declares {size} bytes but the limit is {FRAME_CEILING_BYTES}");
-        return Err(io::Error::other(fault));
-    }
-    let mut plain = Vec::with_capacity(size);
-    match declared.codec {
-        Codec::Lz4 => FrameDecoder::new(packed).take(size as u64 + 1).read_to_end(&mut plain)?,
-        Codec::Zstd => {
-            DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress_to_buffer(packed, &mut plain))?
-        }
-        other => return Err(io::Error::other(format!("this version does not support {other:?}"))),
-    };
-    if plain.len() != size {
-        return Err(io::Error::other(format!("it does not expand to its declared {size} bytes")));
-    }
-    Ok(plain)
+    declared.expand(packed, FRAME_CEILING_BYTES)
 }
 
 #[cfg(test)]
@@ -95,7 +79,7 @@ mod tests {
     fn a_false_size_or_a_broken_frame_is_an_error() {
         for codec in CODECS {
             let (declared, packed) = codec.pack(&[7; 5000]).unwrap();
-            for plain_bytes in [0, 4999, 5001, usize::MAX] {
+            for plain_bytes in [1, 4999, 5001, usize::MAX] {
                 assert!(unpack(Compressed { plain_bytes, ..declared }, &packed).is_err());
             }
             assert!(unpack(declared, &packed[..packed.len() / 2]).is_err());

@@ -39,6 +39,7 @@ mod error;
 mod liveness;
 mod log;
 mod registry;
+mod remoting;
 mod server;
 mod service;
 mod watchers;

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use apogeemq_node::{Endpoint, Env, Need, ReadLimits};
+use apogeemq_node::{Accepted, Endpoint, Env, Need, ReadLimits};
 use apogeemq_protocol::limits::{FRAME_CEILING_BYTES, MAX_REQUEST_HEADER_BYTES};
 use futures_util::FutureExt;
 use tokio::sync::SetOnce;
@@ -13,7 +13,7 @@ use tracing::info;
 
 use crate::consensus::Recovered;
 use crate::service::Service;
-use crate::{Config, Error, connection};
+use crate::{Config, Error, connection, remoting};
 
 /// The limit on a frame from anyone but a peer, which may send a snapshot.
 const LONE_FRAME_BYTES: usize = 2 * MAX_REQUEST_HEADER_BYTES;
@@ -130,12 +130,18 @@ async fn accept(
 ) {
     let lone = ReadLimits::new(LONE_FRAME_BYTES, LONE_READ_BUDGET_BYTES);
     let with_peers = ReadLimits::new(FRAME_CEILING_BYTES, FRAME_CEILING_BYTES);
-    let connections = endpoint.serve(max_connections, stop.clone(), move |stream, caller| {
+    let connections = endpoint.serve(max_connections, stop.clone(), move |accepted| {
         // A peer that connected before the cluster grew connects again if a frame is refused.
-        let may_be_peer = !service.consensus.is_lone() && caller.principal().may(Need::Node);
+        let may_be_peer = !service.consensus.is_lone()
+            && matches!(&accepted, Accepted::Native(_, caller) if caller.principal().may(Need::Node));
         let limits = if may_be_peer { &with_peers } else { &lone };
         let (service, limits, stop) = (service.clone(), limits.clone(), stop.child_token());
-        async move { connection::serve(&service, stream, caller, &limits, &stop).await }
+        async move {
+            match accepted {
+                Accepted::Native(stream, caller) => connection::serve(&service, stream, caller, &limits, &stop).await,
+                Accepted::Remoting(client) => _ = stop.run_until_cancelled(remoting::serve(&service, client, &limits)).await,
+            }
+        }
     });
     connections.await.wait().await;
 }

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_protocol::transport::{Stream, split_address};
+use apogeemq_protocol::transport::split_address;
 use apogeemq_protocol::wire::{Refusal, RefusalCode};
 use metrics::{counter, gauge};
 use parking_lot::Mutex;
@@ -18,8 +18,9 @@ use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
 use self::opening::Door;
+pub use self::opening::{Accepted, Remoting};
 use crate::process::open_file_limit;
-use crate::{Caller, Env, Listener, Metric};
+use crate::{Env, Listener, Metric};
 
 /// The default of the `max_connections` setting.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
@@ -107,7 +108,7 @@ impl Endpoint {
         mut self,
         max_connections: usize,
         stop: CancellationToken,
-        handler: impl Fn(Stream, Caller) -> F + Send + Sync + 'static,
+        handler: impl Fn(Accepted) -> F + Send + Sync + 'static,
     ) -> TaskTracker
     where
         F: Future<Output = ()> + Send + 'static,
@@ -136,8 +137,8 @@ impl Endpoint {
                 let (handler, connections) = (handler.clone(), connections.clone());
                 connections.increment(1);
                 tasks.spawn(async move {
-                    if let Some((stream, caller)) = door.open(stream, peer, None).await {
-                        handler(stream, caller).await;
+                    if let Some(accepted) = door.open(stream, peer, None).await {
+                        handler(accepted).await;
                     }
                     connections.decrement(1);
                     drop(place);

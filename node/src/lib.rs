@@ -22,9 +22,12 @@ mod settings;
 mod tls;
 mod writer;
 
-pub use access::{Access, AuthMode, AuthSettings, Caller, Need, Principal, UserChanges, matches};
+pub use access::{
+    Access, AuthMode, AuthSettings, Caller, Need, Principal, Signer, UserChanges, matches,
+    signature,
+};
 pub use clock::{Clock, SteadyClock};
-pub use endpoint::{BindError, DEFAULT_MAX_CONNECTIONS, Endpoint};
+pub use endpoint::{Accepted, BindError, DEFAULT_MAX_CONNECTIONS, Endpoint, Remoting};
 pub use env::{Env, Job, Workers};
 pub use logging::{LogFormat, log_to_stderr};
 pub use monitor::{Levels, Metric, Monitor, Subject};

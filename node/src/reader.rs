@@ -143,15 +143,26 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
         }
     }
 
+    /// For a connection whose first byte has been read already.
+    pub(crate) fn after(mut self, first_byte: u8) -> Self {
+        self.buffer.push(first_byte);
+        self
+    }
+
     /// The next request, or `None` once the peer has closed between two frames.
     ///
     /// Cancel safe. A large frame that is partly read keeps its share of the budget and its
     /// deadline, so a caller that wants to pause should do so after a frame. A whole one keeps its
     /// share until the next call, so that paused connections cannot hold more than the budget.
     pub async fn next(&mut self) -> Result<Option<Frame<Request>>, ReadError> {
+        Ok(self.next_encoded().await?.map(|frame| self.decoder.parse(frame)).transpose()?)
+    }
+
+    /// Like [`Self::next`], for a frame of any protocol that begins with its length as a big-endian `u32`.
+    pub async fn next_encoded(&mut self) -> Result<Option<Bytes>, ReadError> {
         self.handed_over = None;
         while self.large.is_none() {
-            if let Some(frame) = self.next_buffered()? {
+            if let Some(frame) = self.next_encoded_buffered()? {
                 return Ok(Some(frame));
             }
             self.buffer.drain(..std::mem::take(&mut self.taken));
@@ -167,7 +178,7 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
         }
         let frame = self.read_large().await;
         let large = self.large.take();
-        let frame = self.decoder.parse(frame?)?;
+        let frame = frame?;
         if let Some(LargeFrame::Arriving { reserved, .. }) = large {
             self.handed_over = Some(reserved);
         }
@@ -176,11 +187,16 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
 
     /// The next request if all of it has been read already.
     pub fn next_buffered(&mut self) -> Result<Option<Frame<Request>>, ReadError> {
+        Ok(self.next_encoded_buffered()?.map(|frame| self.decoder.parse(frame)).transpose()?)
+    }
+
+    /// The same for [`Self::next_encoded`].
+    pub fn next_encoded_buffered(&mut self) -> Result<Option<Bytes>, ReadError> {
         let buffered = &self.buffer[self.taken..];
         let size = self.decoder.frame_size(buffered)?;
         let Some(frame) = size.and_then(|size| buffered.get(..size)) else { return Ok(None) };
         self.taken += frame.len();
-        Ok(Some(self.decoder.parse(Bytes::copy_from_slice(frame))?))
+        Ok(Some(Bytes::copy_from_slice(frame)))
     }
 
     /// Gives the connection back, for [`crate::ResponseWriter::goodbye`].

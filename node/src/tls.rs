@@ -89,8 +89,8 @@ impl Env {
         Ok(self)
     }
 
-    /// Connects to another server.
-    pub(crate) async fn dial(&self, address: &str) -> io::Result<Stream> {
+    /// Connects to another server, with no handshake but that of TLS.
+    pub async fn dial(&self, address: &str) -> io::Result<Stream> {
         let stream = self.network.dial(address).await?;
         match self.tls.as_ref().filter(|server| server.mode > TlsMode::Permissive) {
             Some(server) => self.fresh(server).await.connect(address, stream).await,

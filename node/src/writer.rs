@@ -36,6 +36,11 @@ impl<W: AsyncWrite + Unpin> ResponseWriter<W> {
         self.queue.push(header, attachment);
     }
 
+    /// Queues a frame of any protocol, as these pieces end to end.
+    pub fn push_encoded(&mut self, frame: &[Bytes]) {
+        self.queue.push_encoded(frame);
+    }
+
     /// The bytes not yet written.
     pub fn queued_bytes(&self) -> usize {
         self.queue.len()

@@ -153,7 +153,14 @@ impl FrameQueue {
         self.joined.put_u32(length.try_into().expect("frames are far smaller than 4 GiB"));
         self.joined.put_u32(header_bytes as u32);
         header.encode(&mut self.joined).expect("the buffer grows as needed");
-        for piece in attachment {
+        self.bytes += 2 * LENGTH_BYTES + header_bytes;
+        self.push_encoded(attachment);
+    }
+
+    /// Adds these pieces as they are.
+    pub fn push_encoded(&mut self, pieces: &[Bytes]) {
+        for piece in pieces {
+            self.bytes += piece.len();
             if piece.len() < Self::COPY_BELOW_BYTES {
                 self.joined.extend_from_slice(piece);
             } else {
@@ -161,7 +168,6 @@ impl FrameQueue {
                 self.pieces.push_back(piece.clone());
             }
         }
-        self.bytes += LENGTH_BYTES + length;
     }
 
     /// The bytes not yet written.

@@ -24,6 +24,8 @@ pub mod keys;
 pub mod limits;
 pub mod login;
 pub mod names;
+#[cfg(feature = "remoting")]
+pub mod remoting;
 pub mod retries;
 #[cfg(feature = "tls")]
 pub mod tls;

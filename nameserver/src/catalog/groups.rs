@@ -114,8 +114,17 @@ impl Catalog {
         let never_subscribed = Group::default();
         let known = self.group(name).unwrap_or(&never_subscribed);
         let settings = group_settings::with_modes(known, *sharing, *order)?;
-        let (topic, mut changes) = self.use_topic(&request.topic, limits)?;
+        let (topic, mut changes) = self.use_topic(&request.topic, 0, limits)?;
         if self.subscriptions.contains(&(topic.id, name.clone())) {
+            let is_open = |it: &Subscription| it.topic_id == topic.id && it.start() == Start::Open;
+            if request.start() == Start::Open
+                && !request.any_filter
+                && known.subscriptions.iter().any(is_open)
+            {
+                let (group, topic, filter) = (name.clone(), request.topic.clone(), filter.clone());
+                return self
+                    .set_filter(&SetFilter { group, topic, filter, rolling: false }, limits);
+            }
             return self.agreed_filter(request).map(|_| changes);
         }
         let forbids =

@@ -168,8 +168,12 @@ impl Catalog {
             Some(Action::ChangeMembers(change)) => self.change_members(change),
             Some(Action::CreateTopic(request)) => self.create_topic(request, limits),
             Some(Action::UseTopic(name)) => {
-                self.use_topic(name, limits).map(|(_, changes)| changes)
+                self.use_topic(name, 0, limits).map(|(_, changes)| changes)
             }
+            Some(Action::UseTopicUpTo(request)) => self
+                .use_topic(&request.name, request.max_queues, limits)
+                .map(|(_, changes)| changes),
+            Some(Action::UseStandardTopic(name)) => self.use_standard_topic(name, limits),
             Some(Action::GrowTopic(request)) => self.grow_topic(request),
             Some(Action::DeleteTopic(name)) => self.delete_topic(name),
             Some(Action::Subscribe(request)) => self.subscribe(request, limits),
@@ -233,7 +237,7 @@ impl Catalog {
         }
     }
 
-    fn sets_of(&self, topic: &Topic) -> impl Iterator<Item = &BrokerSet> {
+    pub fn sets_of(&self, topic: &Topic) -> impl Iterator<Item = &BrokerSet> {
         topic.shares.iter().filter_map(|share| Some(&self.sets.get(&share.set)?.view))
     }
 

@@ -49,10 +49,12 @@ impl Catalog {
         Ok(vec![Change::Topic(self.new_topic(name, *queues, &sets, limits)?)])
     }
 
-    /// The topic of this name, and the change that creates it if this is its first use.
+    /// The topic of this name, and the change that creates it if this is its first use, with no
+    /// more than `max_queues` on a set unless that is zero.
     pub(super) fn use_topic(
         &self,
         name: &str,
+        max_queues: u32,
         limits: &Limits,
     ) -> Result<(Arc<Topic>, Vec<Change>), Refusal> {
         check_topic_name(name)?;
@@ -69,8 +71,19 @@ impl Catalog {
         if sets.is_empty() {
             return Err(unknown_topic(name));
         }
-        let topic = self.new_topic(name, 0, &sets, limits)?;
+        let mut topic = self.new_topic(name, 0, &sets, limits)?;
+        for share in Arc::make_mut(&mut topic).shares.iter_mut().filter(|_| max_queues > 0) {
+            share.queues = share.queues.min(max_queues);
+        }
         Ok((topic.clone(), vec![Change::Topic(topic)]))
+    }
+
+    pub(super) fn use_standard_topic(&self, name: &str, limits: &Limits) -> Plan {
+        if self.topic(name).is_some() {
+            return Ok(Vec::new());
+        }
+        let sets = Vec::from_iter(self.sets.contains_key(name).then(|| name.to_owned()));
+        self.create_topic(&CreateTopic { name: name.into(), queues: 1, sets }, limits)
     }
 
     pub(super) fn delete_topic(&self, name: &str) -> Plan {

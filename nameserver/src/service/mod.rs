@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use crate::Config;
-use crate::catalog::{Action, Command, Limits, Petition, Plan};
+use crate::catalog::{Action, Catalog, Command, Limits, Petition, Plan};
 use crate::consensus::{Consensus, Fate};
 use crate::liveness::{Liveness, REVIEW_INTERVAL};
 use crate::registry::Registry;
@@ -43,6 +43,20 @@ pub struct Service {
 impl Service {
     pub fn new(consensus: Consensus, registry: Arc<Registry>, config: Config) -> Self {
         Self { consensus, registry, liveness: Mutex::new(Liveness::new(Instant::now())), config }
+    }
+
+    pub fn cluster_name(&self) -> &str {
+        &self.config.cluster
+    }
+
+    /// Looks at the catalog, which shows every acknowledged change if there is a quorum.
+    pub async fn read<T>(&self, look: impl FnOnce(&Catalog) -> T) -> Result<T, Refusal> {
+        // Its empty catalog would pass for that of a cluster which has lost everything.
+        if self.consensus.is_joining() {
+            return Err(self.consensus.no_quorum());
+        }
+        self.consensus.refresh().await;
+        Ok(look(&self.registry.lock().catalog))
     }
 
     /// Returns once the catalog has `address` for this nameserver, however long that takes.

@@ -2,7 +2,7 @@
 
 use apogeemq_node::{Need, Principal};
 use apogeemq_protocol::wire::request::Kind;
-use apogeemq_protocol::wire::{Refusal, RefusalCode};
+use apogeemq_protocol::wire::{GetRoute, Refusal, RefusalCode, UseTopic};
 
 /// Enough for any request that is within its limits to be recognised.
 const MAX_DESCRIPTION_CHARS: usize = 4096;
@@ -12,12 +12,11 @@ pub fn authorize(principal: &Principal, request: &Kind) -> Result<(), Refusal> {
     let needs = match request {
         Kind::Ping(_) => return Ok(()),
         Kind::GetCluster(_) | Kind::ListTopics(_) | Kind::ListGroups(_) => vec![Need::Any],
-        Kind::GetRoute(get) => {
-            let topic = &get.topic;
-            let uses = [Need::Publish(topic), Need::Consume(topic)];
-            // To monitor a topic is no reason to bring it about.
-            let is_idle = get.create && !uses.iter().any(|need| principal.may(*need));
-            vec![if is_idle { uses[0] } else { Need::SeeTopic(topic) }]
+        Kind::GetRoute(GetRoute { topic, create: false }) => vec![Need::SeeTopic(topic)],
+        // To monitor a topic is no reason to bring it about.
+        Kind::GetRoute(GetRoute { topic, .. }) | Kind::UseTopic(UseTopic { name: topic, .. }) => {
+            let may_read = principal.may(Need::Consume(topic));
+            vec![if may_read { Need::Consume(topic) } else { Need::Publish(topic) }]
         }
         Kind::Subscribe(it) => vec![Need::Consume(&it.topic), Need::Join(&it.group)],
 

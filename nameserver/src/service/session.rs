@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use apogeemq_node::Caller;
 use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::remoting::standard::Standard;
 use apogeemq_protocol::wire::request::Kind as Ask;
 use apogeemq_protocol::wire::response::Kind as Answer;
 use apogeemq_protocol::wire::{
@@ -132,9 +133,21 @@ impl<'a> Session<'a> {
                 request.add_sets.dedup();
                 self.shape_topic(request.name.clone(), Action::GrowTopic(request)).await
             }
+            Some(Ask::UseTopic(request)) => {
+                let is_set =
+                    |name: &str| registry.lock().catalog.sets().any(|set| set.name == name);
+                let name = request.name.clone();
+                let action = match Standard::of(&name, self.service.cluster_name(), is_set) {
+                    Some(standard) if standard.takes_messages() => {
+                        Action::UseStandardTopic(request.name)
+                    }
+                    _ => Action::UseTopicUpTo(request),
+                };
+                self.shape_topic(name, action).await
+            }
             Some(Ask::DeleteTopic(request)) => change(Action::DeleteTopic(request.name)).await,
             Some(Ask::ListTopics(page)) => {
-                Ok(Answer::Topics(self.read(|c| c.topics_after(&page.after)).await?))
+                Ok(Answer::Topics(self.service.read(|c| c.topics_after(&page.after)).await?))
             }
             Some(Ask::Subscribe(request)) => self.subscribe(request).await.map(Answer::Subscribed),
             Some(Ask::CreateGroup(request)) => change(Action::CreateGroup(request)).await,
@@ -143,9 +156,11 @@ impl<'a> Session<'a> {
             Some(Ask::SetFilter(request)) => change(Action::SetFilter(request)).await,
             Some(Ask::PauseGroup(request)) => change(Action::PauseGroup(request)).await,
             Some(Ask::ListGroups(page)) => {
-                Ok(Answer::Groups(self.read(|c| c.groups_after(&page.after)).await?))
+                Ok(Answer::Groups(self.service.read(|c| c.groups_after(&page.after)).await?))
             }
-            Some(Ask::GetCluster(_)) => Ok(Answer::Cluster(self.read(|c| self.cluster(c)).await?)),
+            Some(Ask::GetCluster(_)) => {
+                Ok(Answer::Cluster(self.service.read(|c| self.cluster(c)).await?))
+            }
             Some(Ask::DrainSet(request)) => change(Action::DrainSet(request)).await,
             Some(Ask::RemoveSet(request)) => change(Action::RemoveSet(request)).await,
             Some(Ask::RemoveBroker(request)) => change(Action::RemoveBroker(request)).await,
@@ -165,7 +180,7 @@ impl<'a> Session<'a> {
             }
             Some(Ask::DeleteUser(request)) => change(Action::DeleteUser(request.name)).await,
             Some(Ask::ListUsers(page)) => {
-                Ok(Answer::Users(self.read(|c| c.users_after(&page.after)).await?))
+                Ok(Answer::Users(self.service.read(|c| c.users_after(&page.after)).await?))
             }
             Some(Ask::Heartbeat(heartbeat)) => self.heartbeat(heartbeat),
             Some(Ask::ChangeInSync(mut change)) => {
@@ -183,16 +198,6 @@ impl<'a> Session<'a> {
             Some(_) => Err(unsupported("this is a nameserver, and the request is for a broker")),
             None => Err(unsupported("the request is of a kind that this nameserver does not know")),
         }
-    }
-
-    async fn read<T>(&self, look: impl FnOnce(&Catalog) -> T) -> Result<T, Refusal> {
-        let Service { consensus, registry, .. } = self.service;
-        // Its empty catalog would pass for that of a cluster which has lost everything.
-        if consensus.is_joining() {
-            return Err(consensus.no_quorum());
-        }
-        consensus.refresh().await;
-        Ok(look(&registry.lock().catalog))
     }
 
     fn cluster(&self, catalog: &Catalog) -> Cluster {

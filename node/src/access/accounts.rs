@@ -44,6 +44,7 @@ pub(super) struct Account {
 pub struct Caller {
     account: Arc<Mutex<Account>>,
     tenure: CancellationToken,
+    secret: Option<Secret>,
     peer: SocketAddr,
 }
 
@@ -90,6 +91,7 @@ impl Caller {
     pub(super) fn admit(
         account: &Arc<Mutex<Account>>,
         locked: &mut Account,
+        secret: Option<Secret>,
         peer: SocketAddr,
     ) -> Result<Self, Refusal> {
         let Standing { name, limits, .. } = &*locked.standing;
@@ -101,12 +103,17 @@ impl Caller {
             return Err(Refusal::new(RefusalCode::Unavailable, reason));
         }
         locked.connections += 1;
-        Ok(Self { account: account.clone(), tenure: locked.tenure.clone(), peer })
+        Ok(Self { account: account.clone(), tenure: locked.tenure.clone(), secret, peer })
     }
 
     /// Its address.
     pub fn peer(&self) -> SocketAddr {
         self.peer
+    }
+
+    /// The one that it has proved to have, unless it is anonymous.
+    pub(crate) fn secret(&self) -> Option<&Secret> {
+        self.secret.as_ref()
     }
 
     /// The user as it is now.

@@ -7,6 +7,7 @@
 mod accounts;
 mod keys;
 mod rights;
+mod signatures;
 
 use std::io;
 use std::net::SocketAddr;
@@ -25,6 +26,7 @@ pub use self::accounts::{Caller, UserChanges};
 use self::keys::Keys;
 pub(crate) use self::rights::AUDIT;
 pub use self::rights::{Need, Principal, matches};
+pub use self::signatures::{Signer, signature};
 use crate::Env;
 
 /// How much a server that has the cluster's secret insists on. A running cluster takes these in turn.
@@ -125,27 +127,34 @@ impl Access {
             let reason = "this server takes only clients that log in with a user and its secret";
             return Err(Refusal::new(RefusalCode::Unauthenticated, reason));
         }
-        Caller::admit(&self.anonymous, &mut self.anonymous.lock(), peer)
+        Caller::admit(&self.anonymous, &mut self.anonymous.lock(), None, peer)
     }
 
-    /// Lets in a caller that `proves` to have the user's secret. Also gives that secret, unless this
-    /// server checks nobody.
+    /// Lets in a caller that `proves` to have the user's secret. A server that checks nobody
+    /// lets it in as anonymous.
     pub fn admit(
         &self,
         user: &str,
         proves: impl Fn(&Secret) -> bool,
         peer: SocketAddr,
-    ) -> Result<(Caller, Option<Secret>), Refusal> {
-        let Some(keys) = &self.keys else { return Ok((self.admit_anonymous(peer)?, None)) };
+    ) -> Result<Caller, Refusal> {
+        let Some(keys) = &self.keys else { return self.admit_anonymous(peer) };
         // The same words for both, so that they do not tell which users exist.
         let wrong = || {
-            let reason = format!("there is no user {user:?} with that secret");
+            let reason = format!(
+                "there is no user {:?} with that secret",
+                String::from_iter(user.chars().take(255))
+            );
             Refusal::new(RefusalCode::Unauthenticated, reason)
         };
         if user == CLUSTER_USER {
             let secret = keys.all().iter().find(|secret| proves(secret)).ok_or_else(wrong)?;
-            let caller = Caller::admit(&self.cluster, &mut self.cluster.lock(), peer)?;
-            return Ok((caller, Some(secret.clone())));
+            return Caller::admit(
+                &self.cluster,
+                &mut self.cluster.lock(),
+                Some(secret.clone()),
+                peer,
+            );
         }
         let accounts = self.accounts.lock();
         if accounts.version.is_none() {
@@ -155,7 +164,7 @@ impl Access {
         let account = accounts.by_name.get(user).ok_or_else(wrong)?;
         let mut locked = account.lock();
         let secret = locked.secret.clone().filter(proves).ok_or_else(wrong)?;
-        Ok((Caller::admit(account, &mut locked, peer)?, Some(secret)))
+        Caller::admit(account, &mut locked, Some(secret), peer)
     }
 }
 
@@ -171,17 +180,34 @@ impl Env {
 
     /// Connects to another server, shakes hands and logs in.
     pub async fn call(&self, address: &str) -> io::Result<Stream> {
+        let secret = self.access.keys.as_ref().map(|keys| &keys.all()[0]);
+        self.call_with(address, CLUSTER_USER, secret).await
+    }
+
+    /// The same on behalf of `caller`, so that the other server checks and audits its user.
+    pub async fn call_as(&self, address: &str, caller: &Caller) -> io::Result<Stream> {
+        self.call_with(address, caller.principal().name(), caller.secret()).await
+    }
+
+    async fn call_with(
+        &self,
+        address: &str,
+        user: &str,
+        secret: Option<&Secret>,
+    ) -> io::Result<Stream> {
         let mut stream = self.dial(address).await?;
-        let Some(keys) = &self.access.keys else {
+        let Some(secret) = secret else {
             return greet(&mut stream).await.map(|_| stream).map_err(io::Error::other);
         };
-        let credentials = Credentials::new(CLUSTER_USER, keys.all()[0].clone());
+        let credentials = Credentials::new(user, secret.clone());
         let fault = match log_in(&mut stream, &credentials).await.map_err(io::Error::other)? {
             Verdict::OpenToAll if self.access.is_required => {
                 "it has no `cluster_secret_file`, and so cannot show that it belongs here".into()
             }
             Verdict::Accepted | Verdict::OpenToAll => return Ok(stream),
-            Verdict::Refused(refusal) if refusal.code() == RefusalCode::Unauthenticated => {
+            Verdict::Refused(refusal)
+                if refusal.code() == RefusalCode::Unauthenticated && user == CLUSTER_USER =>
+            {
                 "it has another cluster secret; check `cluster_secret_file` on both".into()
             }
             Verdict::Refused(refusal) => refusal.to_string(),

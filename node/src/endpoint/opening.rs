@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use apogeemq_protocol::handshake::{HandshakeError, welcome};
 use apogeemq_protocol::login::Claim;
+use apogeemq_protocol::remoting;
 use apogeemq_protocol::transport::Stream;
 use apogeemq_protocol::wire::{Refusal, RefusalCode};
 use metrics::{Counter, counter};
+use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use super::Warnings;
 use crate::tls::Admitted;
-use crate::{Caller, Env, Metric, ResponseWriter};
+use crate::{Caller, Env, Metric, ReadLimits, RequestReader, ResponseWriter, Signer};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -22,6 +24,39 @@ const STRANGERS: Metric = Metric::counter(
     "apogee_logins_refused_total",
     "Connections that named no user or a wrong secret",
 );
+
+/// A connection that has been let in, by the protocol that it speaks.
+pub enum Accepted {
+    /// Ours, past its handshake.
+    Native(Stream, Caller),
+    /// RocketMQ's.
+    Remoting(Remoting),
+}
+
+/// A connection of a RocketMQ client, whose requests each say who sends them.
+pub struct Remoting {
+    stream: Stream,
+    /// It has been read already.
+    first_byte: u8,
+    /// The client's address.
+    pub peer: SocketAddr,
+    signer: Signer,
+}
+
+impl Remoting {
+    /// What it takes to serve it.
+    pub fn into_parts(
+        self,
+        limits: &ReadLimits,
+    ) -> (RequestReader<ReadHalf<Stream>>, ResponseWriter<WriteHalf<Stream>>, Signer) {
+        let (reader, writer) = tokio::io::split(self.stream);
+        (
+            RequestReader::new(reader, limits).after(self.first_byte),
+            ResponseWriter::new(writer),
+            self.signer,
+        )
+    }
+}
 
 pub(super) struct Door {
     env: Env,
@@ -42,7 +77,7 @@ impl Door {
         stream: Stream,
         peer: SocketAddr,
         obstacle: Option<Refusal>,
-    ) -> Option<(Stream, Caller)> {
+    ) -> Option<Accepted> {
         let opening = timeout(DEADLINE, self.shake_hands(stream, peer, obstacle));
         match self.stop.run_until_cancelled(opening).await? {
             Ok(Ok(opened)) => return opened,
@@ -57,7 +92,7 @@ impl Door {
         stream: Stream,
         peer: SocketAddr,
         obstacle: Option<Refusal>,
-    ) -> Result<Option<(Stream, Caller)>, HandshakeError> {
+    ) -> Result<Option<Accepted>, HandshakeError> {
         let (mut stream, obstacle) = match self.env.admit(stream).await? {
             Admitted::Allowed(stream) => (stream, obstacle),
             Admitted::Plain(stream) => {
@@ -65,17 +100,32 @@ impl Door {
                 (stream, Some(Refusal::new(RefusalCode::Unsupported, reason)))
             }
         };
-        let (access, is_clear) = (&self.env.access, obstacle.map_or(Ok(()), Err));
-        if welcome(&mut stream).await?.logs_in {
+        let (access, first_byte) = (&self.env.access, stream.read_u8().await?);
+        if remoting::begins_with(first_byte) {
+            // It is only closed, since some of these clients skip messages after an error reply.
+            obstacle.iter().for_each(|it| {
+                self.warnings.give(format_args!("refused a RocketMQ client at {peer}: {it}"))
+            });
+            let signer = Signer::new(access.clone(), peer);
+            return Ok(obstacle.is_none().then_some(Accepted::Remoting(Remoting {
+                stream,
+                first_byte,
+                peer,
+                signer,
+            })));
+        }
+        let (is_clear, (rest, writer)) =
+            (obstacle.map_or(Ok(()), Err), tokio::io::split(&mut stream));
+        if welcome(&mut tokio::io::join([first_byte].chain(rest), writer)).await?.logs_in {
             let claim = Claim::hear(&mut stream).await?;
             let admitted = is_clear
                 .and_then(|()| access.admit(claim.user(), |secret| claim.proves(secret), peer))
                 .inspect_err(|refusal| self.note(peer, refusal));
-            claim.answer(&mut stream, admitted.as_ref().map(|(_, secret)| secret.as_ref())).await?;
-            return Ok(admitted.ok().map(|(caller, _)| (stream, caller)));
+            claim.answer(&mut stream, admitted.as_ref().map(Caller::secret)).await?;
+            return Ok(admitted.ok().map(|caller| Accepted::Native(stream, caller)));
         }
         match is_clear.and_then(|()| access.admit_anonymous(peer)) {
-            Ok(caller) => Ok(Some((stream, caller))),
+            Ok(caller) => Ok(Some(Accepted::Native(stream, caller))),
             Err(refusal) => {
                 self.note(peer, &refusal);
                 let (reader, writer) = tokio::io::split(stream);

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use apogeemq_protocol::frame::FrameDecoder;
 use apogeemq_protocol::handshake::greet;
-use apogeemq_protocol::transport::{Dialer, Pending};
+use apogeemq_protocol::transport::{Dialer, Pending, Stream};
 use apogeemq_protocol::wire::response;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -10,7 +10,8 @@ use tokio::sync::mpsc;
 use super::*;
 use crate::{AuthMode, AuthSettings, ReadLimits, RequestReader, ResponseWriter, Tcp};
 
-async fn refuse_bad_frames(stream: Stream, _: Caller) {
+async fn refuse_bad_frames(accepted: Accepted) {
+    let Accepted::Native(stream, _) = accepted else { return };
     let (reader, writer) = tokio::io::split(stream);
     let mut reader = RequestReader::new(reader, &ReadLimits::new(1000, 0));
     if let Some(refusal) = reader.next().await.err().and_then(|error| error.refusal()) {

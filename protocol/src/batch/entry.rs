@@ -20,12 +20,14 @@ mod kind {
     pub const KEY: u8 = 7;
     pub const PROPERTY: u8 = 8;
     pub const TRANSACTION: u8 = 9;
+    /// What only RocketMQ's clients want back.
+    pub const REMOTING: u8 = 10;
     pub const FIRST_BINDING: u8 = 128;
     /// Only a broker writes it.
     pub const ORIGIN: u8 = 255;
 }
 
-/// How a body is compressed. Both are the standard frame formats.
+/// How a body is compressed. Each is its standard frame format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Codec {
@@ -33,6 +35,8 @@ pub enum Codec {
     Lz4 = 1,
     /// A Zstandard frame.
     Zstd = 2,
+    /// A zlib stream, as RocketMQ's clients write by default.
+    Zlib = 3,
 }
 
 /// Marks a compressed body.
@@ -40,8 +44,13 @@ pub enum Codec {
 pub struct Compressed {
     /// How it is compressed.
     pub codec: Codec,
-    /// Its size before. A reader expands no further, and limits apply to this size.
+    /// Its size before, or [`Self::UNSTATED`]. A reader expands no further, and limits apply to this size.
     pub plain_bytes: usize,
+}
+
+impl Compressed {
+    /// RocketMQ's clients do not say how large a body was, so limits apply to it as it is stored.
+    pub const UNSTATED: usize = 0;
 }
 
 /// What a half message says about its transaction. It stays with the message once that is committed.
@@ -117,13 +126,33 @@ impl Attributes<'_> {
         }
         self.tag.iter().for_each(|tag| put(out, kind::TAG, tag.as_bytes()));
         self.order_key.iter().for_each(|key| put(out, kind::ORDER_KEY, key.as_bytes()));
-        self.keys.iter().for_each(|key| put(out, kind::KEY, key.as_bytes()));
-        for (name, value) in self.properties {
-            open(out, kind::PROPERTY, varint::size(name.len() as u64) + name.len() + value.len());
-            varint::put(out, name.len() as u64);
-            out.extend_from_slice(name.as_bytes());
-            out.extend_from_slice(value.as_bytes());
-        }
+        let mut more = MoreFields(out);
+        self.keys.iter().for_each(|key| more.key(key));
+        self.properties.iter().for_each(|(name, value)| more.property(name, value));
+    }
+}
+
+/// Adds to an entry what [`Attributes`] could hold only as owned text.
+#[derive(Debug)]
+pub struct MoreFields<'a>(pub(super) &'a mut Vec<u8>);
+
+impl MoreFields<'_> {
+    /// Adds a look-up key, which is not empty.
+    pub fn key(&mut self, key: &str) {
+        put(self.0, kind::KEY, key.as_bytes());
+    }
+
+    /// Adds a property, whose name is not empty.
+    pub fn property(&mut self, name: &str, value: &str) {
+        open(self.0, kind::PROPERTY, varint::size(name.len() as u64) + name.len() + value.len());
+        varint::put(self.0, name.len() as u64);
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(value.as_bytes());
+    }
+
+    /// Adds what [`Entry::remoting`] returns.
+    pub fn remoting(&mut self, bytes: &[u8]) {
+        put(self.0, kind::REMOTING, bytes);
     }
 }
 
@@ -218,6 +247,17 @@ impl<'a> Entry<'a> {
     /// Its transaction, if it was sent as a half message.
     pub fn transaction(&self) -> Option<Transaction<'a>> {
         self.values(kind::TRANSACTION).find_map(transaction)
+    }
+
+    /// What the remoting gateway has kept for RocketMQ's clients.
+    pub fn remoting(&self) -> Option<&'a [u8]> {
+        self.values(kind::REMOTING).next()
+    }
+
+    /// Appends the entry's fields to `out`, with `remoting` in place of any that it has.
+    pub(super) fn put_fields_with_remoting(&self, remoting: &[u8], out: &mut Vec<u8>) {
+        let others = self.fields().filter(|&(kind, _)| kind != kind::REMOTING);
+        others.chain([(kind::REMOTING, remoting)]).for_each(|(kind, value)| put(out, kind, value));
     }
 
     /// Where it comes from, if it is in a retry or dead-letter topic.
@@ -344,6 +384,7 @@ fn compressed(mut value: &[u8]) -> Result<Compressed, BatchError> {
     let codec = match codec {
         1 => Codec::Lz4,
         2 => Codec::Zstd,
+        3 => Codec::Zlib,
         other => return Err(BatchError::Unsupported("compression codec", other)),
     };
     Ok(Compressed { codec, plain_bytes })

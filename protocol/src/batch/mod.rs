@@ -13,6 +13,8 @@
 //! of a run is a run too: the broker can filter and lease single messages without touching a body.
 
 mod entry;
+#[cfg(feature = "codecs")]
+mod expand;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -20,7 +22,7 @@ mod varint;
 
 use bytes::{Buf, BufMut, Bytes};
 
-pub use entry::{Attributes, Codec, Compressed, Entry, Origin, Transaction};
+pub use entry::{Attributes, Codec, Compressed, Entry, MoreFields, Origin, Transaction};
 pub use run::{Messages, Run, RunBuilder};
 
 use crate::checksum::{crc32c, crc32c_of_parts};

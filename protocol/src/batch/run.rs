@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{Attributes, BatchError, Entry, Origin, RUN_PREFIX_BYTES, varint};
+use super::{Attributes, BatchError, Entry, MoreFields, Origin, RUN_PREFIX_BYTES, varint};
 use crate::MessageId;
 
 /// One or more consecutive messages of one queue. Cloning and splitting share the bytes.
@@ -182,8 +182,27 @@ impl RunBuilder {
 
     /// Adds a message. `body` is already compressed if the attributes say so.
     pub fn push(&mut self, id: &MessageId, attributes: &Attributes<'_>, body: &[u8]) {
+        self.push_and(id, attributes, body, |_| ());
+    }
+
+    /// Like [`Self::push`], and lets `more` add to its entry.
+    pub fn push_and(
+        &mut self,
+        id: &MessageId,
+        attributes: &Attributes<'_>,
+        body: &[u8],
+        more: impl FnOnce(&mut MoreFields<'_>),
+    ) {
         self.fields.clear();
         attributes.put_fields(id, &mut self.fields);
+        more(&mut MoreFields(&mut self.fields));
+        self.push_fields(body);
+    }
+
+    /// Adds a copy of a stored message with other bytes for [`Entry::remoting`].
+    pub fn push_with_remoting(&mut self, entry: &Entry<'_>, remoting: &[u8], body: &[u8]) {
+        self.fields.clear();
+        entry.put_fields_with_remoting(remoting, &mut self.fields);
         self.push_fields(body);
     }
 

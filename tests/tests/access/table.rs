@@ -68,6 +68,7 @@ fn for_a_nameserver() -> Vec<(Kind, &'static str)> {
             "publisher reader member topics owner admin",
         ),
         (ask!(GetRoute, topic: "%DLQ%billing".into()), SEE_GROUP),
+        (ask!(UseTopic, name: topic()), "publisher reader member topics owner admin"),
         (ask!(GetCluster), ANY_RIGHT),
         (ask!(ListTopics), ANY_RIGHT),
         (ask!(ListGroups), ANY_RIGHT),

@@ -136,7 +136,7 @@ async fn rights_that_are_granted_or_revoked_reach_clients_that_are_running() {
     root.producer("later").send(Message::new("")).await.unwrap();
     client.producer("orders").send(Message::new("mine")).await.unwrap();
     let delivery = within_deadline("a message", consumer.try_next()).await.unwrap().unwrap();
-    assert_eq!(&delivery.body()[..], b"mine");
+    assert_eq!(delivery.body(), b"mine");
     delivery.ack().await.unwrap();
 
     let revoke = UserOptions::new().revoke(Right::Consume("orders".into()));
