@@ -185,6 +185,8 @@ pub(crate) struct Outlook {
     pub ready: bool,
     /// Whether it is a master that refuses sends because another may have taken its place.
     pub cut_off: bool,
+    /// Whether a nameserver with a quorum has answered lately. If not, `view` may be out of date.
+    pub hears_quorum: bool,
     pub me: Arc<Peer>,
     pub view: Arc<View>,
     pub duty: Duty,

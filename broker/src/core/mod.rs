@@ -470,6 +470,7 @@ impl Core {
     fn tick(&mut self, now: Now) {
         self.mark_commit(now);
         self.throttle.tick(now.instant);
+        self.quorum_at.take_if(|at| now.instant >= *at + roles::QUORUM_MEMORY);
         self.journal.retry_write().into_iter().for_each(|write| self.outbox.effect(write));
         self.waiters.time_out(now.instant, &self.journal, &mut self.outbox);
         self.leases.time_out(now.instant, &mut self.stirred);

@@ -1,6 +1,7 @@
 //! Becoming master and ceasing to be, as the nameservers' view of the set changes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apogeemq_protocol::{Epoch, Sequence};
 use apogeemq_store::Record;
@@ -16,6 +17,9 @@ use super::{
 use crate::state::stored::change::Kind;
 use crate::state::stored::{self, CatalogChange};
 use crate::{BrokerError, Flush};
+
+/// Longer than the nameservers take to replace a leader that has gone silent.
+pub(super) const QUORUM_MEMORY: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(super) enum Role {
@@ -37,6 +41,7 @@ impl Core {
             answering_version: None,
             ready: false,
             cut_off: false,
+            hears_quorum: self.quorum_at.is_some(),
             me: self.me.clone(),
             view,
             duty: Duty::None,

@@ -124,6 +124,10 @@ fn readiness(outlook: &Outlook) -> Result<(), String> {
             .into(),
         _ if outlook.ready => return Ok(()),
         _ if outlook.seen_version == 0 => "no nameserver has given it its role".into(),
+        // It would not learn of a new master, nor that it had been taken out of the in-sync set.
+        Duty::Follow { .. } if outlook.ready && !outlook.hears_quorum => {
+            "it follows its master, but reaches no nameserver that has a quorum".into()
+        }
         Duty::Complete { .. } => "it is master, and is fetching its log's end from slaves".into(),
         Duty::Follow { master, .. } if is_in_sync => {
             format!("it is not connected to its master, broker {master}")

@@ -62,6 +62,17 @@ fn readiness_follows_a_slave_that_leaves_and_rejoins() {
 }
 
 #[test]
+fn a_slave_that_could_not_follow_a_new_master_is_not_ready() {
+    let cluster = Cluster::builder().replicas(2).partitionable().monitored().start();
+    let (master, slave) = (cluster.replica(0, 0), cluster.replica(0, 1));
+    cluster.network().cut(slave, cluster.nameserver(0));
+    wait_unready(slave, "reaches no nameserver that has a quorum");
+    assert_eq!(master.get("/readyz").0, 200);
+    cluster.network().heal();
+    wait_until("the slave to be ready", || slave.get("/readyz").0 == 200);
+}
+
+#[test]
 fn health_does_not_depend_on_the_nameservers() {
     let cluster = Cluster::builder().monitored().build();
     let (broker, nameserver) = (cluster.broker(0), cluster.nameserver(0));
