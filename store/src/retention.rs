@@ -64,6 +64,22 @@ impl Store {
         Ok((expiry.before > expired).then_some(expiry))
     }
 
+    /// How old the newest record of the oldest segment will be when that goes, if the log goes on
+    /// growing as it has since that record.
+    pub fn expected_lifetime(&self, retention: Retention, now: Timestamp) -> Duration {
+        let segments = self.table.all();
+        let (Some(max_bytes), [oldest, later @ ..]) = (retention.max_bytes, &segments[..]) else {
+            return retention.max_age;
+        };
+        let oldest = oldest.extent();
+        let grown: u64 = later.iter().map(|segment| segment.extent().bytes).sum();
+        let room = max_bytes.saturating_sub(oldest.bytes).max(grown);
+        let age_ms = u128::from(now.0.saturating_sub(oldest.newest.0));
+        let lifetime_ms = (age_ms * u128::from(room)).checked_div(grown.into());
+        let lifetime = lifetime_ms.and_then(|ms| ms.try_into().ok()).map(Duration::from_millis);
+        lifetime.map_or(retention.max_age, |lifetime| lifetime.min(retention.max_age))
+    }
+
     /// Seals the segment being written if it has been open for long, given `retention`.
     pub fn seal_if_old(&self, retention: Retention, now: Timestamp) -> Result<()> {
         let time = now.minus(retention.max_age / SEGMENTS_PER_RETENTION);

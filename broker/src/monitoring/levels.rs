@@ -69,7 +69,10 @@ fn of_master(out: &Levels, mastery: &Mastery) {
 pub(super) fn of_disk(out: &Levels, backlogs: &[Backlog], findings: &DiskFindings) {
     const AGE: Metric =
         Metric::gauge("apogee_group_oldest_waiting_seconds", "The age of the oldest waiting message");
+    const LIFETIME: Metric =
+        Metric::gauge("apogee_effective_retention_seconds", "The age at which messages go, by time or by size");
     let set = |name, help, value: u64| out.set(Metric::gauge(name, help), value as f64);
+    out.set(LIFETIME, findings.expected_lifetime.as_secs_f64());
     set("apogee_missing_files", "Files of pinned messages still to be fetched", findings.missing_files as u64);
     if let Some(bytes) = findings.log_bytes {
         set("apogee_log_bytes", "The size of the log's files", bytes);

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use apogeemq_node::{Env, Levels, Monitor, Subject};
 use apogeemq_protocol::Timestamp;
-use apogeemq_store::Store;
 use apogeemq_store::fs::FileSystem;
+use apogeemq_store::{Retention, Store};
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -41,7 +41,7 @@ pub(crate) struct Vitals {
     store: Arc<Store>,
     mender: Arc<Mender>,
     log_dir: PathBuf,
-    retention: Duration,
+    retention: Retention,
     max_subscriptions: usize,
     /// Held by the job that asks the disk, so that jobs do not pile up behind one that is stuck.
     disk_turn: Arc<Semaphore>,
@@ -51,6 +51,7 @@ pub(crate) struct Vitals {
 struct DiskFindings {
     log_bytes: Option<u64>,
     missing_files: usize,
+    expected_lifetime: Duration,
     /// For each backlog, unless it could not be read.
     ages: Vec<Option<Duration>>,
 }
@@ -69,7 +70,7 @@ impl Vitals {
             store,
             mender,
             log_dir: config.data_dir.join("log"),
-            retention: config.retention,
+            retention: config.retention(),
             max_subscriptions: config.max_monitored_subscriptions,
             disk_turn: Arc::new(Semaphore::new(1)),
         }
@@ -78,12 +79,13 @@ impl Vitals {
     async fn ask_disk(&self, backlogs: Arc<[Backlog]>) -> DiskFindings {
         let turn = self.disk_turn.clone().acquire_owned().await;
         let (store, fs, dir) = (self.store.clone(), self.env.fs.clone(), self.log_dir.clone());
-        let now = self.env.now();
+        let (now, retention) = (self.env.now(), self.retention);
         let job = self.env.blocking(move || {
             let _turn = turn;
             DiskFindings {
                 log_bytes: folder_bytes(&*fs, &dir),
                 missing_files: store.missing_files().len(),
+                expected_lifetime: store.expected_lifetime(retention, now),
                 ages: backlogs.iter().map(|backlog| oldest_age(&store, backlog, now)).collect(),
             }
         });
@@ -100,7 +102,7 @@ impl Subject for Vitals {
         Box::pin(async move {
             let outlook = self.core.outlook.borrow().clone();
             levels::of_role(out, &outlook, readiness(&outlook).is_ok());
-            levels::of_store(out, self.retention, self.mender.damaged_files());
+            levels::of_store(out, self.retention.max_age, self.mender.damaged_files());
             let Ok(Some(survey)) =
                 timeout(ANSWER_LIMIT, self.core.survey(self.max_subscriptions)).await
             else {
@@ -122,12 +124,12 @@ fn readiness(outlook: &Outlook) -> Result<(), String> {
         _ if outlook.cut_off => "it is master, but can neither reach an in-sync slave nor have \
                                  the nameservers remove it"
             .into(),
-        _ if outlook.ready => return Ok(()),
-        _ if outlook.seen_version == 0 => "no nameserver has given it its role".into(),
         // It would not learn of a new master, nor that it had been taken out of the in-sync set.
         Duty::Follow { .. } if outlook.ready && !outlook.hears_quorum => {
             "it follows its master, but reaches no nameserver that has a quorum".into()
         }
+        _ if outlook.ready => return Ok(()),
+        _ if outlook.seen_version == 0 => "no nameserver has given it its role".into(),
         Duty::Complete { .. } => "it is master, and is fetching its log's end from slaves".into(),
         Duty::Follow { master, .. } if is_in_sync => {
             format!("it is not connected to its master, broker {master}")

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
+use apogeemq_client::Message;
 use apogeemq_protocol::wire::response;
 use apogeemq_tests::{Cluster, Metrics, wait_for, wait_until, within_deadline};
 use bytes::Bytes;
@@ -83,6 +84,7 @@ async fn the_figures_are_true_after_some_traffic() {
         ("apogee_timers_pending", 3),
         ("apogee_master", 1),
         ("apogee_retention_seconds", 7200),
+        ("apogee_effective_retention_seconds", 7200),
         ("apogee_disk_reserve_bytes", 1 << 20),
         ("apogee_damaged_reads_total", 0),
         ("apogee_subscriptions_omitted", 0),
@@ -144,6 +146,29 @@ async fn messages_that_expire_unread_are_counted() {
         ("apogee_group_oldest_waiting_seconds", 0),
     ];
     wait_for_figures(cluster.broker(0), BILLING, &gone);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_that_nears_its_size_limit_shows_that_unread_messages_are_about_to_go() {
+    let cluster = Cluster::builder().broker_flags(["--retention-size", "1MiB"]).monitored().start();
+    let (client, broker) = (connect(&cluster).await, cluster.broker(0));
+    let consumer = client.consumer("billing").topic(TOPIC).subscribe().await.unwrap();
+    consumer.close().await.unwrap();
+    let fill = async |kib| {
+        for _ in 0..kib / 16 {
+            client.producer(TOPIC).send(Message::new(vec![0; 16 << 10])).await.unwrap();
+        }
+    };
+    let share_of_lifetime = || {
+        let metrics = broker.metrics();
+        let lifetime = metrics.sum("apogee_effective_retention_seconds", &[])?;
+        Some(metrics.sum("apogee_group_oldest_waiting_seconds", BILLING)? / lifetime)
+    };
+    fill(400).await;
+    wait_until("room to show", || share_of_lifetime().is_some_and(|share| share < 0.5));
+    fill(560).await;
+    wait_until("the danger to show", || share_of_lifetime() > Some(0.8));
+    assert_eq!(broker.metrics().sum("apogee_group_expired", BILLING), Some(0.0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
