@@ -94,6 +94,11 @@ impl Config {
         let peer = Kind::new("ID=HOST:PORT", Peer::parse, |peer| peer.address.clone());
         let limit = || Kind::number(1..=1_000_000);
         Settings::new("apogee-nameserver", about, Self::new("apogee-data/nameserver"))
+            // Before the common check, which would find nothing to advertise for a wildcard.
+            .check(|config| {
+                config.advertise = config.advertised().map(Into::into);
+                Ok(())
+            })
             .common(
                 |Self {
                      listen, advertise, data_dir, cluster, max_connections, tls, auth, ..
@@ -125,6 +130,12 @@ impl Config {
 
     pub(crate) fn own_id(&self) -> u64 {
         self.id.unwrap_or(1)
+    }
+
+    /// The address to give to others, if not the bound one.
+    pub(crate) fn advertised(&self) -> Option<&str> {
+        let own_entry = self.peers.iter().find(|peer| peer.id == self.own_id());
+        self.advertise.as_deref().or(own_entry.map(|peer| peer.address.as_str()))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {

@@ -41,9 +41,7 @@ impl Nameserver {
         let surroundings = (env.clone(), config.clone());
         let recovered =
             env.blocking(move || Recovered::open(&surroundings.0, &surroundings.1)).await?;
-        let own_entry = config.peers.iter().find(|peer| peer.id == config.own_id());
-        let advertise = config.advertise.as_ref().or(own_entry.map(|peer| &peer.address));
-        let endpoint = Endpoint::bind(&env, &config.listen, advertise.map(String::as_str)).await;
+        let endpoint = Endpoint::bind(&env, &config.listen, config.advertised()).await;
         let endpoint = endpoint.map_err(|error| Error::Bind(error.into()))?;
         let nameserver = Self {
             address: endpoint.address().into(),
