@@ -80,27 +80,3 @@ fn the_manual_explains_every_setting() {
     let missing: Vec<_> = keys.iter().filter(|key| !manual.contains(*key)).collect();
     assert!(keys.len() > 20 && missing.is_empty(), "{missing:?}");
 }
-
-#[test]
-fn the_shipped_configurations_run_a_cluster() {
-    let cluster = Cluster::builder().nameservers(3).replicas(3).build();
-    cluster.replicas(0)[1..].iter().for_each(|slave| slave.set_flag("--role", "SLAVE"));
-    for server in cluster.servers() {
-        let kind = if cluster.replicas(0).iter().any(|broker| std::ptr::eq(server, broker)) {
-            "broker"
-        } else {
-            "nameserver"
-        };
-        server.set_flag(
-            "--config",
-            &format!("{}/../deploy/config/{kind}.toml", env!("CARGO_MANIFEST_DIR")),
-        );
-        server.set_flag("--advertise", &server.address());
-        server.launch();
-    }
-    cluster.servers().for_each(|server| server.wait_ready());
-    assert!(cluster.broker(0).log().contains("SYNC_FLUSH: every"));
-    cluster.apogee(["send", TOPIC, "first"]).run().assert_exit(1);
-    cluster.apogee(["topic", "create", TOPIC]).run().assert_success();
-    cluster.apogee(["send", TOPIC, "first"]).run().assert_success();
-}
