@@ -52,6 +52,16 @@ impl Program {
         Self::at(executable, "test").args(["--exact", test, "--nocapture"])
     }
 
+    /// Some other program, from the `PATH`.
+    pub fn tool(name: &'static str) -> Self {
+        Self::at(name.into(), name)
+    }
+
+    /// The file that it runs.
+    pub fn path(&self) -> &Path {
+        self.command.get_program().as_ref()
+    }
+
     fn named(name: &'static str) -> Self {
         Self::at(executable(name), name)
     }
