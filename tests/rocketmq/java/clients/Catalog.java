@@ -1,0 +1,29 @@
+package scenarios;
+
+/** The scenarios of both Java clients. Those that wait longest come first. */
+final class Catalog {
+  private Catalog() {}
+
+  static void fill(Suite suite) {
+    ResetScenarios.fill(suite);
+    TransactionScenarios.fill(suite);
+    RetryScenarios.fill(suite);
+    DelayScenarios.fill(suite);
+    Version.fill(suite);
+    PropertyScenarios.fill(suite);
+    RebalanceScenarios.fill(suite);
+    OrderScenarios.fill(suite);
+    PushScenarios.fill(suite);
+    StartScenarios.fill(suite);
+    LitePullScenarios.fill(suite);
+    TraceScenarios.fill(suite);
+    FilterScenarios.fill(suite);
+    RequestScenarios.fill(suite);
+    NamespaceScenarios.fill(suite);
+    HeaderScenarios.fill(suite);
+    SendScenarios.fill(suite);
+    PullScenarios.fill(suite);
+    QueryScenarios.fill(suite);
+    TopicScenarios.fill(suite);
+  }
+}

@@ -1,0 +1,106 @@
+package scenarios;
+
+import static scenarios.Check.equal;
+import static scenarios.Check.near;
+import static scenarios.Check.that;
+import static scenarios.Messages.body;
+import static scenarios.Messages.numbered;
+
+import java.util.List;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.common.message.MessageExt;
+
+/** Send-back, the retry topic and dead letters. */
+final class RetryScenarios {
+  private RetryScenarios() {}
+
+  static void fill(Suite suite) {
+    suite.add("retry/until-success", RetryScenarios::untilSuccess);
+    suite.add("retry/dead-letter", RetryScenarios::deadLetter);
+    suite.add("retry/chosen-level", RetryScenarios::chosenLevel);
+    suite.add("retry/straight-to-dead-letters", RetryScenarios::straightToDeadLetters);
+    suite.add("retry/compressed", RetryScenarios::compressed);
+  }
+
+  private static Inbox failingWithLevel(int level) {
+    return new Inbox(
+        (messages, context) -> {
+          context.setDelayLevelWhenNextConsume(level);
+          return messages.get(0).getReconsumeTimes() == 0
+              ? ConsumeConcurrentlyStatus.RECONSUME_LATER
+              : ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+  }
+
+  private static void untilSuccess(Stage stage) throws Exception {
+    String topic = stage.topic();
+    var sent = stage.send(topic, numbered("m", 4));
+    var consumer = stage.consumer(topic);
+    var deliveries = stage.listen(consumer, Inbox.failing(2)).take(12);
+    for (var result : sent) {
+      var attempts =
+          deliveries.stream().filter(each -> each.getMsgId().equals(result.getMsgId())).toList();
+      equal(
+          "the retries of a message",
+          attempts.stream().map(MessageExt::getReconsumeTimes).toList(),
+          List.of(0, 1, 2));
+      equal("the topic of a retry", attempts.get(2).getTopic(), topic);
+      equal(
+          "its born time", attempts.get(2).getBornTimestamp(), attempts.get(0).getBornTimestamp());
+      near(
+          "its store time",
+          attempts.get(2).getStoreTimestamp(),
+          attempts.get(1).getStoreTimestamp() + 1000);
+    }
+    stage.awaitCommitted(consumer, topic);
+    equal("the queues of the retry topic", stage.cluster.queues("%RETRY%" + stage.group).size(), 2);
+    stage.read("%RETRY%" + stage.group, 8);
+  }
+
+  private static void deadLetter(Stage stage) throws Exception {
+    String topic = stage.topic();
+    String id = stage.send(topic, List.of("poison")).get(0).getMsgId();
+    var consumer = stage.consumer(topic);
+    consumer.setMaxReconsumeTimes(2);
+    var inbox = stage.listen(consumer, Inbox.failing(Integer.MAX_VALUE));
+    String letters = "%DLQ%" + stage.group;
+    var dead = stage.read(letters, 1).get(0);
+    equal(
+        "the dead letter",
+        List.of(dead.getMsgId(), body(dead), dead.getTopic(), dead.getReconsumeTimes()),
+        List.of(id, "poison", letters, 3));
+    equal("the deliveries", inbox.all().size(), 3);
+    stage
+        .listen(stage.prepare(new DefaultMQPushConsumer(stage.name("repairs")), letters))
+        .expect(List.of("poison"));
+  }
+
+  private static void chosenLevel(Stage stage) throws Exception {
+    String topic = stage.queue().getTopic();
+    var inbox = stage.listen(stage.consumer(topic), failingWithLevel(2));
+    stage.send(topic, List.of("m"));
+    var attempts = inbox.take(2);
+    equal("the level", attempts.get(1).getDelayTimeLevel(), 2);
+    near(
+        "the retry's store time",
+        attempts.get(1).getStoreTimestamp(),
+        attempts.get(0).getStoreTimestamp() + 3000);
+  }
+
+  private static void straightToDeadLetters(Stage stage) throws Exception {
+    String topic = stage.queue().getTopic();
+    stage.send(topic, List.of("hopeless"));
+    var inbox = stage.listen(stage.consumer(topic), failingWithLevel(-1));
+    equal("the dead letter", body(stage.read("%DLQ%" + stage.group, 1).get(0)), "hopeless");
+    equal("the deliveries", inbox.all().size(), 1);
+  }
+
+  private static void compressed(Stage stage) throws Exception {
+    String topic = stage.queue().getTopic();
+    String text = "an order line; ".repeat(2000);
+    stage.send(topic, List.of(text));
+    var retried = stage.listen(stage.consumer(topic), Inbox.failing(1)).take(2).get(1);
+    that(body(retried).equals(text), "the retried body is unchanged");
+  }
+}

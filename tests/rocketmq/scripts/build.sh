@@ -1,0 +1,60 @@
+# Downloads the published clients and compiles the scenarios, both only when something has changed.
+# shellcheck shell=bash disable=SC2154
+
+# Runs the command from $3 on, unless the file $1 says that it succeeded with the inputs $2.
+unless_done() {
+    local stamp=$1 inputs=$2
+    shift 2
+    if [[ ! -f $stamp || $(<"$stamp") != "$inputs" ]]; then
+        rm -f "$stamp"
+        "$@"
+        echo "$inputs" >"$stamp"
+    fi
+}
+
+digest() {
+    find "$@" -type f -print0 | sort -z | xargs -0 cat | sha256sum
+}
+
+download() {
+    echo "Downloading $1" >&2
+    rm -rf "$cache/jars/$1"
+    MAVEN_OPTS="${MAVEN_OPTS:-} ${jvm[*]:1}" mvn -B -q -f "$suite/pom.xml" -P "$1" \
+        dependency:copy-dependencies -DincludeScope=runtime "-DoutputDirectory=$cache/jars/$1" >&2
+}
+
+# Puts the jars of the profile $1 of pom.xml in $cache/jars/$1.
+fetch() {
+    mkdir -p "$cache/jars"
+    unless_done "$cache/jars/$1.done" "$(digest "$suite/pom.xml")" download "$1"
+}
+
+profile_of() {
+    if [[ $1 == mqadmin ]]; then echo java5; else echo "$1"; fi
+}
+
+compile() {
+    local client=$1 options=("${jvm[@]:1}")
+    shift
+    rm -rf "$cache/classes/$client"
+    # The exceptions are about the published jars: their manifests name jars that are not shipped.
+    find "$@" -name '*.java' -print0 | xargs -0 javac "${options[@]/#/-J}" -encoding UTF-8 -proc:none \
+        -Xlint:all,-path,-classfile -Werror -cp "$cache/jars/$(profile_of "$client")/*" -d "$cache/classes/$client"
+}
+
+build() {
+    local client=$1 sources=("$suite/java/support")
+    mkdir -p "$cache/classes"
+    case $client in
+        go)
+            unless_done "$cache/classes/go.done" "$(digest "$suite/go")" \
+                go -C "$suite/go" build -buildvcs=false -o "$cache/go-scenarios" .
+            return
+            ;;
+        java4 | java5) sources+=("$suite/java/clients" "$suite/java/$client") ;;
+        *) sources+=("$suite/java/$client") ;;
+    esac
+    fetch "$(profile_of "$client")"
+    unless_done "$cache/classes/$client.done" "$(digest "${sources[@]}" "$suite/pom.xml")" \
+        compile "$client" "${sources[@]}"
+}
