@@ -55,6 +55,9 @@ pub enum BrokerError {
     /// The data folder is a nameserver's.
     #[error("the data folder {0:?} belongs to a nameserver; choose another --data-dir")]
     NameserverFolder(PathBuf),
+    /// The data folder holds only part of a backup.
+    #[error("a restore into the data folder {0:?} did not finish; empty it and restore again")]
+    UnfinishedRestore(PathBuf),
     /// It was made master by force while it had a snapshot and not yet the records that go with it.
     #[error(
         "this broker was elected while it was still fetching its log, so it cannot lead; elect another"

@@ -13,9 +13,11 @@
 //! - `membership` registers with the nameservers and follows their catalog.
 //! - `peers` follows the set's master, and fetches records from the other replicas.
 //! - `janitor` does the store's background work.
+//! - `restore` writes a data folder from a backup.
 //! - `monitoring` counts events, and answers for the broker at `/metrics` and `/readyz`.
 
 pub mod notes;
+pub mod restore;
 
 mod config;
 mod core;

@@ -79,6 +79,7 @@ impl Life {
             (&me, &addresses.1),
             logged_version,
         );
+        let enrolment = membership.enrolment();
         let (links, report) =
             (stay_linked(membership, config.nameservers.clone()), failure.clone());
         tasks.spawn(
@@ -107,10 +108,9 @@ impl Life {
         );
 
         let entrance = Arc::new(Entrance::new(core));
-        let gateway =
-            Arc::new(monitor.enter(|| {
-                NativeGateway::new(config, entrance.clone(), vitals.clone(), stop.clone())
-            }));
+        let gateway = Arc::new(monitor.enter(|| {
+            NativeGateway::new(config, entrance.clone(), vitals.clone(), enrolment, stop.clone())
+        }));
         let connections = endpoint.serve(config.max_connections, stop.clone(), move |accepted| {
             let gateway = gateway.clone();
             async move {
@@ -146,6 +146,10 @@ async fn open_store(config: &Config, env: &Env) -> Result<(Arc<Store>, Replayed)
     let (fs, dir) = (env.fs.clone(), config.data_dir.clone());
     if env.blocking(move || fs.open(&dir.join("catalog.raft")).is_ok()).await {
         return Err(BrokerError::NameserverFolder(config.data_dir.clone()));
+    }
+    let (fs, dir) = (env.fs.clone(), config.data_dir.clone());
+    if env.blocking(move || fs.open(&dir.join(crate::restore::UNFINISHED)).is_ok()).await {
+        return Err(BrokerError::UnfinishedRestore(config.data_dir.clone()));
     }
     let open = |on_damage| {
         let holder = format!("broker {} (process {})", config.name, std::process::id());

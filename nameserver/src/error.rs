@@ -40,8 +40,8 @@ pub enum Error {
     },
     /// Bytes that had been synced are wrong or missing.
     #[error(
-        "{path:?} is damaged at offset {offset}: {problem}; restore it from a backup or, if other \
-         nameservers have a quorum, remove it and they will send the catalog"
+        "{path:?} is damaged at offset {offset}: {problem}; if other nameservers have a quorum, \
+         remove it and they will send the catalog, or else use `apogee nameserver recover`"
     )]
     Damaged {
         /// The file.
@@ -69,6 +69,9 @@ pub enum Error {
         /// Its id.
         id: u64,
     },
+    /// What a [recovery](crate::recovery) was given does not add up to a catalog.
+    #[error("{0}")]
+    Recovery(String),
     /// One of its tasks panicked.
     #[error("the nameserver broke one of its own invariants and has stopped")]
     Panicked,

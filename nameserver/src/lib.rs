@@ -31,6 +31,8 @@
 //! # }
 //! ```
 
+pub mod recovery;
+
 mod catalog;
 mod config;
 mod connection;

@@ -22,6 +22,7 @@ const STOPPED: u8 = 0;
 const RUNNING: u8 = 1;
 const SUSPECT: u8 = 2;
 const CUT: u8 = 3;
+const RESTORED: u8 = 4;
 
 /// What may have happened to a log since it was last open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +33,8 @@ pub enum Standing {
     Suspect,
     /// Synced records were cut from it.
     Cut,
+    /// It was written from a backup.
+    Restored,
 }
 
 #[derive(Debug)]
@@ -56,6 +59,7 @@ impl Custody {
                 Standing::Whole
             }
             Ok([CUT, ..]) => Standing::Cut,
+            Ok([RESTORED, ..]) => Standing::Restored,
             _ if folder.segments()?.is_empty() => Standing::Whole,
             _ => Standing::Suspect,
         };
@@ -77,6 +81,7 @@ impl Custody {
             Standing::Whole => RUNNING,
             Standing::Suspect => SUSPECT,
             Standing::Cut => CUT,
+            Standing::Restored => RESTORED,
         })
     }
 

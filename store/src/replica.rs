@@ -49,6 +49,12 @@ impl Store {
         self.custody.doubt(Standing::Cut)
     }
 
+    /// Syncs and closes a store that was written from a backup. Its standing says so from now on.
+    pub fn finish_restoring(self) -> Result<()> {
+        self.custody.doubt(Standing::Restored)?;
+        self.finish()
+    }
+
     /// Closes the store and drops the records from `end` on, even committed ones, which are kept in
     /// the `discarded` folder. If the snapshot rests on them, the whole log goes there.
     pub fn rewind(self, end: Sequence) -> Result<()> {

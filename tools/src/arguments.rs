@@ -76,12 +76,15 @@ pub enum Command {
     /// Remove a broker set
     #[command(subcommand)]
     Set(set::Set),
-    /// Add and remove nameservers
+    /// Add and remove nameservers, or recover from their loss
     #[command(subcommand)]
     Nameserver(nameserver::Nameserver),
     /// Create, list, show, change and delete users and their rights
     #[command(subcommand)]
     User(crate::user::User),
+    /// Create, verify and restore backups
+    #[command(subcommand)]
+    Backup(crate::backup::Backup),
     /// Verify or dump a stopped broker's data folder
     #[command(subcommand)]
     Store(crate::store::Store),

@@ -1,10 +1,12 @@
 //! `apogee`, the command line of ApogeeMQ. `docs/cli.md` is its manual.
 //!
 //! Each noun is a module that holds its flags, its work and its report. It reaches a cluster only
-//! through the SDK, except that `dev` starts the servers' libraries in this process.
+//! through the SDK, except that `dev` starts the servers' libraries in this process, and that those
+//! also read and write the folders of stopped servers.
 
 mod access;
 mod arguments;
+mod backup;
 mod bench;
 mod broker;
 mod cluster;
@@ -85,6 +87,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Set(set) => set.run(&global).await,
         Command::Nameserver(nameserver) => nameserver.run(&global).await,
         Command::User(user) => user.run(&global).await,
+        Command::Backup(backup) => backup.run(&global).await,
         Command::Store(store) => store.run(&global),
         Command::Bench(bench) => bench.run(&global).await,
         Command::Context(context) => context.run(&global),

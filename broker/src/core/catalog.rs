@@ -4,7 +4,7 @@
 //! each change. A version is in effect once its changes are committed. A new master serves only
 //! after that, so a group that subscribed "at the end" in the meantime misses nothing.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use apogeemq_protocol::{GroupId, Sequence, TopicId};
 use prost::Message;
@@ -36,6 +36,34 @@ impl Catalog {
             change.removed_topics.iter().for_each(|id| _ = self.topics.remove(id));
             change.removed_groups.iter().for_each(|id| _ = self.groups.remove(id));
         }
+    }
+
+    /// What the committed records of a log hold, though only with ids and entries.
+    pub fn logged(state: &State) -> Self {
+        let topics = state.topics.iter().map(|(id, topic)| {
+            (id.0, Topic { id: id.0, entry: topic.entry.clone(), ..Topic::default() })
+        });
+        let groups = state.groups.iter().map(|(id, group)| {
+            (id.0, Group { id: id.0, entry: group.entry.clone(), ..Group::default() })
+        });
+        Self { version: state.catalog_version, topics: topics.collect(), groups: groups.collect() }
+    }
+
+    /// Takes a change from a log, where the pages of a whole catalog come one by one.
+    pub fn replay(&mut self, mut change: CatalogChange) {
+        let survivors = change.survivors.take();
+        self.apply(self.version.max(change.version), &[change]);
+        if let Some(Survivors { topics, groups }) = survivors {
+            let listed: BTreeSet<_> = topics.into_iter().chain(groups).collect();
+            self.topics.retain(|id, _| listed.contains(id));
+            self.groups.retain(|id, _| listed.contains(id));
+        }
+    }
+
+    /// Its topics and its groups, as the nameservers encode them.
+    pub fn entries(&self) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
+        let topics = self.topics.values().map(|topic| topic.entry.clone());
+        (topics.collect(), self.groups.values().map(|group| group.entry.clone()).collect())
     }
 
     /// The changes that lead here from any earlier version.

@@ -13,6 +13,7 @@
 //! - Whatever is pinned is released once, in the record that holds its copy if it has one.
 
 mod admission;
+mod backup;
 mod cache;
 mod catalog;
 mod cursors;
@@ -51,6 +52,7 @@ use apogeemq_store::{Draft, Expiry, Record, Tip};
 use tokio::time::Instant;
 
 use self::admission::Admission;
+pub(crate) use self::backup::{BackupOperation, BackupPoint, Inventory};
 use self::cache::Cache;
 use self::catalog::{Catalog, CatalogProgress};
 use self::cursors::Cursors;

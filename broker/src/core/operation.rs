@@ -122,6 +122,9 @@ pub(crate) enum Operation {
         leaving: bool,
     },
     Peer(PeerOperation),
+    /// For the master of the set with this name.
+    Backup(String, super::BackupOperation),
+    Inventory,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -293,6 +296,8 @@ pub(crate) enum Outcome {
         offsets: Vec<QueueOffset>,
     },
     Lag(Lag),
+    BackupPoint(super::BackupPoint),
+    Inventory(super::Inventory),
     Holdings(Holdings),
     Settled {
         lapsed: Vec<Offsets>,

@@ -165,6 +165,8 @@ impl Core {
                 )?;
             }
             Operation::Peer(operation) => return self.serve_peer(now, ticket, operation),
+            Operation::Backup(set, operation) => return self.serve_backup(ticket, &set, operation),
+            Operation::Inventory => return Ok(Some(Outcome::Inventory(self.inventory(now)))),
         }
         Ok(None)
     }

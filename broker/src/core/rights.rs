@@ -6,7 +6,7 @@ use apogeemq_node::{Need, Principal};
 use apogeemq_protocol::{GroupId, TopicId};
 
 use super::roles::not_master;
-use super::{Cause, Core, Offsets, Operation, Refused, Selection};
+use super::{BackupOperation, Cause, Core, Offsets, Operation, Refused, Selection};
 
 struct Judge<'a> {
     core: &'a Core,
@@ -66,7 +66,7 @@ impl Core {
             Recheck { topic, .. } => judge.topic(*topic, Need::AdminTopic),
             Reset(reset) => judge.group(reset.group, Need::AdminGroup),
             ReleaseDead { group, .. } => judge.group(*group, Need::AdminGroup),
-            HandOver { .. } => judge.need(Need::Admin),
+            HandOver { .. } | Backup(..) | Inventory => judge.need(Need::Admin),
             Peer(_) => judge.need(Need::Node),
         }
     }
@@ -102,6 +102,10 @@ impl Core {
                 let (commit, roll_back) = (count(&decide.commit), count(&decide.roll_back));
                 let topic = topic(decide.topic);
                 format!("commit {commit} and roll back {roll_back} transactions of {topic:?}")
+            }
+            // It changes nothing, but takes every message away.
+            Operation::Backup(_, BackupOperation::Point { with_state: true }) => {
+                "take a backup".into()
             }
             Operation::HandOver { successor, leaving: false } => match successor {
                 Some(id) => format!("switch the master to broker {id}"),

@@ -1,5 +1,6 @@
 //! Becoming master and ceasing to be, as the nameservers' view of the set changes.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -214,23 +215,11 @@ impl Core {
         }
         match (operation, &mut self.role) {
             (PeerOperation::Fetch { from, uncommitted, .. }, _) => {
-                let (epoch, committed) = (self.view.epoch, self.journal.committed());
-                let range = from..if uncommitted { self.journal.written() } else { committed };
-                self.outbox.effect(Effect::Fetch {
-                    ticket,
-                    range,
-                    empty: Shipment { epoch, committed, records: Vec::new() },
-                });
+                self.fetch(ticket, from, uncommitted);
                 Ok(None)
             }
             (PeerOperation::FetchPinned { range, .. }, _) => {
-                // The pins say nothing of later messages.
-                let range = range.start..range.end.min(self.state.tip.next);
-                self.outbox.effect(Effect::FetchPinned {
-                    ticket,
-                    range,
-                    pins: self.state.pins.clone(),
-                });
+                self.fetch_pinned(ticket, range);
                 Ok(None)
             }
             (PeerOperation::Follow(peer, follow), Role::Master(master)) => {
@@ -245,6 +234,21 @@ impl Core {
             }
             _ => Err(not_master()),
         }
+    }
+
+    /// Answers with a shipment of the records from `from` on.
+    pub(super) fn fetch(&mut self, ticket: Ticket, from: Sequence, uncommitted: bool) {
+        let (epoch, committed) = (self.view.epoch, self.journal.committed());
+        let range = from..if uncommitted { self.journal.written() } else { committed };
+        let empty = Shipment { epoch, committed, records: Vec::new() };
+        self.outbox.effect(Effect::Fetch { ticket, range, empty });
+    }
+
+    /// Answers with the first of the pinned messages in `range`.
+    pub(super) fn fetch_pinned(&mut self, ticket: Ticket, range: Range<Sequence>) {
+        // The pins say nothing of later messages.
+        let range = range.start..range.end.min(self.state.tip.next);
+        self.outbox.effect(Effect::FetchPinned { ticket, range, pins: self.state.pins.clone() });
     }
 
     /// Whether the log has reached the state, which it has not while a snapshot is being filled in.

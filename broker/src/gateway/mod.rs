@@ -59,7 +59,8 @@ impl Entrance {
         operation: &Operation,
     ) -> impl Future<Output = Result<(), Refused>> + use<'_> {
         // A new master needs its slaves before it can answer anyone else.
-        let is_peer = matches!(operation, Operation::Peer(_));
+        // An inventory is for when there are no nameservers.
+        let is_peer = matches!(operation, Operation::Peer(_) | Operation::Inventory);
         let is_ready = move |outlook: &Outlook| {
             if is_peer {
                 outlook.seen_version >= version

@@ -10,6 +10,7 @@ use apogeemq_protocol::wire::{
     self, Broker, BrokerSet, CatalogUpdate, Filter, FlushMode, Group, Order, ReplicationMode,
     Sharing, Start, Subscription,
 };
+use prost::Message;
 
 use crate::Flush;
 use crate::core::{Drain, Input, Member, Policy, View};
@@ -43,7 +44,8 @@ impl Pages {
             .or(self.view.take());
         let topics = update.topics.into_iter().filter_map(|topic| {
             let queues = topic.shares.iter().find(|share| share.set == set)?.queues;
-            Some(stored::Topic { id: topic.id, name: topic.name, queues, group_id: topic.group_id })
+            let (id, group_id, entry) = (topic.id, topic.group_id, topic.encode_to_vec());
+            Some(stored::Topic { id, name: topic.name, queues, group_id, entry })
         });
         let groups = update.groups.into_iter().map(|group| {
             let subscriptions =
@@ -57,6 +59,7 @@ impl Pages {
                 id: group.id,
                 subscriptions: subscriptions.collect(),
                 rules: Some(rules(&group)),
+                entry: group.encode_to_vec(),
                 name: group.name,
                 paused: group.paused,
             }

@@ -81,13 +81,13 @@ async fn register(membership: &Membership, address: &str) -> Result<Line, Broken
     let mut line = Line::open(&membership.env, address, SILENCE_LIMIT).await?;
     let (cluster_id, seen_version) =
         (membership.cluster_id(), membership.core.outlook.borrow().seen_version);
-    let catalog_version = seen_version.max(membership.registration.catalog_version);
+    let catalog_version = seen_version.max(membership.enrolment.registration.catalog_version);
     line.ask(
         0,
         request::Kind::Register(Register {
             cluster_id,
             catalog_version,
-            ..membership.registration.clone()
+            ..membership.enrolment.registration.clone()
         }),
     )
     .await?;
@@ -131,7 +131,9 @@ async fn follow(membership: &Membership, mut line: Line) -> Result<Infallible, B
                     core.input(Input::Quorum).await;
                 }
                 response::Kind::CatalogUpdate(update) => {
-                    if let Some(version) = pages.add(&membership.registration.set, &membership.env.access, update) {
+                    membership.enrolment.note(&update);
+                    let set = &membership.enrolment.registration.set;
+                    if let Some(version) = pages.add(set, &membership.env.access, update) {
                         core.input(version).await;
                     }
                 }

@@ -5,6 +5,7 @@
 //! first.
 
 mod catalog;
+mod enrolment;
 mod link;
 
 use std::sync::{Arc, OnceLock};
@@ -19,6 +20,7 @@ use futures_util::future::select_ok;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+pub(crate) use self::enrolment::Enrolment;
 pub(crate) use self::link::stay_linked;
 use crate::core::Peer;
 use crate::driver::CoreHandle;
@@ -33,7 +35,7 @@ pub(crate) struct Membership {
     store: Arc<Store>,
     /// As the registration gives it.
     standing: Standing,
-    registration: Register,
+    enrolment: Arc<Enrolment>,
     /// From the log, or else from the first nameserver that answers.
     cluster_id: OnceLock<u64>,
     /// Their addresses, as they give them.
@@ -56,6 +58,7 @@ impl Membership {
             Standing::Whole => wire::Standing::Whole,
             Standing::Suspect => wire::Standing::Suspect,
             Standing::Cut => wire::Standing::Cut,
+            Standing::Restored => wire::Standing::Restored,
         };
         let registration = Register {
             cluster: config.cluster.clone(),
@@ -75,15 +78,19 @@ impl Membership {
         };
         let cluster_id = if me.cluster_id == 0 { OnceLock::new() } else { me.cluster_id.into() };
         Self {
+            enrolment: Arc::new(Enrolment::new(registration, store.clone(), env.access.clone())),
             env,
             core,
             store,
             standing,
-            registration,
             cluster_id,
             nameservers: watch::Sender::default(),
             registered: Arc::default(),
         }
+    }
+
+    pub fn enrolment(&self) -> Arc<Enrolment> {
+        self.enrolment.clone()
     }
 
     /// Zero until it is known.

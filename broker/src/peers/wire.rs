@@ -119,7 +119,7 @@ pub(super) fn records_from(mut bytes: Bytes) -> Result<Vec<Record>, &'static str
     std::iter::from_fn(|| (!bytes.is_empty()).then(|| Record::take(&mut bytes))).collect()
 }
 
-fn tip(tip: Tip) -> wire::Tip {
+pub(crate) fn tip(tip: Tip) -> wire::Tip {
     wire::Tip { sequence: tip.next.0, epoch: tip.epoch.0, checksum: tip.checksum }
 }
 

@@ -12,6 +12,7 @@ impl State {
         for wanted in &change.topics {
             let topic = self.topics.entry(TopicId(wanted.id)).or_default();
             topic.name.clone_from(&wanted.name);
+            topic.entry.clone_from(&wanted.entry);
             topic.group = (wanted.group_id != 0).then_some(GroupId(wanted.group_id));
             let queues = wanted.queues.min(MAX_QUEUES_PER_SET) as usize;
             topic.queues.resize_with(queues.max(topic.queues.len()), Queue::default);
@@ -44,6 +45,7 @@ impl State {
     fn change_group(&mut self, wanted: &stored::Group) {
         let mut group = self.groups.remove(&GroupId(wanted.id)).unwrap_or_default();
         group.name.clone_from(&wanted.name);
+        group.entry.clone_from(&wanted.entry);
         (group.paused, group.rules) = (wanted.paused, wanted.rules.clone().unwrap_or_default());
         let mut earlier = std::mem::take(&mut group.subscriptions);
         for wanted in &wanted.subscriptions {

@@ -10,6 +10,8 @@ use super::{Progress, Setback, State, stored};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Group {
     pub name: String,
+    /// As the nameservers encode it.
+    pub entry: Vec<u8>,
     pub paused: bool,
     pub rules: stored::Rules,
     pub subscriptions: BTreeMap<TopicId, Subscription>,

@@ -70,15 +70,19 @@ fn save_topic((id, topic): (&TopicId, &Topic)) -> SavedTopic {
     SavedTopic {
         id: id.0,
         name: topic.name.clone(),
+        entry: topic.entry.clone(),
         queues: topic.queues.iter().map(save_queue).collect(),
         group_id: topic.group.unwrap_or_default().0,
         lanes: topic.lanes.iter().map(|(&number, lane)| (number, save_queue(lane))).collect(),
     }
 }
 
-fn restore_topic(SavedTopic { id, name, queues, group_id, lanes }: SavedTopic) -> (TopicId, Topic) {
+fn restore_topic(
+    SavedTopic { id, name, queues, group_id, lanes, entry }: SavedTopic,
+) -> (TopicId, Topic) {
     let topic = Topic {
         name,
+        entry,
         queues: queues.into_iter().map(restore_queue).collect(),
         group: (group_id != 0).then_some(GroupId(group_id)),
         lanes: lanes.into_iter().map(|(number, lane)| (number, restore_queue(lane))).collect(),
@@ -119,6 +123,7 @@ fn save_group((id, group): (&GroupId, &Group)) -> SavedGroup {
     SavedGroup {
         id: id.0,
         name: group.name.clone(),
+        entry: group.entry.clone(),
         subscriptions: subscriptions.collect(),
         paused: group.paused,
         rules: Some(group.rules.clone()),
@@ -126,7 +131,7 @@ fn save_group((id, group): (&GroupId, &Group)) -> SavedGroup {
 }
 
 fn restore_group(
-    SavedGroup { id, name, subscriptions, paused, rules }: SavedGroup,
+    SavedGroup { id, name, subscriptions, paused, rules, entry }: SavedGroup,
 ) -> (GroupId, Group) {
     let subscriptions = subscriptions.into_iter().map(|saved| {
         let members =
@@ -145,6 +150,7 @@ fn restore_group(
         GroupId(id),
         Group {
             name,
+            entry,
             paused,
             rules: rules.unwrap_or_default(),
             subscriptions: subscriptions.collect(),

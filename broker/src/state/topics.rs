@@ -42,6 +42,8 @@ pub(crate) fn queue_of(lane: QueueId) -> QueueId {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Topic {
     pub name: String,
+    /// As the nameservers encode it.
+    pub entry: Vec<u8>,
     pub queues: Vec<Queue>,
     /// The group whose retry or dead-letter topic this is.
     pub group: Option<GroupId>,

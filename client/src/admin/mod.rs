@@ -1,5 +1,6 @@
 //! Managing and inspecting a cluster: [`Admin`], and what its calls return.
 
+mod backup;
 mod cluster;
 mod dead;
 mod deaths;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use apogeemq_protocol::wire::request;
 use tokio::time::{Instant, sleep_until};
 
+pub use backup::{BackupPoint, LogTip, Metadata, SetReader};
 pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
 pub use dead::Letters;
 pub use groups::{GroupInfo, Rollout, SubscriptionInfo};

@@ -35,24 +35,31 @@ answers!(
     Decided, Done, Sent, Settled, Counted, Queues, Offsets, Lag, Route, Topics, Subscribed, Groups,
     Cluster, Trace, Health, Users, Holdings
 );
+answers!(CatalogImage);
 
-impl FromReply for (wire::Messages, Bytes) {
+impl FromReply for wire::Inventory {
     fn from_reply(reply: Reply) -> Result<Self, Error> {
         match reply.kind {
-            response::Kind::Messages(messages) => Ok((messages, reply.attachment)),
-            _ => Err(unexpected("Messages")),
+            response::Kind::Inventory(inventory) => Ok(*inventory),
+            _ => Err(unexpected("Inventory")),
         }
     }
 }
 
-impl FromReply for (wire::Transactions, Bytes) {
-    fn from_reply(reply: Reply) -> Result<Self, Error> {
-        match reply.kind {
-            response::Kind::Transactions(transactions) => Ok((transactions, reply.attachment)),
-            _ => Err(unexpected("Transactions")),
+macro_rules! answers_with_attachments {
+    ($($kind:ident),*) => {$(
+        impl FromReply for (wire::$kind, Bytes) {
+            fn from_reply(reply: Reply) -> Result<Self, Error> {
+                match reply.kind {
+                    response::Kind::$kind(answer) => Ok((answer, reply.attachment)),
+                    _ => Err(unexpected(stringify!($kind))),
+                }
+            }
         }
-    }
+    )*};
 }
+
+answers_with_attachments!(Messages, Transactions, BackupPoint, Shipment, Pinned);
 
 struct Call {
     request: Option<Outgoing>,

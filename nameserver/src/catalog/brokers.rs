@@ -58,10 +58,12 @@ impl Catalog {
             return Err(conflict(format_args!(
                 "the broker has seen version {} of the catalog, but these nameservers have only {}; \
                  they were restored from an older copy, and following them would mix up or delete \
-                 messages, so start them on their latest data",
+                 messages, so start them on their latest data or, if that is lost, rebuild it \
+                 with `apogee nameserver recover`",
                 request.catalog_version, self.version
             )));
         }
+        self.check_was_recovered(request)?;
         self.check_not_retired(request)?;
         let process = Process::from(request);
         let Process { set, broker_id: id, .. } = &process;
@@ -178,14 +180,15 @@ impl Catalog {
 
 impl SetRecord {
     /// Puts a new process in the place of any that had its id.
-    fn admit(&mut self, request: &Register) {
+    pub(super) fn admit(&mut self, request: &Register) {
         let Register { broker_id: id, incarnation, log_epoch: epoch, log_end: end, .. } = *request;
         let (standing, log) = (request.standing(), LogEnd { epoch, end });
         let earlier = self.place_of(id).map(|place| self.remove(place));
         let same_folder = earlier.filter(|(_, process)| process.store_id == request.store_id);
         let (mut in_sync, mut suspect) =
             same_folder.map_or((false, false), |(broker, _)| (broker.in_sync, broker.suspect));
-        in_sync &= standing != Standing::Cut || self.view.brokers.is_empty();
+        in_sync &=
+            !matches!(standing, Standing::Cut | Standing::Restored) || self.view.brokers.is_empty();
         suspect |= standing != Standing::Whole;
         if id == CONFIGURED_MASTER {
             let kept = self.view.settings.take().filter(|_| !self.view.brokers.is_empty());
@@ -214,7 +217,7 @@ fn superseded(process: &Process) -> Refusal {
     conflict(format_args!("this start of {process} was replaced by a later one, or removed"))
 }
 
-fn check_request(request: &Register) -> Result<(), Refusal> {
+pub(super) fn check_request(request: &Register) -> Result<(), Refusal> {
     check_name(NameKind::BrokerSet, &request.set)?;
     check_address(&request.address)?;
     if request.log_epoch >= COUNTER_CEILING {

@@ -38,6 +38,8 @@ struct Head {
     removed_nameservers: Vec<u64>,
     #[prost(uint64, tag = "11")]
     users: u64,
+    #[prost(uint64, tag = "20")]
+    recovered_at: u64,
     #[prost(btree_map = "string, uint64", tag = "40")]
     retired_sets: BTreeMap<String, u64>,
 }
@@ -55,6 +57,7 @@ impl Catalog {
             groups: self.groups.len() as u64,
             users: self.users.len() as u64,
             founders: self.founders.clone(),
+            recovered_at: self.recovered_at,
             removed_nameservers: self.removed_nameservers.iter().copied().collect(),
             retired_sets: self.retired_sets.clone(),
         };
@@ -79,6 +82,7 @@ impl Catalog {
         }
         let nameservers = nameservers.into_iter().map(|n| (n.id, n.address)).collect();
         let mut catalog = Self { version, cluster_id, last_id, ..Self::new(nameservers) };
+        catalog.recovered_at = head.recovered_at;
         catalog.removed_nameservers.extend(head.removed_nameservers);
         catalog.retired_sets = head.retired_sets;
         if !head.founders.is_empty() {

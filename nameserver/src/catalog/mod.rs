@@ -12,6 +12,7 @@ mod group_topics;
 mod groups;
 mod image;
 mod nameservers;
+mod recovery;
 mod retirement;
 mod roles;
 mod set;
@@ -38,6 +39,7 @@ pub use command::{
     UserUpdate, Verdict,
 };
 pub use nameservers::MAX_NAMESERVERS;
+pub use recovery::{Evidence, Unheard};
 pub use set::SetRecord;
 pub use topics::unknown_topic;
 
@@ -88,6 +90,8 @@ pub struct Catalog {
     users: BTreeMap<String, Arc<User>>,
     /// Oldest first.
     retired: VecDeque<Process>,
+    /// The version with which it was last recovered, or zero. Earlier ones were another Raft log's.
+    recovered_at: u64,
     /// The last epoch of each set that an operator has removed. No log up to that may return.
     retired_sets: BTreeMap<String, u64>,
 

@@ -31,7 +31,9 @@ impl Catalog {
     }
 
     pub fn has_changed_members(&self) -> bool {
-        !self.removed_nameservers.is_empty() || self.nameserver_ids() != self.founders
+        self.recovered_at > 0
+            || !self.removed_nameservers.is_empty()
+            || self.nameserver_ids() != self.founders
     }
 
     pub(super) fn found(&self, found: &Found) -> Plan {

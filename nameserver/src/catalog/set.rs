@@ -40,6 +40,12 @@ pub struct SetRecord {
     /// The set is new or has lost its last broker, so the configured master may found it.
     #[prost(bool, tag = "6")]
     pub(super) awaits_founder: bool,
+    /// The latest version of the set's topics that the catalog's last recovery knew.
+    #[prost(uint64, tag = "20")]
+    pub(super) recovered_version: u64,
+    /// The longest log that it found, if it heard any broker of the set.
+    #[prost(message, optional, tag = "21")]
+    pub(super) recovered_log: Option<LogEnd>,
 }
 
 /// Of two logs, the longer compares as greater.

@@ -13,6 +13,7 @@ mod members;
 mod tests;
 mod waiters;
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,6 +59,8 @@ pub struct Status {
     pub has_caught_up: bool,
     /// Zero until the cluster is founded.
     pub cluster_id: u64,
+    /// The version with which the catalog was last recovered, or zero.
+    recovered_at: u64,
     /// The ids of the nameservers, rising.
     pub members: Vec<u64>,
     /// Those that the cluster started with.
@@ -69,7 +72,13 @@ pub struct Status {
 impl Status {
     fn of(catalog: &Catalog) -> Self {
         let (members, founders) = (catalog.nameserver_ids(), catalog.founders().into());
-        Self { cluster_id: catalog.cluster_id(), members, founders, ..Self::default() }
+        Self {
+            cluster_id: catalog.cluster_id(),
+            recovered_at: catalog.recovered_at(),
+            members,
+            founders,
+            ..Self::default()
+        }
     }
 }
 
@@ -85,6 +94,7 @@ impl Identity {
         RaftMessage {
             cluster: self.cluster.clone(),
             cluster_id: status.cluster_id,
+            recovered_at: status.recovered_at,
             members: status.founders.clone(),
             address: self.address.clone(),
             ..RaftMessage::default()
@@ -126,6 +136,18 @@ pub struct Recovered {
     catalog: Catalog,
 }
 
+/// What a file's snapshot and committed entries add up to, unless the snapshot is malformed.
+pub fn committed_catalog(contents: &Contents) -> Option<Catalog> {
+    let mut catalog = Catalog::from_image(&contents.base.image)?;
+    for entry in contents.split_at_commit().0 {
+        if driver::valid_ticket(entry).is_some() {
+            // A command that is refused now was refused when it was first applied.
+            let _ = catalog.run(&Command::from_entry(&entry.data));
+        }
+    }
+    Some(catalog)
+}
+
 impl Recovered {
     /// Blocks.
     pub fn open(env: &Env, config: &Config) -> Result<Self, Error> {
@@ -143,14 +165,7 @@ impl Recovered {
             ..Base::default()
         };
         let (file, contents) = LogFile::open(env.fs.clone(), &config.data_dir, fresh)?;
-        let mut catalog =
-            Catalog::from_image(&contents.base.image).ok_or_else(|| file.bad_snapshot())?;
-        for entry in contents.split_at_commit().0 {
-            if driver::valid_ticket(entry).is_some() {
-                // A command that is refused now was refused when it was first applied.
-                let _ = catalog.run(&Command::from_entry(&entry.data));
-            }
-        }
+        let catalog = committed_catalog(&contents).ok_or_else(|| file.bad_snapshot())?;
         // Flags that name other founders would have those found a second cluster. Once the members
         // have changed, no list is the right one.
         if config.join.is_empty()
@@ -308,6 +323,7 @@ impl Consensus {
             self.queued_bytes.clone().acquire_many_owned(bytes).await.expect("never closed");
         let message = link::unpack(header, attachment)?;
         let (id, from, to) = (self.identity.id, message.from, message.to);
+        self.check_recovery(header, from)?;
         if self.registry.lock().catalog.has_removed(from) {
             return Err(link::dismissal(from));
         }
@@ -355,6 +371,20 @@ impl Consensus {
                  ones, and a later nameserver --join"
             ))
         })
+    }
+
+    /// A recovery starts a new Raft log, whose terms and indexes mean nothing in the old one.
+    fn check_recovery(&self, header: &RaftMessage, from: u64) -> Result<(), Refusal> {
+        let Status { cluster_id, recovered_at, .. } = *self.status.borrow();
+        match header.recovered_at.cmp(&recovered_at) {
+            _ if cluster_id == 0 || header.cluster_id == 0 => Ok(()),
+            Ordering::Equal => Ok(()),
+            Ordering::Less => Err(link::dismissal(from)),
+            Ordering::Greater => Err(conflict(
+                "this nameserver's data folder is from before the catalog was recovered; start it \
+                 with an empty one and --join",
+            )),
+        }
     }
 
     fn check_cluster(&self, header: &RaftMessage) -> Result<(), Refusal> {

@@ -49,9 +49,7 @@ impl LogFile {
         dir: &Path,
         fresh: Base,
     ) -> Result<(Self, Contents), Error> {
-        let holder = format!("apogee-nameserver (process {})", std::process::id());
-        let lock =
-            FolderLock::take(&*fs, dir, &holder).map_err(|error| Error::Lock(error.into()))?;
+        let lock = take_folder(&*fs, dir)?;
         let path = dir.join(FILE_NAME);
         let failed = |cause| disk_error(&path, cause);
         let bytes = match read_whole(&*fs, &path).map_err(failed)? {
@@ -110,6 +108,36 @@ impl LogFile {
         // This needs no sync of its own: it lies within one sector, and is true whenever it lands.
         self.file.write(0, &[&header(self.size)])
     }
+}
+
+/// What a stopped nameserver's folder holds, if it is one.
+pub fn read_folder(fs: &dyn FileSystem, dir: &Path) -> Result<Option<Contents>, Error> {
+    let path = dir.join(FILE_NAME);
+    let read = || read_whole(fs, &path).map_err(|cause| disk_error(&path, cause));
+    // Taking a folder would create it.
+    if read()?.is_none() {
+        return Ok(None);
+    }
+    let _lock = take_folder(fs, dir)?;
+    read()?.map(|bytes| Ok(recover(&path, &bytes)?.0)).transpose()
+}
+
+/// Starts a folder with a snapshot, unless it is a server's already.
+pub fn create_folder(fs: &dyn FileSystem, dir: &Path, base: Base) -> Result<(), Error> {
+    let (_lock, path) = (take_folder(fs, dir)?, dir.join(FILE_NAME));
+    check_no_broker(fs, dir)?;
+    if fs.open(&path).is_ok() {
+        let (owner, advice) = ("a nameserver".into(), "choose a new folder");
+        return Err(Error::ForeignFolder { dir: dir.into(), owner, advice });
+    }
+    let record =
+        Record { term: base.term, commit: base.index, base: Some(base), ..Record::default() };
+    replace(fs, &path, &[&whole_file(&record)]).map_err(|cause| disk_error(&path, cause))
+}
+
+fn take_folder(fs: &dyn FileSystem, dir: &Path) -> Result<FolderLock, Error> {
+    let holder = format!("apogee-nameserver (process {})", std::process::id());
+    FolderLock::take(fs, dir, &holder).map_err(|error| Error::Lock(error.into()))
 }
 
 fn whole_file(record: &Record) -> Vec<u8> {

@@ -36,7 +36,7 @@ pub fn authorize(principal: &Principal, request: &Kind) -> Result<(), Refusal> {
         | Kind::ChangeInSync(_)
         | Kind::Resign(_) => vec![Need::Node],
 
-        // Users, members and masters, and whatever is not listed.
+        // Users, members, masters and backups, and whatever is not listed.
         _ => vec![Need::Admin],
     };
     let denied = |reason| Refusal::new(RefusalCode::Denied, reason);
@@ -60,6 +60,7 @@ pub fn describe(request: &Kind) -> Option<String> {
         Kind::ElectMaster(it) => format!("{it:?}"),
         Kind::AddNameserver(it) => format!("{it:?}"),
         Kind::RemoveNameserver(it) => format!("{it:?}"),
+        Kind::GetCatalogImage(it) => format!("{it:?}"),
         Kind::DeleteUser(it) => format!("{it:?}"),
         // A secret shows as `[secret]`.
         Kind::CreateUser(it) => format!("{it:?}"),

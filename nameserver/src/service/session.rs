@@ -9,8 +9,8 @@ use apogeemq_protocol::remoting::standard::Standard;
 use apogeemq_protocol::wire::request::Kind as Ask;
 use apogeemq_protocol::wire::response::Kind as Answer;
 use apogeemq_protocol::wire::{
-    Cluster, Done, GetRoute, Heartbeat, LogPosition, Pulse, RaftMessage, Refusal, RefusalCode,
-    Register, Request, Route, Subscribe, Subscribed,
+    CatalogImage, Cluster, Done, GetRoute, Heartbeat, LogPosition, Pulse, RaftMessage, Refusal,
+    RefusalCode, Register, Request, Route, Subscribe, Subscribed,
 };
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -64,7 +64,7 @@ impl<'a> Session<'a> {
 
     /// Whether the requests behind this one have to wait for its answer.
     pub fn holds_up_others(&self, request: &Request) -> bool {
-        matches!(request.kind, Some(Ask::Register(_)))
+        matches!(request.kind, Some(Ask::Register(_) | Ask::GetCatalogImage(_)))
             || request.catalog_version > self.service.registry.version()
     }
 
@@ -161,6 +161,7 @@ impl<'a> Session<'a> {
             Some(Ask::GetCluster(_)) => {
                 Ok(Answer::Cluster(self.service.read(|c| self.cluster(c)).await?))
             }
+            Some(Ask::GetCatalogImage(_)) => self.image().await.map(Answer::CatalogImage),
             Some(Ask::DrainSet(request)) => change(Action::DrainSet(request)).await,
             Some(Ask::RemoveSet(request)) => change(Action::RemoveSet(request)).await,
             Some(Ask::RemoveBroker(request)) => change(Action::RemoveBroker(request)).await,
@@ -211,6 +212,15 @@ impl<'a> Session<'a> {
             nameservers: catalog.nameservers().collect(),
             sets: catalog.sets().cloned().collect(),
         }
+    }
+
+    async fn image(&self) -> Result<CatalogImage, Refusal> {
+        let cluster = self.service.config.cluster.clone();
+        let image = |catalog: &Catalog| {
+            let (catalog_version, image) = (catalog.version(), catalog.to_image());
+            (catalog.cluster_id() != 0).then_some(CatalogImage { cluster, catalog_version, image })
+        };
+        self.service.read(image).await?.ok_or_else(|| self.service.consensus.no_quorum())
     }
 
     async fn shape_topic(&self, name: String, action: Action) -> Result<Answer, Refusal> {

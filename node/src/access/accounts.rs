@@ -27,6 +27,8 @@ pub(super) struct Accounts {
     /// Of the catalog, once there has been one.
     pub version: Option<u64>,
     pub by_name: BTreeMap<String, Arc<Mutex<Account>>>,
+    /// As the catalog has them.
+    pub users: BTreeMap<String, User>,
 }
 
 #[derive(Debug, Default)]
@@ -58,7 +60,9 @@ impl Accounts {
         for account in removed.iter().filter_map(|name| self.by_name.remove(name)) {
             account.lock().replace(Standing::default(), None);
         }
+        removed.iter().for_each(|name| _ = self.users.remove(name));
         for user in users {
+            self.users.insert(user.name.clone(), user.clone());
             let (secret, User { name, rights, limits, .. }) = (open(&user), user);
             let account = self.by_name.entry(name.clone()).or_default();
             let limits = limits.unwrap_or_default();

@@ -110,6 +110,12 @@ impl Access {
         });
     }
 
+    /// The users as the catalog has them, and its version, which is zero if there has been none.
+    pub fn users(&self) -> (u64, Vec<User>) {
+        let accounts = self.accounts.lock();
+        (accounts.version.unwrap_or(0), accounts.users.values().cloned().collect())
+    }
+
     /// A user's secret in the form that the catalog keeps, if this server has the cluster's.
     pub fn seal(&self, user: &str, secret: &Secret) -> Option<Vec<u8>> {
         Some(self.keys.as_ref()?.seal(user, secret))

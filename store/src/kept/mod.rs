@@ -70,6 +70,11 @@ impl Store {
         missing.map(|file| self.table.path_of(file)).collect()
     }
 
+    /// Whether any of those is one that [`Store::replace`] left to be fetched.
+    pub fn owes_files(&self) -> bool {
+        self.table.kept().iter().any(|file| file.extent().bytes == 0)
+    }
+
     /// Whether `pins` allow a kept file to be removed or compacted.
     pub(crate) fn kept_files_need_work(&self, pins: &Pins) -> Result<bool> {
         let (mut ledger, kept) = (self.keeper.ledger.lock(), self.table.kept());

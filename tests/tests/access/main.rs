@@ -1,5 +1,6 @@
 //! Users, rights and limits, against real nameservers and brokers.
 
+mod backups;
 mod limits;
 mod servers;
 mod table;

@@ -9,7 +9,7 @@ use apogeemq_tests::Cluster;
 use crate::support::{Raw, batch_of, connect, send, take};
 
 fn request(rng: &mut fastrand::Rng) -> Kind {
-    let (choice, yes, no) = (rng.u8(..21), rng.bool(), rng.bool());
+    let (choice, yes, no) = (rng.u8(..22), rng.bool(), rng.bool());
     let mut n =
         || [0, 1, 1, 1, 2, 2, 3, 9, u32::MAX.into(), u64::MAX - 1, u64::MAX][rng.usize(..11)];
     let ranges = vec![wire::OffsetRange { queue: n() as u32, start: n(), end: n() }];
@@ -129,6 +129,17 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             let needles = [By::Key("key-1".into()), By::MessageId("07".repeat(16))];
             let by = needles.get(n() as usize).cloned();
             Kind::TraceMessage(wire::TraceMessage { topic_id, by, limit })
+        }
+        21 => {
+            let set = if limit == 0 { "other" } else { "broker-a" }.into();
+            match (yes, no) {
+                (true, true) => {
+                    Kind::GetBackupPoint(wire::GetBackupPoint { set, with_state: n() > 1 })
+                }
+                (true, false) => Kind::CopyRecords(wire::CopyRecords { set, sequence: n() }),
+                (false, true) => Kind::CopyPinned(wire::CopyPinned { set, start: n(), end: n() }),
+                (false, false) => Kind::GetInventory(wire::GetInventory {}),
+            }
         }
         _ if yes && no => Kind::GetHoldings(wire::GetHoldings {}),
         _ if yes => Kind::GetLag(wire::GetLag { topic_id, group_id }),

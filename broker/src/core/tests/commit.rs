@@ -175,8 +175,12 @@ fn a_checkpoint_and_a_replay_give_the_same_state() {
 #[test]
 fn a_lag_report_that_would_be_huge_is_refused_and_a_narrower_one_is_not() {
     let mut rig = Rig::new(Flush::Async);
-    let topics =
-        vec![stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 1024, group_id: 0 }];
+    let topics = vec![stored::Topic {
+        id: TOPIC.0,
+        name: "orders".into(),
+        queues: 1024,
+        ..Default::default()
+    }];
     let groups = (10..210).map(|id| group(GroupId(id), false)).collect();
     rig.catalog(stored::CatalogChange { topics, groups, ..Default::default() });
     assert_eq!(
@@ -188,7 +192,8 @@ fn a_lag_report_that_would_be_huge_is_refused_and_a_narrower_one_is_not() {
 
 #[test]
 fn a_catalog_that_gives_a_known_id_to_something_else_stops_the_broker_and_is_not_logged() {
-    let topic = |id, name: &str| stored::Topic { id, name: name.into(), queues: 2, group_id: 0 };
+    let topic =
+        |id, name: &str| stored::Topic { id, name: name.into(), queues: 2, ..Default::default() };
     for change in [
         stored::CatalogChange { topics: vec![topic(TOPIC.0, "public")], ..Default::default() },
         stored::CatalogChange { topics: vec![topic(GROUP.0, "public")], ..Default::default() },

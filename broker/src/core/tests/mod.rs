@@ -388,6 +388,7 @@ impl Rig {
 
 fn whole_catalog(version: u64, view: View, rules: stored::Rules) -> Input {
     let topic = |id: TopicId, name: &str, queues, group_id| stored::Topic {
+        entry: Vec::new(),
         id: id.0,
         name: name.into(),
         queues,
@@ -451,6 +452,7 @@ fn group(id: GroupId, start_at_end: bool) -> stored::Group {
     let subscriptions =
         vec![stored::Subscription { topic_id: TOPIC.0, start_at_end, ..Default::default() }];
     stored::Group {
+        entry: Vec::new(),
         id: id.0,
         name: format!("group-{id}"),
         subscriptions,

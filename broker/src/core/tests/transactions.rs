@@ -227,7 +227,8 @@ fn a_decision_never_hits_the_message_that_took_a_lost_ones_place() {
 #[test]
 fn a_stalled_checker_holds_up_no_other_topic_of_its_group() {
     let (mut rig, other) = (Rig::new(Flush::Async), TopicId(5));
-    let topics = vec![stored::Topic { id: other.0, name: "other".into(), queues: 2, group_id: 0 }];
+    let topics =
+        vec![stored::Topic { id: other.0, name: "other".into(), queues: 2, ..Default::default() }];
     rig.catalog(stored::CatalogChange { topics, ..Default::default() });
     offer(&mut rig, 1, "shop", 0);
     let healthy = Offer { checker: 7, group: "shop".into(), topic: other, credit: 9 };

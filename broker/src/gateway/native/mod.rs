@@ -1,5 +1,6 @@
 //! The native gateway: one task for each connection, reading and writing side by side.
 
+mod backup;
 mod diagnosis;
 mod recent;
 mod requests;
@@ -27,6 +28,7 @@ use super::Entrance;
 use crate::Config;
 use crate::core::{Input, Output, SendMark, SessionId, Ticket};
 use crate::driver::Command;
+use crate::membership::Enrolment;
 use crate::monitoring::Vitals;
 
 /// The weight of a connection's requests whose answers are not written yet. At that, reading stops.
@@ -44,6 +46,7 @@ pub(crate) struct NativeGateway {
     closing_time: Duration,
     tally: Tally,
     vitals: Arc<Vitals>,
+    enrolment: Arc<Enrolment>,
     stop: CancellationToken,
 }
 
@@ -62,6 +65,7 @@ impl NativeGateway {
         config: &Config,
         entrance: Arc<Entrance>,
         vitals: Arc<Vitals>,
+        enrolment: Arc<Enrolment>,
         stop: CancellationToken,
     ) -> Self {
         Self {
@@ -71,6 +75,7 @@ impl NativeGateway {
             closing_time: config.flush_timeout + CLOSING_MARGIN,
             tally: Tally::new(),
             vitals,
+            enrolment,
             stop,
         }
     }
@@ -217,7 +222,10 @@ impl Connection<'_> {
                 message_bytes += output.message_bytes();
                 responses::translate(output)
             });
-            for (ticket, kind, attachment) in direct.chain(translated) {
+            for (ticket, mut kind, attachment) in direct.chain(translated) {
+                if let response::Kind::Inventory(inventory) = &mut kind {
+                    self.gateway.enrolment.complete(inventory);
+                }
                 weight += ticket.map_or(0, |ticket| ticket.weight);
                 ticket.into_iter().for_each(|ticket| self.gateway.tally.add(ticket, &kind));
                 match ticket {

@@ -12,14 +12,14 @@ use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::{
     self, Done, Refusal, RefusalCode, find_messages, response, target, trace_message,
 };
-use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Timestamp, TopicId};
+use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::{DueKey, Needle};
 use bytes::Bytes;
 
 use super::WINDOW;
 use crate::core::{
-    Among, Amount, Decide, Delay, Extension, Failure, Offer, Offsets, Open, Operation,
-    PeerOperation, Position, Read, Reset, Selection, Settle, Target, shortened,
+    Among, Amount, BackupOperation, Decide, Delay, Extension, Failure, Offer, Offsets, Open,
+    Operation, PeerOperation, Position, Read, Reset, Selection, Settle, Target, shortened,
 };
 use crate::peers;
 use crate::state::Numbering;
@@ -56,6 +56,7 @@ impl Translated {
                 | PeerOperation::Fetch { .. }
                 | PeerOperation::FetchPinned { .. },
             )) => WINDOW / 2,
+            Self::Operation(Operation::Backup(..) | Operation::Inventory) => WINDOW / 2,
             Self::Health | Self::Operation(Operation::Trace { .. }) => WINDOW / 2,
             Self::Operation(Operation::Bounds { .. }) => 64,
             Self::Operation(Operation::Read(read)) => {
@@ -258,6 +259,17 @@ fn operation(
         Some(Kind::SwitchMaster(switch)) => {
             Operation::HandOver { successor: switch.successor, leaving: false }
         }
+        Some(Kind::GetBackupPoint(get)) => {
+            Operation::Backup(get.set, BackupOperation::Point { with_state: get.with_state })
+        }
+        Some(Kind::CopyRecords(copy)) => {
+            Operation::Backup(copy.set, BackupOperation::Records(Sequence(copy.sequence)))
+        }
+        Some(Kind::CopyPinned(copy)) => {
+            let range = Sequence(copy.start)..Sequence(copy.end);
+            Operation::Backup(copy.set, BackupOperation::Pinned(range))
+        }
+        Some(Kind::GetInventory(_)) => Operation::Inventory,
         Some(Kind::Follow(follow)) => Operation::Peer(peers::wire::follow_from(follow)),
         Some(Kind::Progress(progress)) => Operation::Peer(peers::wire::progress_from(progress)),
         Some(Kind::FetchPinned(fetch)) => Operation::Peer(peers::wire::fetch_pinned_from(fetch)),

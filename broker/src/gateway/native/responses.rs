@@ -137,6 +137,8 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         Outcome::Snapshot(snapshot) => return peers::wire::snapshot(snapshot),
         Outcome::Pinned(page) => return peers::wire::pinned(&page),
         Outcome::Records(shipment) => return peers::wire::shipment(&shipment),
+        Outcome::BackupPoint(point) => return super::backup::point(point),
+        Outcome::Inventory(inventory) => super::backup::inventory(inventory),
         Outcome::Lag(report) => Kind::Lag(lag(report)),
         Outcome::Trace(trace) => Kind::Trace(super::diagnosis::trace(trace)),
         Outcome::Holdings(holdings) => Kind::Holdings(super::diagnosis::holdings(holdings)),

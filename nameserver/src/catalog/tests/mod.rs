@@ -3,6 +3,7 @@ mod group_settings;
 mod group_topics;
 mod growth;
 mod nameservers;
+mod recovery;
 mod retirement;
 
 use apogeemq_protocol::wire::remove_set::Grounds;

@@ -1,6 +1,9 @@
 //! `apogee nameserver`.
 
+mod recover;
+
 use clap::value_parser;
+pub use recover::Recovered;
 
 use crate::arguments::Global;
 use crate::failure::Failure;
@@ -27,11 +30,14 @@ pub enum Nameserver {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Write a nameserver's new data folder after the quorum, or every disk, is lost for good
+    Recover(recover::Recover),
 }
 
 impl Nameserver {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         match self {
+            Self::Recover(recover) => recover.run(global).await,
             Self::Add { id, address } => {
                 global.admin().await?.add_nameserver(id, &address).await?;
                 global.print(&Done::new("added", "nameserver", id.to_string()))
