@@ -209,7 +209,8 @@ pub fn read_frame(rest: &[u8]) -> Frame {
         let is_sound = |manifest: &Manifest| {
             !manifest.numbers.is_empty() && manifest.numbers.len() == manifest.queues.len()
         };
-        changes.kept.iter().map(|label| u64::from(label.bytes)).sum::<u64>() == batch_bytes.into()
+        changes.kept.iter().map(|label| u64::from(label.bytes)).sum::<u64>()
+            == u64::from(batch_bytes)
             && changes.opened.iter().all(is_sound)
     };
     match Changes::decode(&body[..changes_bytes as usize]).ok().filter(adds_up) {
