@@ -45,9 +45,11 @@ from_conda_or_go() {
         [[ -d $tools/conda ]] && verb=install
         micromamba "$verb" --quiet --yes --prefix "$tools/conda" --channel conda-forge "$2"
     elif has go; then
-        GOBIN=$tools/go go install "$3"
-        mkdir -p "$tools/bin"
-        mv "$tools"/go/* "$tools/bin/$1"
+        # As a dependency, since `go install` refuses a module that excludes versions.
+        mkdir -p "$tools/go/$1"
+        echo 'module tool' >"$tools/go/$1/go.mod"
+        go -C "$tools/go/$1" get "$3"
+        go -C "$tools/go/$1" build -buildvcs=false -o "$tools/bin/$1" "${3%@*}"
     else
         fail "install $1, or else micromamba or Go, with which this script gets it"
     fi
