@@ -14,6 +14,8 @@ use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::retries::DEFAULT_DELAY_LEVELS;
 use apogeemq_store::{Options, Retention};
 
+use crate::broker_conf;
+
 const MIN_SEGMENT_BYTES: u64 = 4 << 10;
 /// Half the ceiling, so that a reply can hold the largest message beside others.
 const MAX_FRAME_BYTES: usize = FRAME_CEILING_BYTES / 2;
@@ -47,6 +49,8 @@ pub struct Config {
     pub listen: String,
     /// The address that clients are given, if not the bound one.
     pub advertise: Option<String>,
+    /// A second port that is served like the first, for RocketMQ's "VIP channel".
+    pub vip_port: Option<u16>,
     /// The data folder.
     pub data_dir: PathBuf,
     /// The name of the cluster.
@@ -122,6 +126,7 @@ impl Config {
         Self {
             listen: "127.0.0.1:10911".into(),
             advertise: None,
+            vip_port: None,
             data_dir: data_dir.into(),
             cluster: DEFAULT_CLUSTER.into(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
@@ -173,10 +178,13 @@ impl Config {
                 cluster: &mut c.cluster,
                 max_connections: &mut c.max_connections,
                 tls: &mut c.tls,
- auth: &mut c.auth,
+                auth: &mut c.auth,
             })
             .add("nameservers", "Every nameserver's address",
                 Kind::reachable_address().list(), |c| &mut c.nameservers)
+            .alias("nameservers", 'n', "NAMESRV_ADDR")
+            .add("vip_port", "A second port, served like the first [default: off; with a broker.conf, 2 below the first]",
+                port_or_off(), |c| &mut c.vip_port)
             .add("name", "The name of its broker set",
                 Kind::name(NameKind::BrokerSet), |c| &mut c.name)
             .add("id", "Its number in the set",
@@ -231,7 +239,9 @@ impl Config {
                 Kind::boolean(), |c| &mut c.cut_damaged_log)
             .add("max_monitored_subscriptions", "The most pairs of a group and a topic that get series in /metrics",
                 Kind::number(0..=50_000), |c| &mut c.max_monitored_subscriptions)
+            .dialect(broker_conf::DIALECT)
             .check(|config| config.check())
+            .check(|config| broker_conf::refuse_rocketmq_store(&config.data_dir))
     }
 
     /// Checks the settings against each other.
@@ -293,4 +303,13 @@ impl Config {
     pub(crate) fn effective_segment_bytes(&self) -> u64 {
         self.segment_bytes.min(self.retention_bytes.map_or(u64::MAX, |bytes| bytes / 4))
     }
+}
+
+fn port_or_off() -> Kind<Option<u16>> {
+    let parse = |text: &str| match text.trim().parse() {
+        Ok(port @ 1..) => Ok(Some(port)),
+        _ if text.trim().eq_ignore_ascii_case("off") => Ok(None),
+        _ => Err(format!("{text:?} is neither a port from 1 to 65535 nor `off`")),
+    };
+    Kind::new("PORT|off", parse, |port| port.map(|port| port.to_string()).unwrap_or_default())
 }

@@ -19,6 +19,7 @@
 pub mod notes;
 pub mod restore;
 
+mod broker_conf;
 mod config;
 mod core;
 mod driver;

@@ -49,7 +49,10 @@ impl Life {
                 expected: config.name.clone(),
             });
         }
-        let endpoint = Endpoint::bind(env, &config.listen, config.advertise.as_deref()).await?;
+        let mut endpoint = Endpoint::bind(env, &config.listen, config.advertise.as_deref()).await?;
+        if let Some(port) = config.vip_port {
+            endpoint = endpoint.with_vip_port(port).await?;
+        }
         let addresses = (endpoint.bound().to_owned(), endpoint.address().to_owned());
 
         let me = Peer {

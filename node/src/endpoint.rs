@@ -1,6 +1,7 @@
 //! A server's one address: binding it, advertising it and accepting connections on it.
 
 mod opening;
+mod second_port;
 
 use std::io;
 use std::net::IpAddr;
@@ -46,6 +47,14 @@ pub enum BindError {
     Listen {
         /// The address asked for.
         address: String,
+        /// What failed.
+        cause: io::Error,
+    },
+    /// The same for the VIP port.
+    #[error("cannot listen on the VIP port {port}: {cause}; `--vip-port off` does without it")]
+    Vip {
+        /// The port asked for.
+        port: u16,
         /// What failed.
         cause: io::Error,
     },

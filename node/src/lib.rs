@@ -34,6 +34,8 @@ pub use monitor::{Levels, Metric, Monitor, Subject};
 pub use network::{Listener, Network, Tcp};
 pub use process::{raise_open_file_limit, run, stop_on_signal};
 pub use reader::{ReadError, ReadLimits, RequestReader};
-pub use settings::{Common, DEFAULT_CLUSTER, Kind, Loaded, Settings, SettingsError};
+pub use settings::{
+    Common, DEFAULT_CLUSTER, Dialect, Kind, Loaded, Property, Settings, SettingsError, Translation,
+};
 pub use tls::{TlsMode, TlsSettings};
 pub use writer::{ResponseWriter, drain};

@@ -29,14 +29,14 @@ pub fn run<C: 'static, E: Display>(
     let variable = |name: &str| std::env::var_os(name);
     let doubts =
         settings.misspelt(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()));
-    let Loaded { config, log_level, log_format, http } =
+    let Loaded { config, log_level, log_format, http, warnings } =
         match settings.load(std::env::args_os(), variable) {
             Ok(loaded) => loaded,
             Err(SettingsError::Usage(usage)) => usage.exit(),
             Err(error) => return fail(error, WRONG_USAGE),
         };
     log_to_stderr(log_level, log_format);
-    doubts.iter().for_each(|doubt| warn!("{doubt}"));
+    doubts.iter().chain(&warnings).for_each(|doubt| warn!("{doubt}"));
     raise_open_file_limit();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     crate::allocator::tune();

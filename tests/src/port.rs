@@ -28,6 +28,14 @@ impl Port {
             .expect("no free port on loopback")
     }
 
+    /// Reserves a port, and the VIP port that a `broker.conf` implies for it.
+    pub fn reserve_with_vip() -> (Self, Self) {
+        std::iter::repeat_with(Self::reserve)
+            .take(RANGE.len())
+            .find_map(|vip| Some((Self::try_reserve(vip.number() + 2).ok()?, vip)))
+            .expect("no free pair of ports on loopback")
+    }
+
     fn try_reserve(number: u16) -> io::Result<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let lock = UdpSocket::bind(address)?;
@@ -37,6 +45,11 @@ impl Port {
         probe.set_reuseaddr(true)?;
         probe.bind(address)?;
         Ok(Self { address, _lock: lock })
+    }
+
+    /// Its number.
+    pub fn number(&self) -> u16 {
+        self.address.port()
     }
 
     /// `127.0.0.1:PORT`.

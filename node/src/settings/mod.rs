@@ -1,23 +1,31 @@
 //! Settings, each declared once and taken from a flag, a variable or a file, in that order.
 //!
 //! Every source is reduced to [`Assignment`]s of text to keys, so a new file syntax needs only a
-//! function that produces them.
+//! function that produces them. Another product's keys go through a [`Dialect`].
 
+mod file;
+mod foreign;
 mod kind;
+mod properties;
 mod spelling;
 #[cfg(test)]
 mod tests;
 mod toml_file;
 
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use apogeemq_protocol::names::NameKind;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use tracing::level_filters::LevelFilter;
 
+use self::file::SettingsFile;
+use self::foreign::ForeignFile;
 use crate::{AuthMode, AuthSettings, LogFormat, TlsMode, TlsSettings};
+pub use foreign::{Dialect, Translation};
 pub use kind::Kind;
+pub use properties::Property;
 
 /// The default of the `cluster` setting.
 pub const DEFAULT_CLUSTER: &str = "DefaultCluster";
@@ -52,9 +60,17 @@ pub struct Settings<C> {
     loaded: Loaded<C>,
     declared: Vec<(&'static str, Setter<C>)>,
     checks: Vec<Check<C>>,
+    dialect: Option<Dialect<C>>,
+    /// Settings, each with a variable that counts if nothing else sets it.
+    fallbacks: Vec<(&'static str, &'static str)>,
+    /// The settings that were given under their own names.
+    given: HashSet<String>,
+    /// The settings that a dialect has set, each with the key and the line that it came from.
+    translated: BTreeMap<&'static str, String>,
 }
 
-type Setter<C> = Box<dyn Fn(&mut Loaded<C>, &str) -> Result<(), String>>;
+/// Checks a value, and stores it if it is given a place.
+type Setter<C> = Box<dyn Fn(Option<&mut Loaded<C>>, &str) -> Result<(), String>>;
 type Check<C> = Box<dyn FnOnce(&mut C) -> Result<(), String>>;
 
 /// What the sources add up to.
@@ -69,6 +85,8 @@ pub struct Loaded<C> {
     pub log_format: LogFormat,
     /// The `http` setting: where to serve `/metrics`, `/healthz` and `/readyz`.
     pub http: Option<String>,
+    /// What to tell the operator once there is a log.
+    pub warnings: Vec<String>,
 }
 
 /// Where a configuration keeps the settings that both servers have.
@@ -136,9 +154,11 @@ impl<C: 'static> Settings<C> {
             log_level: LevelFilter::INFO,
             log_format: LogFormat::Text,
             http: None,
+            warnings: Vec::new(),
         };
         let http = "The address to bind for /metrics, /healthz and /readyz [default: none]";
-        Self { command, loaded, declared: Vec::new(), checks: Vec::new() }
+        let (declared, checks, dialect, fallbacks, given, translated) = Default::default();
+        Self { command, loaded, declared, checks, dialect, fallbacks, given, translated }
             .declare(
                 "log_level",
                 "The least severe events to log",
@@ -222,6 +242,20 @@ impl<C: 'static> Settings<C> {
             })
     }
 
+    /// Gives the declared setting `key` the spellings that another product has for it: a short
+    /// flag, and a variable that counts only if no other source sets it.
+    pub fn alias(mut self, key: &'static str, flag: char, variable: &'static str) -> Self {
+        self.command = self.command.mut_arg(key, |argument| argument.short(flag));
+        self.fallbacks.push((key, variable));
+        self
+    }
+
+    /// Lets `-c` take another product's files too.
+    pub fn dialect(mut self, dialect: Dialect<C>) -> Self {
+        self.command = self.command.mut_arg(CONFIG_FLAG, |file| file.help(dialect.help));
+        Self { dialect: Some(dialect), ..self }
+    }
+
     /// Adds a step that sees all the settings together once they are read. It may refuse them, or
     /// fill in one from another. Steps run in the order in which they were added.
     pub fn check(mut self, check: impl FnOnce(&mut C) -> Result<(), String> + 'static) -> Self {
@@ -237,20 +271,57 @@ impl<C: 'static> Settings<C> {
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Loaded<C>, SettingsError> {
         let flags = self.command.try_get_matches_from_mut(arguments)?;
-        let mut assignments = match flags.get_one::<PathBuf>(CONFIG_FLAG) {
-            Some(path) => toml_file::read(path)?,
-            None => Vec::new(),
+        let (mut assignments, foreign) = match flags.get_one::<PathBuf>(CONFIG_FLAG) {
+            Some(path) => self.read(path)?,
+            None => (Vec::new(), None),
         };
-        assignments.extend(self.variables(variable)?);
+        assignments.extend(self.variables(&variable)?);
         assignments.extend(self.flags(&flags));
         for Assignment { key, value, origin } in assignments {
             self.assign(&key, &value)
                 .map_err(|problem| SettingsError::Source { origin, problem })?;
+            self.given.insert(key);
         }
-        for check in self.checks {
-            check(&mut self.loaded.config).map_err(SettingsError::Conflict)?;
+        if let Some(file) = foreign {
+            self.translate(file)?;
+        }
+        self.fall_back(variable)?;
+        for check in std::mem::take(&mut self.checks) {
+            check(&mut self.loaded.config).map_err(|problem| self.conflict(problem))?;
         }
         Ok(self.loaded)
+    }
+
+    fn read(
+        &mut self,
+        path: &Path,
+    ) -> Result<(Vec<Assignment>, Option<ForeignFile>), SettingsError> {
+        let file = SettingsFile::read(path)?;
+        match self.dialect.as_ref().map_or(Ok(None), |dialect| dialect.read(path, &file))? {
+            Some(all) => self.split_own(file.name, all).map(|(own, rest)| (own, Some(rest))),
+            None => Ok((toml_file::parse(&file)?, None)),
+        }
+    }
+
+    fn fall_back(
+        &mut self,
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<(), SettingsError> {
+        for (key, name) in std::mem::take(&mut self.fallbacks) {
+            let is_set = self.given.contains(key) || self.translated.contains_key(key);
+            if let Some(value) = variable(name).filter(|value| !is_set && !value.is_empty()) {
+                self.assign(key, &value.to_string_lossy())
+                    .map_err(|problem| SettingsError::Source { origin: name.into(), problem })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds where each setting that `problem` names came from, if it was written under another name.
+    fn conflict(&self, problem: String) -> SettingsError {
+        let named = self.translated.iter().filter(|(key, _)| problem.contains(&format!("`{key}`")));
+        let sources = named.map(|(key, source)| format!("; `{key}` comes from {source}"));
+        SettingsError::Conflict(sources.fold(problem.clone(), |text, source| text + &source))
     }
 
     /// A warning for each of these variables that looks meant as a setting, but is none.
@@ -282,8 +353,12 @@ impl<C: 'static> Settings<C> {
             flag = flag.num_args(0..=1).default_missing_value(value);
         }
         self.command = self.command.arg(flag.allow_negative_numbers(true).help(help));
-        let set = move |loaded: &mut Loaded<C>, text: &str| {
-            (kind.parse)(text).map(|value| *field(loaded) = value)
+        let set = move |loaded: Option<&mut Loaded<C>>, text: &str| {
+            let value = (kind.parse)(text)?;
+            if let Some(loaded) = loaded {
+                *field(loaded) = value;
+            }
+            Ok(())
         };
         self.declared.push((key, Box::new(set)));
         self
@@ -329,6 +404,7 @@ impl<C: 'static> Settings<C> {
                 None => format!("unknown setting {key:?}; --help lists the settings"),
             });
         };
-        set(&mut self.loaded, value).map_err(|problem| format!("bad value for `{key}`: {problem}"))
+        set(Some(&mut self.loaded), value)
+            .map_err(|problem| format!("bad value for `{key}`: {problem}"))
     }
 }

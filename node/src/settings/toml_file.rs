@@ -1,25 +1,22 @@
 //! Settings files in TOML.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
 use toml::de::{DeTable, DeValue};
 
+use super::file::SettingsFile;
 use super::{Assignment, SettingsError};
 
-/// Far more than any settings need, and what stops `-c /dev/zero`.
-const MAX_FILE_BYTES: usize = 1 << 20;
-
 /// The assignments of a file, in the order of its lines.
-pub(super) fn read(path: &Path) -> Result<Vec<Assignment>, SettingsError> {
-    let name = path.to_string_lossy().replace(char::is_control, "?");
-    let text = read_text(path)
-        .map_err(|problem| SettingsError::Source { origin: name.clone(), problem })?;
+pub(super) fn parse(file: &SettingsFile) -> Result<Vec<Assignment>, SettingsError> {
+    let SettingsFile { name, bytes } = file;
+    let text = str::from_utf8(bytes).map_err(|error| {
+        let line = line_number(&bytes[..error.valid_up_to()]);
+        let problem = format!("line {line} is not UTF-8; save the file as UTF-8");
+        SettingsError::Source { origin: name.clone(), problem }
+    })?;
     let line_at = |position: usize| {
         format!("{name}, line {}", line_number(&text.as_bytes()[..position.min(text.len())]))
     };
-    let table = DeTable::parse(&text).map_err(|error| SettingsError::Source {
+    let table = DeTable::parse(text).map_err(|error| SettingsError::Source {
         origin: line_at(error.span().map_or(0, |span| span.start)),
         problem: format!("not valid TOML: {}", error.message().replace(char::is_control, " ")),
     })?;
@@ -63,28 +60,6 @@ fn as_text(value: &DeValue<'_>) -> Option<String> {
         }
         DeValue::Datetime(_) | DeValue::Table(_) => return None,
     })
-}
-
-fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read the settings file: {error}"))?;
-    if bytes.len() > MAX_FILE_BYTES {
-        return Err(format!("the settings file is over the limit of {MAX_FILE_BYTES} bytes"));
-    }
-    match &bytes[..] {
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, ..] | [_, 0, ..] => {
-            Err("the file looks like UTF-16; save it as UTF-8".into())
-        }
-        [0xEF, 0xBB, 0xBF, text @ ..] | text => match str::from_utf8(text) {
-            Ok(text) => Ok(text.into()),
-            Err(error) => {
-                let line = line_number(&text[..error.valid_up_to()]);
-                Err(format!("line {line} is not UTF-8; save the file as UTF-8"))
-            }
-        },
-    }
 }
 
 /// The line on which the text that follows `before` begins.
