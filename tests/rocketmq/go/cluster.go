@@ -20,6 +20,7 @@ const (
 	maxOffset    = 30
 	consumerList = 38
 	clusterInfo  = 106
+	producerList = 204
 	resetOffset  = 222
 )
 
@@ -87,6 +88,16 @@ func (s *stage) awaitMembers(queues []*primitive.MessageQueue, count int) {
 		eventually(func() {
 			list := call(s.masters[queue.BrokerName], consumerList, fields{"consumerGroup": s.group}).body
 			equal("the number of members in "+list, strings.Count(list, "@"), count)
+		})
+	}
+}
+
+// awaitProducer waits until the masters of the queues have had a heartbeat from the stage's producer.
+func (s *stage) awaitProducer(queues []*primitive.MessageQueue) {
+	for _, queue := range queues {
+		eventually(func() {
+			reply := call(s.masters[queue.BrokerName], producerList, fields{"producerGroup": s.name("producers")})
+			that(reply.Code == 0, "%s lists the producer, but said %v", queue.BrokerName, reply)
 		})
 	}
 }

@@ -48,11 +48,11 @@ func transactions(s *stage) {
 }
 
 func requestAndReply(s *stage) {
-	topic, _ := s.topic()
+	topic, queues := s.topic()
 	replier := s.producer(producer.WithGroupName(s.name("repliers")))
 	s.listen(topic, &inbox{verdict: func(_ context.Context, request *primitive.MessageExt) consumer.ConsumeResult {
 		// The client ignores the body that it is given here.
-		if reply, err := consumer.CreateReplyMessage(request, nil); err == nil {
+		if reply, err := consumer.CreateReplyMessage(request, nil); err == nil && string(request.Body) != "hello" {
 			reply.Body = bytes.ToUpper(request.Body)
 			// A failure shows as the requester's timeout.
 			_, _ = replier.SendSync(ctx, reply)
@@ -60,6 +60,9 @@ func requestAndReply(s *stage) {
 		return consumer.ConsumeSuccess
 	}})
 	requester := s.producer()
+	// A reply may go to any broker, which must have had a heartbeat from the requester.
+	send(requester, topic, "hello")
+	s.awaitProducer(queues)
 	for _, text := range numbered("ping", 4) {
 		equal("the reply", string(must(requester.Request(ctx, timeout, message(topic, text))).Body), strings.ToUpper(text))
 	}

@@ -4,7 +4,8 @@
 binaries=${SCENARIOS_BINARIES:-$target/debug}
 # The scenarios rely on these. Level 2 is long enough to tell from level 1, and retries start at level 3.
 delay_levels='1s 3s 1s 1s 1s 1s 1s 2s'
-transaction_checks=5
+# Enough to outlast the 30 s that Go and Spring producers may take to send a heartbeat.
+transaction_checks=45
 
 # Replaces this process with a command in a new namespace. RocketMQ's replication port binds every
 # interface whatever it is told, and with a namespace each the runs can all have the same ports.

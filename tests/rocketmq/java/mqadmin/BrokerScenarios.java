@@ -1,4 +1,5 @@
 package scenarios;
+import java.util.Collections;
 
 import static scenarios.Check.equal;
 import static scenarios.Check.eventually;
@@ -89,10 +90,11 @@ final class BrokerScenarios {
 
     var status = Mqadmin.run("brokerStatus", "-b", address);
     for (String rate : List.of("putTps", "getTotalTps", "getTransferredTps")) {
-      equal(
-          "the periods of " + rate,
-          status.row(rate, ":").stream().skip(2).map(Double::valueOf).count(),
-          3);
+      // RocketMQ leaves out the periods that are longer than it has run.
+      eventually(() -> {
+        var rates = Mqadmin.run("brokerStatus", "-b", address).row(rate, ":").stream().skip(2).map(Double::valueOf).toList();
+        that(!rates.isEmpty() && rates.size() <= 3 && Collections.min(rates) >= 0, rate + " has up to three rates, not " + rates);
+      });
     }
     double disk = Double.parseDouble(status.row("commitLogDiskRatio", ":").get(2));
     that(0 < disk && disk <= 1, "the disk's use is a ratio, not " + disk);

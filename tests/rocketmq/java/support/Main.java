@@ -10,6 +10,8 @@ public final class Main {
     int status = 0;
     try {
       var suite = new Suite();
+      // The suite has kept the real output for its report. What libraries print goes to the log.
+      System.setOut(System.err);
       Catalog.fill(suite);
       suite.run();
     } catch (Throwable problem) {
