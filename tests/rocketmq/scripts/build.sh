@@ -26,7 +26,7 @@ download() {
 # Puts the jars of the profile $1 of pom.xml in $cache/jars/$1.
 fetch() {
     mkdir -p "$cache/jars"
-    unless_done "$cache/jars/$1.done" "$(digest "$suite/pom.xml")" download "$1"
+    unless_done "$cache/jars/$1.profile" "$(sed -n "\|<id>$1</id>|,\|</profile>|p" "$suite/pom.xml")" download "$1"
 }
 
 profile_of() {

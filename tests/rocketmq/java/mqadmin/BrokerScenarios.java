@@ -1,5 +1,4 @@
 package scenarios;
-import java.util.Collections;
 
 import static scenarios.Check.equal;
 import static scenarios.Check.eventually;
@@ -9,6 +8,7 @@ import static scenarios.Check.that;
 import static scenarios.Messages.numbered;
 
 import java.time.Duration;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import org.apache.rocketmq.client.exception.MQBrokerException;
@@ -91,10 +91,17 @@ final class BrokerScenarios {
     var status = Mqadmin.run("brokerStatus", "-b", address);
     for (String rate : List.of("putTps", "getTotalTps", "getTransferredTps")) {
       // RocketMQ leaves out the periods that are longer than it has run.
-      eventually(() -> {
-        var rates = Mqadmin.run("brokerStatus", "-b", address).row(rate, ":").stream().skip(2).map(Double::valueOf).toList();
-        that(!rates.isEmpty() && rates.size() <= 3 && Collections.min(rates) >= 0, rate + " has up to three rates, not " + rates);
-      });
+      eventually(
+          () -> {
+            var rates =
+                Mqadmin.run("brokerStatus", "-b", address).row(rate, ":").stream()
+                    .skip(2)
+                    .map(Double::valueOf)
+                    .toList();
+            that(
+                !rates.isEmpty() && rates.size() <= 3 && Collections.min(rates) >= 0,
+                rate + " has up to three rates, not " + rates);
+          });
     }
     double disk = Double.parseDouble(status.row("commitLogDiskRatio", ":").get(2));
     that(0 < disk && disk <= 1, "the disk's use is a ratio, not " + disk);
