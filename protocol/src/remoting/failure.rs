@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::code::response;
+use super::dialect::BadBody;
 use super::{BadField, BadMessage, Command};
 use crate::wire::{Refusal, RefusalCode};
 
@@ -44,6 +45,12 @@ impl From<Failure> for Command {
 
 impl From<BadField> for Failure {
     fn from(fault: BadField) -> Self {
+        Self::invalid(fault)
+    }
+}
+
+impl From<BadBody> for Failure {
+    fn from(fault: BadBody) -> Self {
         Self::invalid(fault)
     }
 }

@@ -12,6 +12,7 @@
 
 pub mod code;
 mod command;
+pub mod dialect;
 mod failure;
 mod fields;
 mod json_header;
