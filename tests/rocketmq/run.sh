@@ -21,7 +21,7 @@ source "$suite/scripts/clients.sh"
 refuse() {
     cat >&2 <<END
 $1
-usage: run.sh [--against apogee|rocketmq] [--nameservers ADDRESS] [--client NAME]... [FILTER]
+usage: run.sh [--against apogee|rocketmq] [--nameservers ADDRESS] [--client NAME]... [--common] [FILTER]
        run.sh serve [--against apogee|rocketmq]
        run.sh lint | format
 clients: ${all_clients[*]}
@@ -30,7 +30,7 @@ END
 }
 
 arguments=("$@")
-mode=run against=apogee nameservers='' filter='' clients=()
+mode=run against=apogee nameservers='' filter='' common='' clients=()
 case ${1:-} in serve | lint | format) mode=$1 && shift ;; esac
 while (($#)); do
     case $1 in
@@ -43,6 +43,7 @@ while (($#)); do
             esac
             shift
             ;;
+        --common) common=1 ;;
         -*) refuse "unknown flag $1" ;;
         *)
             [[ -z $filter ]] || refuse "there can be only one filter, not '$filter' and '$1'"
@@ -80,12 +81,13 @@ clean_up() {
     if ((status == 0)); then
         rm -rf "$scratch"
     else
-        rm -rf "$scratch"/*/data
+        find "$scratch" \( -name data -o -name build \) -prune -exec rm -rf {} +
         echo "The logs are in $scratch" >&2
     fi
 }
 trap clean_up EXIT
 
+unset "${!APOGEE_@}" NAMESRV_ADDR
 if [[ -z $nameservers ]]; then start_servers; fi
 if [[ $mode == serve ]]; then
     trap 'exit 0' INT TERM

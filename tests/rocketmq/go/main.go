@@ -25,10 +25,10 @@ type scenario struct {
 func main() {
 	rlog.SetLogLevel("warn")
 	var running sync.WaitGroup
-	for _, list := range [][]scenario{sendScenarios, exchangeScenarios, pushScenarios, retryScenarios, pullScenarios, adminScenarios} {
+	for _, list := range [][]scenario{sendScenarios, exchangeScenarios, pushScenarios, retryScenarios, pullScenarios, adminScenarios, apogeeScenarios, failoverScenarios} {
 		for _, each := range list {
 			each.name = "go/" + each.name
-			suits := each.only == "" || each.only == os.Getenv("SCENARIOS_SERVER")
+			suits := each.only == "" || each.only == os.Getenv("SCENARIOS_SERVER") && os.Getenv("SCENARIOS_COMMON") == ""
 			if suits && strings.Contains(each.name, os.Getenv("SCENARIOS_FILTER")) {
 				running.Add(1)
 				go func() {

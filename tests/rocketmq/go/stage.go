@@ -25,19 +25,21 @@ var (
 
 // A stage holds one scenario's own topics, groups and clients.
 type stage struct {
-	prefix  string
-	group   string
-	masters map[string]string
-	clients int
-	endings []func() error
+	prefix      string
+	group       string
+	nameservers []string
+	masters     map[string]string
+	clients     int
+	endings     []func() error
 }
 
 func newStage(name string) *stage {
 	prefix := strings.ReplaceAll(name, "/", "-") + "-" + run
-	return &stage{prefix: prefix, group: prefix + "-group", masters: findMasters()}
+	return &stage{prefix: prefix, group: prefix + "-group", nameservers: nameservers, masters: findMasters()}
 }
 
 func (s *stage) close() {
+	slices.Reverse(s.endings)
 	for _, ending := range s.endings {
 		// What the scenario checks is over, and some clients are already shut down.
 		_ = ending()
@@ -86,7 +88,7 @@ func (s *stage) queue() (string, *primitive.MessageQueue) {
 
 func (s *stage) producerOptions(more ...producer.Option) []producer.Option {
 	return append([]producer.Option{
-		producer.WithNameServer(nameservers), producer.WithGroupName(s.name("producers")),
+		producer.WithNameServer(s.nameservers), producer.WithGroupName(s.name("producers")),
 		producer.WithInstanceName(s.instance()), producer.WithSendMsgTimeout(timeout),
 	}, more...)
 }
@@ -100,7 +102,7 @@ func (s *stage) producer(options ...producer.Option) rocketmq.Producer {
 
 func (s *stage) consumerOptions(more ...consumer.Option) []consumer.Option {
 	return append([]consumer.Option{
-		consumer.WithNameServer(nameservers), consumer.WithGroupName(s.group),
+		consumer.WithNameServer(s.nameservers), consumer.WithGroupName(s.group),
 		consumer.WithInstance(s.instance()), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
 	}, more...)
 }

@@ -2,15 +2,17 @@
 # shellcheck shell=bash disable=SC2154
 
 # Runs the command from $3 on, unless the file $1 says that it succeeded with the inputs $2.
-unless_done() {
+unless_done() (
     local stamp=$1 inputs=$2
     shift 2
+    exec 9>"$stamp.lock"
+    flock 9
     if [[ ! -f $stamp || $(<"$stamp") != "$inputs" ]]; then
         rm -f "$stamp"
         "$@"
         echo "$inputs" >"$stamp"
     fi
-}
+)
 
 digest() {
     find "$@" -type f -print0 | sort -z | xargs -0 cat | sha256sum
@@ -48,13 +50,18 @@ build() {
     case $client in
         go)
             unless_done "$cache/classes/go.done" "$(digest "$suite/go")" \
-                go -C "$suite/go" build -buildvcs=false -o "$cache/go-scenarios" .
+                go -C "$suite/go" build -buildvcs=false -o "$cache/classes/go" .
             return
             ;;
-        java4 | java5) sources+=("$suite/java/clients" "$suite/java/$client") ;;
+        java4 | java5) sources+=("$suite/java/"{clients,apogee,"$client"}) ;;
         *) sources+=("$suite/java/$client") ;;
     esac
     fetch "$(profile_of "$client")"
     unless_done "$cache/classes/$client.done" "$(digest "${sources[@]}" "$suite/pom.xml")" \
         compile "$client" "${sources[@]}"
+}
+
+# Copies what was built for the client $1 to $2, where another run's build cannot take it away.
+take_build() {
+    flock "$cache/classes/$1.done.lock" cp -R "$cache/classes/$1" "$2"
 }

@@ -4,19 +4,24 @@
 run_client() {
     local client=$1 home=$scratch/$1
     mkdir -p "$home"
+    take_build "$client" "$home/build"
     export SCENARIOS_CLIENT=$client SCENARIOS_SERVER=$against SCENARIOS_NAMESERVERS=$nameservers \
-        SCENARIOS_FILTER=$filter
+        SCENARIOS_FILTER=$filter SCENARIOS_BINARIES=$binaries SCENARIOS_LOG_LEVEL=$log_level \
+        SCENARIOS_COMMON=$common SCENARIOS_STALL_LIBRARY=$scratch/stall_syncs.so
     if [[ $client == go ]]; then
         # The client keeps a broadcasting consumer's offsets in the home folder.
-        HOME=$home "$cache/go-scenarios" 2>"$home/errors.log"
+        HOME=$home "$home/build" 2>"$home/errors.log"
     else
         "${jvm[@]}" -Xmx768m -Dfile.encoding=UTF-8 "-Duser.home=$home" --add-opens=java.base/java.nio=ALL-UNNAMED \
-            -cp "$cache/classes/$client:$cache/jars/$(profile_of "$client")/*" scenarios.Main 2>"$home/errors.log"
+            -cp "$home/build:$cache/jars/$(profile_of "$client")/*" scenarios.Main 2>"$home/errors.log"
     fi
 }
 
 run_clients() {
     local client results=$scratch/results passed failed
+    if [[ $against == apogee ]]; then
+        cc -shared -fPIC -Wall -Werror "$suite/../src/stall_syncs.c" -o "$scratch/stall_syncs.so"
+    fi
     for client in "${clients[@]}"; do
         # A client exits with 0 once it has reported on every scenario.
         if ! run_client "$client" | tee -a "$results"; then

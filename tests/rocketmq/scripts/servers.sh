@@ -1,7 +1,8 @@
 # Starts a nameserver and two broker sets of either kind, in a network namespace with only loopback.
 # shellcheck shell=bash disable=SC2154
 
-binaries=${SCENARIOS_BINARIES:-$target/debug}
+binaries=$(realpath -m "${SCENARIOS_BINARIES:-$target/debug}")
+log_level=${SCENARIOS_LOG_LEVEL:-info}
 # The scenarios rely on these. Level 2 is long enough to tell from level 1, and retries start at level 3.
 delay_levels='1s 3s 1s 1s 1s 1s 1s 2s'
 # Enough to outlast the 30 s that Go and Spring producers may take to send a heartbeat.
@@ -48,7 +49,7 @@ await_output() {
 
 prepare_apogee() {
     local program
-    for program in apogee-nameserver apogee-broker; do
+    for program in apogee apogee-nameserver apogee-broker; do
         if [[ ! -x $binaries/$program ]]; then
             echo "There is no $binaries/$program: run 'cargo build', or set SCENARIOS_BINARIES." >&2
             exit 2
@@ -60,12 +61,12 @@ apogee_broker() {
     launch "$1" "$binaries/apogee-broker" --name "$1" --listen "127.0.0.1:$2" \
         --nameservers "$nameservers" --data-dir "$scratch/$1/data" --delay-levels "$delay_levels" \
         --transaction-check-after 1s --transaction-check-interval 1s \
-        --transaction-max-checks "$transaction_checks" --log-level "${SCENARIOS_LOG_LEVEL:-info}"
+        --transaction-max-checks "$transaction_checks" --log-level "$log_level"
 }
 
 start_apogee() {
     launch nameserver "$binaries/apogee-nameserver" --listen "$nameservers" \
-        --data-dir "$scratch/nameserver/data" --log-level "${SCENARIOS_LOG_LEVEL:-info}"
+        --data-dir "$scratch/nameserver/data" --log-level "$log_level"
     apogee_broker broker-a 10911
     apogee_broker broker-b 10921
     await_output broker-a 'ready to serve'
@@ -109,7 +110,6 @@ start_rocketmq() {
 
 start_servers() {
     PATH=$PATH:/usr/sbin:/sbin ip link set lo up
-    unset "${!APOGEE_@}" NAMESRV_ADDR
     nameservers=127.0.0.1:9876
     "start_$against"
 }

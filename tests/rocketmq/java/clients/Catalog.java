@@ -5,6 +5,7 @@ final class Catalog {
   private Catalog() {}
 
   static void fill(Suite suite) {
+    suite.addFor(Server.APOGEE, FailoverScenarios::fill);
     ResetScenarios.fill(suite);
     TransactionScenarios.fill(suite);
     RetryScenarios.fill(suite);
@@ -25,5 +26,12 @@ final class Catalog {
     PullScenarios.fill(suite);
     QueryScenarios.fill(suite);
     TopicScenarios.fill(suite);
+    suite.addFor(Server.APOGEE, CommandScenarios::fill);
+    suite.addFor(Server.APOGEE, StatusScenarios::fill);
+    suite.addFor(Server.APOGEE, AccessScenarios::fill);
+    suite.addFor(Server.APOGEE, DisagreementScenarios::fill);
+    suite.addFor(Server.APOGEE, ConfigurationScenarios::fill);
+    suite.addFor(Server.APOGEE, TlsScenarios::fill);
+    suite.addFor(Server.APOGEE, CrossOverScenarios::fill);
   }
 }

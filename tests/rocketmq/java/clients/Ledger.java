@@ -20,7 +20,7 @@ final class Ledger implements TransactionListener {
 
   /** Starts a producer whose local transactions end as the argument of each send says. */
   TransactionMQProducer producer(Stage stage) throws Exception {
-    var producer = new TransactionMQProducer(stage.name("transactions"));
+    var producer = new TransactionMQProducer(stage.name("transactions"), stage.hook);
     producer.setTransactionListener(this);
     return stage.start(producer);
   }

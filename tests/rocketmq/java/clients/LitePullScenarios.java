@@ -3,11 +3,13 @@ package scenarios;
 import static scenarios.Check.equal;
 import static scenarios.Check.eventually;
 import static scenarios.Messages.bodies;
+import static scenarios.Messages.message;
 import static scenarios.Messages.numbered;
 
 import java.util.ArrayList;
 import java.util.List;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
+import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageExt;
 
@@ -18,6 +20,8 @@ final class LitePullScenarios {
   static void fill(Suite suite) {
     suite.add("lite-pull/subscribe", LitePullScenarios::subscribe);
     suite.add("lite-pull/assign-and-seek", LitePullScenarios::assignAndSeek);
+    suite.add("lite-pull/tags", stage -> filtered(stage, MessageSelector.byTag("paid")));
+    suite.add("lite-pull/sql", stage -> filtered(stage, MessageSelector.bySql("TAGS = 'paid'")));
   }
 
   private static DefaultLitePullConsumer consumer(Stage stage) {
@@ -77,5 +81,16 @@ final class LitePullScenarios {
     consumer.seek(queue, offset);
     consumer.resume(List.of(queue));
     expect(consumer, numbered("recent", 2));
+  }
+
+  private static void filtered(Stage stage, MessageSelector selector) throws Exception {
+    String topic = stage.queue().getTopic();
+    for (String tag : List.of("new", "paid", "sent")) {
+      stage.producer().send(message(topic, tag, tag));
+    }
+    var consumer = consumer(stage);
+    consumer.subscribe(topic, selector);
+    consumer.start();
+    expect(consumer, List.of("paid"));
   }
 }

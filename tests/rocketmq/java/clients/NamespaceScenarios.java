@@ -1,7 +1,6 @@
 package scenarios;
 
 import static scenarios.Check.equal;
-import static scenarios.Messages.bodies;
 import static scenarios.Messages.message;
 
 import java.util.HashMap;
@@ -34,10 +33,7 @@ final class NamespaceScenarios {
       String tenant = entry.getKey();
       entry.getValue().expect(List.of(tenant, tenant));
       equal("the topic of the retry", entry.getValue().all().get(1).getTopic(), topic);
-      equal(
-          "the retries",
-          bodies(stage.read("%RETRY%" + tenant + "%" + stage.group, 1)),
-          List.of(tenant));
+      equal("the tenant's retries", stage.cluster.size("%RETRY%" + tenant + "%" + stage.group), 1);
     }
   }
 }

@@ -101,6 +101,19 @@ final class OrderScenarios {
     equal("its first topic", dead.getProperty("RETRY_TOPIC"), topic);
   }
 
+  /** For client 5. Client 4.9 locks the queues here too, so only one member gets them. */
+  static void broadcasting(Stage stage) throws Exception {
+    String topic = stage.queue().getTopic();
+    var texts = numbered("m", 40);
+    stage.send(topic, texts);
+    for (int member = 0; member < 2; member++) {
+      var consumer = stage.consumer(topic);
+      Version.broadcast(consumer);
+      var accepted = inOrder(consumer, each -> true);
+      eventually(() -> equal("the order", accepted.stream().map(Messages::body).toList(), texts));
+    }
+  }
+
   private static void locks(Stage stage) throws Exception {
     var queue = stage.queue();
     that(granted(stage, queue, stage.group, "one"), "a free queue is granted");

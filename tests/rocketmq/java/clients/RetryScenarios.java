@@ -1,14 +1,18 @@
 package scenarios;
 
+import static scenarios.Check.await;
 import static scenarios.Check.equal;
 import static scenarios.Check.near;
 import static scenarios.Check.that;
 import static scenarios.Messages.body;
+import static scenarios.Messages.message;
 import static scenarios.Messages.numbered;
 
 import java.util.List;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** Send-back, the retry topic and dead letters. */
@@ -21,6 +25,8 @@ final class RetryScenarios {
     suite.add("retry/chosen-level", RetryScenarios::chosenLevel);
     suite.add("retry/straight-to-dead-letters", RetryScenarios::straightToDeadLetters);
     suite.add("retry/compressed", RetryScenarios::compressed);
+    suite.add("retry/filtered", RetryScenarios::filtered);
+    suite.add("retry/by-an-ordinary-send", RetryScenarios::ordinarySend);
   }
 
   private static Inbox failingWithLevel(int level) {
@@ -55,7 +61,7 @@ final class RetryScenarios {
     }
     stage.awaitCommitted(consumer, topic);
     equal("the queues of the retry topic", stage.cluster.queues("%RETRY%" + stage.group).size(), 2);
-    stage.read("%RETRY%" + stage.group, 8);
+    equal("the retries that it has taken", stage.cluster.size("%RETRY%" + stage.group), 8);
   }
 
   private static void deadLetter(Stage stage) throws Exception {
@@ -102,5 +108,38 @@ final class RetryScenarios {
     stage.send(topic, List.of(text));
     var retried = stage.listen(stage.consumer(topic), Inbox.failing(1)).take(2).get(1);
     that(body(retried).equals(text), "the retried body is unchanged");
+  }
+
+  private static void filtered(Stage stage) throws Exception {
+    String topic = stage.queue().getTopic();
+    for (String tag : List.of("new", "paid")) {
+      stage.producer().send(message(topic, tag, tag));
+    }
+    var consumer = stage.consumer(topic);
+    consumer.subscribe(topic, MessageSelector.bySql("TAGS = 'paid'"));
+    stage.listen(consumer, Inbox.failing(1)).expect(List.of("paid", "paid"));
+  }
+
+  /** What a consumer does when its send-back has failed. */
+  private static void ordinarySend(Stage stage) throws Exception {
+    var queue = stage.queue();
+    var consumer = stage.consumer(queue.getTopic());
+    var inbox = stage.listen(consumer);
+    String retries = "%RETRY%" + stage.group;
+    await(() -> stage.cluster.queues(retries));
+    for (int attempts : List.of(2, 3)) {
+      var failed = message(retries, "attempt " + attempts);
+      MessageAccessor.putProperty(failed, "RETRY_TOPIC", queue.getTopic());
+      MessageAccessor.setReconsumeTime(failed, Integer.toString(attempts));
+      MessageAccessor.setMaxReconsumeTimes(failed, "2");
+      failed.setDelayTimeLevel(1);
+      stage.producer().send(failed);
+    }
+    var retried = inbox.take(1).get(0);
+    equal(
+        "the body, the topic and the retries",
+        List.of(body(retried), retried.getTopic(), retried.getReconsumeTimes()),
+        List.of("attempt 2", queue.getTopic(), 2));
+    equal("the dead letter", body(stage.read("%DLQ%" + stage.group, 1).get(0)), "attempt 3");
   }
 }

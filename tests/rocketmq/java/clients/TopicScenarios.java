@@ -23,6 +23,8 @@ final class TopicScenarios {
     suite.add("topic/created-by-a-send", stage -> createdBySend(stage, 4, 4));
     suite.add("topic/created-within-the-template", stage -> createdBySend(stage, 20, 8));
     suite.add("topic/created-by-a-heartbeat", TopicScenarios::createdByHeartbeat);
+    suite.add("topic/created-by-a-send-back", TopicScenarios::createdBySendBack);
+    suite.add("topic/closed-to-sends", TopicScenarios::closed);
   }
 
   /** For each set in the route: its read queues, its write queues and its permission. */
@@ -108,5 +110,29 @@ final class TopicScenarios {
                 "the shape of the retry topic",
                 shape(stage, "%RETRY%" + stage.group).get(queue.getBrokerName()),
                 List.of(1, 1, 6)));
+  }
+
+  @SuppressWarnings("deprecation")
+  private static void createdBySendBack(Stage stage) throws Exception {
+    var queue = stage.queue();
+    stage.send(queue.getTopic(), List.of("hopeless"));
+    var failed = stage.read(queue.getTopic(), 1).get(0);
+    stage.reader().sendMessageBack(failed, -1, queue.getBrokerName());
+    String letters = "%DLQ%" + stage.reader().getConsumerGroup();
+    onceCreated(
+        () ->
+            equal(
+                "the shape of the dead letters' topic",
+                shape(stage, letters).get(queue.getBrokerName()),
+                List.of(1, 1, 6)));
+  }
+
+  private static void closed(Stage stage) throws Exception {
+    for (String topic : List.of("SCHEDULE_TOPIC_XXXX", "RMQ_SYS_TRANS_HALF_TOPIC")) {
+      var reply =
+          stage.cluster.call(
+              stage.cluster.masters.firstEntry().getValue(), Cluster.sendRequest(topic, "m"));
+      equal("the code for " + topic, reply.getCode(), 16);
+    }
   }
 }

@@ -12,6 +12,7 @@ final class Version {
   static void fill(Suite suite) {
     RecallScenarios.fill(suite);
     OptionScenarios.fill(suite);
+    suite.add("orderly/broadcasting", OrderScenarios::broadcasting);
   }
 
   static void broadcast(DefaultMQPushConsumer consumer) {

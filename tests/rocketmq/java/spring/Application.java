@@ -29,12 +29,17 @@ record Application(ConfigurableApplicationContext context) {
   }
 
   /** Starts one with these beans, whose annotations may use ${topic} and ${group}. */
-  static synchronized Application start(Stage stage, String topic, Class<?>... beans) {
+  static Application start(Stage stage, String topic, Class<?>... beans) {
+    return start(stage, topic, Map.of(), beans);
+  }
+
+  static synchronized Application start(
+      Stage stage, String topic, Map<String, ?> more, Class<?>... beans) {
     var properties =
         new HashMap<String, Object>(
             Map.of(
                 "rocketmq.name-server",
-                Server.NAMESERVERS,
+                stage.cluster.nameservers,
                 "rocketmq.producer.group",
                 stage.name("producers"),
                 "rocketmq.producer.instance-name",
@@ -47,6 +52,7 @@ record Application(ConfigurableApplicationContext context) {
                 stage.group,
                 "logging.level.root",
                 "off"));
+    properties.putAll(more);
     if (beans.length == 0) {
       properties.put("rocketmq.pull-consumer.group", stage.group);
       properties.put("rocketmq.pull-consumer.topic", topic);

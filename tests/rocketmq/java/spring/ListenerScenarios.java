@@ -5,6 +5,7 @@ import static scenarios.Check.eventually;
 import static scenarios.Check.that;
 import static scenarios.Messages.body;
 
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
@@ -38,6 +39,7 @@ final class ListenerScenarios {
     suite.add(
         "listener/broadcasting", stage -> filtered(stage, Broadcast.class, "large=900", "small=5"));
     suite.add("listener/reply", ListenerScenarios::reply);
+    suite.add("access/keys", ListenerScenarios::accessKeys).only(Server.APOGEE);
   }
 
   /** Gives a listener's consumer short periods, and the start of a topic that may be new. */
@@ -172,5 +174,20 @@ final class ListenerScenarios {
         },
         Cluster.TIMEOUT_MS);
     equal("the reply", outcome.get(1, TimeUnit.MINUTES), "PING");
+  }
+
+  private static void accessKeys(Stage owner) throws Exception {
+    var users = Users.start(owner);
+    var stage = users.stage();
+    String topic = stage.queue().getTopic();
+    users.create("shop", "--publish", topic, "--consume", topic, "--group", stage.group);
+    var keys = new HashMap<String, String>();
+    for (String role : List.of("producer", "consumer")) {
+      keys.put("rocketmq." + role + ".access-key", "shop");
+      keys.put("rocketmq." + role + ".secret-key", Users.secret("shop"));
+    }
+    var application = Application.start(stage, topic, keys, Orderly.class);
+    application.template().syncSend(topic, Order.of("signed", 1));
+    expect(application, List.of("signed=1"));
   }
 }

@@ -16,6 +16,7 @@ import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 
 /** Sets the cluster up and looks into it, with the requests that admin tools make. */
@@ -26,49 +27,101 @@ final class Cluster {
   private static final int MAX_OFFSET = 30;
   private static final int CONSUMER_LIST = 38;
   private static final int PRODUCER_CONNECTIONS = 204;
+  private static final int SEND = 310;
   static final int QUERY_OFFSET = 14;
 
   private static Cluster shared;
 
+  final String nameservers;
+  final boolean tls;
   final MQClientAPIImpl api;
   final String name;
 
   /** The address of each set's master, by the set's name. */
   final TreeMap<String, String> masters = new TreeMap<>();
 
-  private Cluster(MQClientAPIImpl api) throws Exception {
-    this.api = api;
-    var info =
-        await(
-            () -> {
-              var found = api.getBrokerClusterInfo(TIMEOUT_MS);
-              equal("the number of broker sets", found.getBrokerAddrTable().size(), 2);
-              found
-                  .getBrokerAddrTable()
-                  .forEach((set, data) -> masters.put(set, data.getBrokerAddrs().get(0L)));
-              that(!masters.containsValue(null), "every set has a master: " + masters);
-              return found;
-            });
-    name = info.getClusterAddrTable().keySet().iterator().next();
+  private final int sets;
+  private final MQClientInstance instance;
+
+  Cluster(String nameservers, int sets, RPCHook hook, boolean tls) throws Exception {
+    this.nameservers = nameservers;
+    this.sets = sets;
+    this.tls = tls;
+    var config = new ClientConfig();
+    config.setNamesrvAddr(nameservers);
+    config.setInstanceName("cluster-" + nameservers);
+    config.setUseTLS(tls);
+    instance = MQClientManager.getInstance().getOrCreateMQClientInstance(config, hook);
+    instance.start();
+    api = instance.getMQClientAPIImpl();
+    name = findMasters();
   }
 
+  /** The cluster that the scenarios share. */
   static synchronized Cluster get() throws Exception {
     if (shared == null) {
-      var config = new ClientConfig();
-      config.setNamesrvAddr(Server.NAMESERVERS);
-      config.setInstanceName("cluster");
-      var instance = MQClientManager.getInstance().getOrCreateMQClientInstance(config);
-      instance.start();
-      shared = new Cluster(instance.getMQClientAPIImpl());
+      shared = new Cluster(Server.NAMESERVERS, 2, null, false);
     }
     return shared;
   }
 
+  /** Waits until every set has a master, notes them, and returns the cluster's name. */
+  String findMasters() throws Exception {
+    return await(
+        () -> {
+          var found = api.getBrokerClusterInfo(TIMEOUT_MS);
+          equal("the number of broker sets", found.getBrokerAddrTable().size(), sets);
+          found
+              .getBrokerAddrTable()
+              .forEach((set, data) -> masters.put(set, data.getBrokerAddrs().get(0L)));
+          that(!masters.containsValue(null), "every set has a master: " + masters);
+          return found.getClusterAddrTable().keySet().iterator().next();
+        });
+  }
+
+  void close() {
+    instance.shutdown();
+  }
+
   /** Makes a request from its code and fields, and returns the reply whatever its code. */
   RemotingCommand call(String address, int code, Map<String, ?> fields) throws Exception {
+    return call(address, request(code, fields));
+  }
+
+  RemotingCommand call(String address, RemotingCommand request) throws Exception {
+    return api.getRemotingClient().invokeSync(address, request, TIMEOUT_MS);
+  }
+
+  static RemotingCommand request(int code, Map<String, ?> fields) {
     var request = RemotingCommand.createRequestCommand(code, null);
     fields.forEach((field, value) -> request.addExtField(field, value.toString()));
-    return api.getRemotingClient().invokeSync(address, request, TIMEOUT_MS);
+    return request;
+  }
+
+  /** A send to queue 0 that no producer has checked. */
+  static RemotingCommand sendRequest(String topic, String text) {
+    var request =
+        request(
+            SEND,
+            Map.of(
+                "a",
+                "producers",
+                "b",
+                topic,
+                "c",
+                "TBW102",
+                "d",
+                4,
+                "e",
+                0,
+                "f",
+                0,
+                "g",
+                System.currentTimeMillis(),
+                "h",
+                0));
+    request.setBody(text.getBytes(UTF_8));
+    return request;
   }
 
   private RemotingCommand succeed(String address, int code, Map<String, ?> fields)

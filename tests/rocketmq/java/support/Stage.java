@@ -15,11 +15,13 @@ import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.PullStatus;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.RPCHook;
 
 /** One scenario's own topics, groups and clients. The clients are shut down when it ends. */
 @SuppressWarnings("deprecation") // Applications still use the pull consumer and the offset store.
@@ -35,19 +37,37 @@ final class Stage implements AutoCloseable {
   /** The consumer group that the scenario uses unless it needs several. */
   final String group;
 
+  /** What its clients pass their requests through, or null. */
+  final RPCHook hook;
+
   private final String prefix;
   private final AtomicInteger clients = new AtomicInteger();
   private final Deque<Runnable> endings = new ConcurrentLinkedDeque<>();
   private DefaultMQProducer producer;
   private DefaultMQPullConsumer reader;
+  private boolean shortPeriods = true;
 
-  Stage(String scenario) throws Exception {
-    cluster = Cluster.get();
+  Stage(String scenario, Cluster cluster, RPCHook hook) {
+    this.cluster = cluster;
+    this.hook = hook;
     // mqadmin cuts a name at 64 characters.
     String words = scenario.replace('/', '-');
     prefix =
         words.substring(0, Math.min(words.length(), 32)) + "-" + RUN + STAGES.incrementAndGet();
     group = name("group");
+  }
+
+  /** Another stage on the same cluster, for the clients of another user. */
+  Stage as(RPCHook signer) {
+    var stage = new Stage("user", cluster, signer);
+    atEnd(stage::close);
+    return stage;
+  }
+
+  /** Leaves clients to poll routes and send heartbeats every 30 s, as they do in production. */
+  Stage withDefaultPeriods() {
+    shortPeriods = false;
+    return this;
   }
 
   /** A name for a topic or a group that no other scenario has. */
@@ -79,11 +99,14 @@ final class Stage implements AutoCloseable {
 
   /** Gives the client connections of its own, as if it were another process, and short periods. */
   <T extends ClientConfig> T configure(T client) {
-    client.setNamesrvAddr(Server.NAMESERVERS);
+    client.setNamesrvAddr(cluster.nameservers);
+    client.setUseTLS(client.isUseTLS() || cluster.tls);
     client.setInstanceName(name("client" + clients.incrementAndGet()));
-    client.setPollNameServerInterval(1000);
-    client.setHeartbeatBrokerInterval(1000);
-    client.setPersistConsumerOffsetInterval(500);
+    if (shortPeriods) {
+      client.setPollNameServerInterval(1000);
+      client.setHeartbeatBrokerInterval(1000);
+      client.setPersistConsumerOffsetInterval(500);
+    }
     client.setMqClientApiTimeout(Cluster.TIMEOUT_MS);
     return client;
   }
@@ -98,7 +121,7 @@ final class Stage implements AutoCloseable {
   /** A started producer with the default settings; the same one on each call. */
   DefaultMQProducer producer() throws Exception {
     if (producer == null) {
-      producer = start(new DefaultMQProducer(name("producers")));
+      producer = start(new DefaultMQProducer(name("producers"), hook));
     }
     return producer;
   }
@@ -110,7 +133,8 @@ final class Stage implements AutoCloseable {
 
   /** An unstarted member of {@link #group} that takes all of a topic. */
   DefaultMQPushConsumer consumer(String topic) throws Exception {
-    return prepare(new DefaultMQPushConsumer(group), topic);
+    return prepare(
+        new DefaultMQPushConsumer(group, hook, new AllocateMessageQueueAveragely()), topic);
   }
 
   DefaultMQPushConsumer prepare(DefaultMQPushConsumer consumer, String topic) throws Exception {
@@ -156,7 +180,7 @@ final class Stage implements AutoCloseable {
   /** A started pull consumer in a group of its own; the same one on each call. */
   DefaultMQPullConsumer reader() throws Exception {
     if (reader == null) {
-      reader = configure(new DefaultMQPullConsumer(name("readers")));
+      reader = configure(new DefaultMQPullConsumer(name("readers"), hook));
       atEnd(reader::shutdown);
       reader.start();
     }

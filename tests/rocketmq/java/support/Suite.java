@@ -10,6 +10,7 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Consumer;
 
 /** A list of scenarios, which it runs side by side and reports with one line each. */
 final class Suite {
@@ -29,7 +30,7 @@ final class Suite {
   static final class Scenario {
     private final String name;
     private final Script script;
-    private Server server = Server.CURRENT;
+    private boolean suits = true;
     private boolean alone;
 
     private Scenario(String name, Script script) {
@@ -39,7 +40,7 @@ final class Suite {
 
     /** Leaves it out against the other server. */
     Scenario only(Server wanted) {
-      server = wanted;
+      suits = wanted.isCurrent() && System.getenv("SCENARIOS_COMMON").isEmpty();
       return this;
     }
 
@@ -52,6 +53,13 @@ final class Suite {
 
   private final List<Scenario> scenarios = new ArrayList<>();
 
+  /** Adds the scenarios of a file, to run against that server only. */
+  void addFor(Server wanted, Consumer<Suite> fill) {
+    int first = scenarios.size();
+    fill.accept(this);
+    scenarios.subList(first, scenarios.size()).forEach(each -> each.only(wanted));
+  }
+
   Scenario add(String name, Script script) {
     var scenario = new Scenario(CLIENT + "/" + name, script);
     scenarios.add(scenario);
@@ -60,7 +68,7 @@ final class Suite {
 
   void run() throws Exception {
     String filter = System.getenv("SCENARIOS_FILTER");
-    scenarios.removeIf(scenario -> !scenario.name.contains(filter) || !scenario.server.isCurrent());
+    scenarios.removeIf(scenario -> !scenario.name.contains(filter) || !scenario.suits);
     if (!scenarios.isEmpty()) {
       // Without a cluster, one failure says more than one for each scenario.
       Cluster.get();
@@ -79,7 +87,7 @@ final class Suite {
     var task =
         new FutureTask<Void>(
             () -> {
-              try (var stage = new Stage(scenario.name)) {
+              try (var stage = new Stage(scenario.name, Cluster.get(), null)) {
                 scenario.script.play(stage);
               }
               return null;
