@@ -1,4 +1,4 @@
-//! A disk that stops answering, for a real broker on Linux.
+//! A disk that stops answering, for a real server on Linux.
 
 use std::process::Command;
 
@@ -6,24 +6,29 @@ use tempfile::TempDir;
 
 use crate::{Process, Server};
 
-/// A run of a broker whose syncs can be made to hang. It dies on drop.
+/// A run of a server whose syncs can be made to hang. It dies on drop.
 pub struct Stallable {
-    _process: Process,
+    process: Process,
     folder: TempDir,
 }
 
 impl Stallable {
-    /// Starts `broker` with a library preloaded, and does not wait for it.
-    pub fn launch(broker: &Server) -> Self {
+    /// Starts `server` with a library preloaded, and does not wait for it.
+    pub fn launch(server: &Server) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let library = folder.path().join("stall_syncs.so");
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/stall_syncs.c");
         let mut compiler = Command::new("cc");
         compiler.args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"]).arg(&library);
         assert!(compiler.status().expect("a C compiler").success());
-        let program = broker.program().env("LD_PRELOAD", library);
-        let _process = program.env("STALL_WHILE", folder.path().join("stalled")).spawn();
-        Self { _process, folder }
+        let program = server.program().env("LD_PRELOAD", library);
+        let process = program.env("STALL_WHILE", folder.path().join("stalled")).spawn();
+        Self { process, folder }
+    }
+
+    /// The run itself, for what it logs.
+    pub fn process(&self) -> &Process {
+        &self.process
     }
 
     /// Makes every sync hang from now on.

@@ -1,5 +1,6 @@
 //! What a nameserver does for its callers, and the duties that it has of its own accord.
 
+mod audit;
 mod members;
 mod monitoring;
 mod registration;

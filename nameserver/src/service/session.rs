@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use super::audit::AuditEntry;
 use super::{QUORUM_WAIT, Service, rights};
 use crate::catalog::{
     Action, Catalog, Motion, Petition, Process, check_name, unavailable, unknown_topic,
@@ -70,10 +71,9 @@ impl<'a> Session<'a> {
 
     pub async fn answer(&self, request: Request) -> Answer {
         let change = request.kind.as_ref().and_then(rights::describe);
+        let entry = change.map(|change| AuditEntry::open(self.caller.principal(), change));
         let answer = self.try_answer(request).await;
-        if let Some(change) = change {
-            self.caller.principal().audit(change, answer.as_ref().map(|_| "done"));
-        }
+        entry.into_iter().for_each(|entry| entry.close(answer.as_ref().err()));
         answer.unwrap_or_else(Answer::Refusal)
     }
 

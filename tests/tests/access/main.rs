@@ -1,5 +1,7 @@
 //! Users, rights and limits, against real nameservers and brokers.
 
+#[cfg(target_os = "linux")]
+mod audit;
 mod backups;
 mod limits;
 mod servers;
