@@ -67,11 +67,13 @@ impl Core {
         for (&id, group) in &state.groups {
             for (&topic_id, subscription) in &group.subscriptions {
                 let Some(topic) = state.topics.get(&topic_id) else { continue };
-                unsubscribed.remove(&topic_id);
                 let shared = (!group.rules.broadcasting).then_some(&subscription.position);
                 let positions = shared.into_iter().chain(subscription.members.values());
                 let most = positions.map(|position| unacked(topic, position)).max();
-                add((HoldingKind::Unacked, Some(topic_id), Some(id)), most.unwrap_or(0));
+                // A broadcasting group that remembers no member does not say who has read what.
+                let Some(most) = most else { continue };
+                unsubscribed.remove(&topic_id);
+                add((HoldingKind::Unacked, Some(topic_id), Some(id)), most);
             }
         }
         for (&id, topic) in unsubscribed {

@@ -63,3 +63,10 @@ fn a_broadcasting_group_holds_what_its_slowest_member_has_not_acked() {
     rig.ack(2, 0, 0..1);
     assert_eq!(rig.holdings(), [(HoldingKind::Unacked, 2)]);
 }
+
+#[test]
+fn a_broadcasting_group_that_remembers_no_member_vouches_for_no_message() {
+    let mut rig = Rig::under(Flush::Async, stored::Rules { broadcasting: true, ..rules() });
+    rig.send(0, &["a", "b", "c"]);
+    assert_eq!(rig.holdings(), [(HoldingKind::Unsubscribed, 3)]);
+}
