@@ -331,7 +331,9 @@ impl<C: 'static> Settings<C> {
             let meant = spelling::nearest(key, self.keys())?.to_uppercase();
             // Kubernetes sets such variables for a service named `apogee-…`.
             let is_invented = key.contains("PORT") || key.contains("SERVICE_");
-            (meant != key && !is_invented)
+            // The command line's, which a shell or a container that runs both will have.
+            let is_a_clients = ["USER", "SECRET", "SECRET_FILE"].contains(&key);
+            (meant != key && !is_invented && !is_a_clients)
                 .then(|| format!("ignoring the variable {name:?}; did you mean APOGEE_{meant}?"))
         });
         doubts.collect()

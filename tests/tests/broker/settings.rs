@@ -34,8 +34,12 @@ fn settings_that_contradict_each_other_are_refused() {
 #[test]
 fn a_misspelt_variable_is_pointed_out() {
     let cluster = Cluster::builder().build();
-    let broker = cluster.broker(0).program().env("APOGEE_FLUSHH", "SYNC_FLUSH").spawn();
+    let program = cluster.broker(0).program().env("APOGEE_FLUSHH", "SYNC_FLUSH");
+    // These are meant for `apogee`.
+    let broker = program.env("APOGEE_USER", "ops").env("APOGEE_SECRET_FILE", "ops").spawn();
     broker.wait_for_stderr("did you mean APOGEE_FLUSH?");
+    broker.wait_for_stderr("listening");
+    assert_eq!(broker.stderr().matches("ignoring the variable").count(), 1);
 }
 
 #[test]
