@@ -1,10 +1,12 @@
 //! The list of commands, and the flags that they all take.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use apogeemq_client::{Admin, Client, ClientBuilder};
+use apogeemq_protocol::transport::parse_address_list;
 use clap::Parser;
 
 use crate::access::Access;
@@ -155,6 +157,17 @@ impl Global {
 
     pub async fn admin(&self) -> Result<Admin, Failure> {
         Ok(self.connect().await?.admin())
+    }
+
+    /// Whether requests to the nameservers may leave this machine without TLS.
+    pub fn is_in_the_clear(&self) -> Result<bool, Failure> {
+        let (nameservers, saved) = self.cluster()?;
+        let is_local = |address: &String| match address.parse::<SocketAddr>() {
+            Ok(address) => address.ip().is_loopback(),
+            Err(_) => address.starts_with("localhost:"),
+        };
+        let is_local = parse_address_list(&nameservers).is_ok_and(|all| all.iter().all(is_local));
+        Ok(!is_local && self.access.clone().or(saved).tls_ca.is_none())
     }
 
     /// What `-n` was given.

@@ -15,6 +15,8 @@ const FAILED: u8 = 1;
 pub const WRONG_USAGE: u8 = 2;
 
 const CHECK_CLUSTER: &str = "`apogee cluster status` shows which servers are up";
+pub const CHECK_TLS: &str =
+    "check the servers' certificates and --tls-ca, and under mutual TLS --tls-cert and --tls-key";
 
 #[derive(Debug)]
 pub struct Failure {
@@ -40,6 +42,7 @@ impl Failure {
     /// Adds the next thing to do about `error`, if there is a usual one.
     pub fn hint_for(self, error: &Error) -> Self {
         let hint = match (error, error.refusal_code()) {
+            _ if fails_at_tls(error) => CHECK_TLS,
             (Error::CannotConnect { server: Server::Nameserver, .. }, _) => {
                 "start a local cluster with `apogee dev`, or name yours with -n HOST:PORT"
             }
@@ -86,6 +89,18 @@ impl From<SendError> for Failure {
     fn from(error: SendError) -> Self {
         error.cause().into_iter().fold(Self::new(&error), Self::hint_for)
     }
+}
+
+/// Whether the login or the user's rights are at fault, which says nothing about the cluster.
+pub fn lacks_access(error: &Error) -> bool {
+    matches!(error.refusal_code(), Some(RefusalCode::Unauthenticated | RefusalCode::Denied))
+}
+
+/// Whether a server was there, but did not agree with this client on TLS.
+pub fn fails_at_tls(error: &Error) -> bool {
+    let Error::CannotConnect { attempts, .. } = error else { return false };
+    // Under TLS 1.3, a server turns a client's certificate down only after the handshake.
+    attempts.iter().any(|it| it.cause.contains("TLS") || it.cause.contains("fatal alert"))
 }
 
 /// The broker sets that a result lacks.

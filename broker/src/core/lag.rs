@@ -44,6 +44,16 @@ pub(crate) struct SubscriptionLag {
     pub stuck: Vec<Stuck>,
     /// The first leased message of each queue, by the number that consumers call the queue.
     pub held: BTreeMap<u32, Held>,
+    pub due_retries: Option<DueRetries>,
+}
+
+/// Retries that wait only for a consumer.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DueRetries {
+    pub count: u64,
+    pub first: (QueueId, QueueOffset),
+    /// Of that one. Only the store knows it.
+    pub age_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -128,16 +138,21 @@ pub(super) fn count_subscription(
     };
     let retries = group.retry_queue(subscription);
     let due = state.pins.count(retries);
-    let in_flight = feed_of("")
-        .and_then(|feed| feed.table(RETRY_QUEUE))
-        .map_or(0, LeaseTable::in_flight)
-        .min(due);
+    let table = feed_of("").and_then(|feed| feed.table(RETRY_QUEUE));
+    let in_flight = table.map_or(0, LeaseTable::in_flight).min(due);
+    let free = table.map_or(Some(0), |table| table.first_waiting(QueueOffset(u64::MAX)));
+    let first = free.and_then(|free| state.pins.first(retries, free)).filter(|_| due > in_flight);
     let mut lag = SubscriptionLag {
         group: id,
         topic,
         retrying: state.pins.count(pending_lane(retries)) + due - in_flight,
         in_flight,
         dead: state.pins.count(group.dead_queue(subscription)),
+        due_retries: first.map(|first| DueRetries {
+            count: due - in_flight,
+            first: (retries, QueueOffset(first)),
+            age_ms: None,
+        }),
         ..SubscriptionLag::default()
     };
 

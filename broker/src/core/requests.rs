@@ -304,7 +304,7 @@ impl Core {
         self.check_may_report(ticket)?;
         let lag = lag::report((&self.state, &self.leases), now.wall, group, topic)?;
         if lag.queues.iter().all(|row| row.first_waiting.is_none())
-            && lag.subscriptions.iter().all(|row| row.held.is_empty())
+            && lag.subscriptions.iter().all(|row| row.held.is_empty() && row.due_retries.is_none())
         {
             return Ok(Some(Outcome::Lag(lag)));
         }

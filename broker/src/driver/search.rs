@@ -54,6 +54,9 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
             for held in lag.subscriptions.iter_mut().flat_map(|row| row.held.values_mut()) {
                 held.age_ms = age_ms(held.queue, held.offset);
             }
+            for due in lag.subscriptions.iter_mut().flat_map(|row| &mut row.due_retries) {
+                due.age_ms = age_ms(due.first.0, due.first.1);
+            }
             Ok(Outcome::Lag(lag))
         }
     }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Admin, Drain};
 use crate::Error;
 use crate::cluster::is_short_of_copies;
-use crate::link::ask_once;
+use crate::link::{Rebuff, ask_once};
 
 /// A cluster as one of its nameservers sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,7 +118,8 @@ impl Admin {
             } else {
                 let answer = ask_once::<wire::Cluster>(context, &address, GET_CLUSTER);
                 let answer = timeout_at(deadline, answer).await;
-                answer.unwrap_or_else(|_| Err("no answer in time".into())).map(|view| view.leader)
+                let answer = answer.unwrap_or(Err(Rebuff::Failed("no answer in time".into())));
+                answer.map(|view| view.leader).map_err(Rebuff::into_cause)
             };
             let (answers, is_leader) = (leader.is_ok(), leader == Ok(Some(id)));
             let knows_leader = matches!(leader, Ok(Some(_)));

@@ -7,8 +7,8 @@ use apogeemq_protocol::wire::{self, request};
 use futures_util::future::join_all;
 
 use super::{Admin, BrokerInfo, ClusterInfo, SetInfo};
-use crate::Error;
-use crate::link::ask_once;
+use crate::link::{Rebuff, ask_once};
+use crate::{Error, Server};
 
 /// A cluster as its nameservers see it, and as each broker sees itself.
 #[derive(Clone, Debug)]
@@ -107,7 +107,7 @@ impl RecentSends {
 }
 
 impl Admin {
-    /// Asks every nameserver and every broker how it is.
+    /// Asks every nameserver and every broker how it is. That needs the right to monitor.
     pub async fn health(&self) -> Result<Health, Error> {
         let cluster = self.cluster().await?;
         let topics = self.list_topics(self.deadline()).await?;
@@ -117,6 +117,12 @@ impl Admin {
 
         let (mut brokers, mut sends) = (BTreeMap::new(), BTreeMap::new());
         for ((set, broker), answer) in all().zip(answers) {
+            if let Err(Rebuff::Refused(refusal)) = &answer
+                && refusal.code() == wire::RefusalCode::Denied
+            {
+                return Err(Error::refused(&Server::Broker(set.name.as_str().into()), refusal));
+            }
+            let answer = answer.map_err(Rebuff::into_cause);
             if let Ok((health, _)) = &answer {
                 for counts in &health.sends {
                     let topic = names.get(&counts.topic_id);
@@ -139,13 +145,14 @@ impl Admin {
         &self,
         set: &SetInfo,
         broker: &BrokerInfo,
-    ) -> Result<(wire::Health, i64), String> {
+    ) -> Result<(wire::Health, i64), Rebuff> {
         let (context, ask) = (&self.client.core.context, wire::GetHealth {});
         let before = context.wall_time().0;
         let health: wire::Health =
             ask_once(context, &broker.address, request::Kind::GetHealth(ask)).await?;
         if (&health.set, health.broker_id) != (&set.name, broker.id) {
-            return Err(format!("broker {} of {} answers there", health.broker_id, health.set));
+            let other = format!("broker {} of {} answers there", health.broker_id, health.set);
+            return Err(Rebuff::Failed(other));
         }
         // The clock was read at some time during the exchange.
         let nearest = health.clock_ms.clamp(before, context.wall_time().0.max(before));

@@ -73,7 +73,7 @@ pub(super) struct Opened {
 pub(super) const OPENING_REQUEST: u64 = 1;
 
 /// Why an address gave no connection.
-pub(super) enum Rebuff {
+pub(crate) enum Rebuff {
     Refused(wire::Refusal),
     Failed(String),
 }
@@ -85,7 +85,7 @@ impl<E: std::error::Error> From<E> for Rebuff {
 }
 
 impl Rebuff {
-    fn into_cause(self) -> String {
+    pub fn into_cause(self) -> String {
         match self {
             Self::Refused(refusal) => refusal.to_string(),
             Self::Failed(cause) => cause,
@@ -149,8 +149,8 @@ pub(crate) async fn ask_once<T: FromReply>(
     context: &Context,
     address: &str,
     kind: request::Kind,
-) -> Result<T, String> {
-    Ok(open(context, address, kind).await.map_err(Rebuff::into_cause)?.1)
+) -> Result<T, Rebuff> {
+    Ok(open(context, address, kind).await?.1)
 }
 
 /// Connects to the first of `addresses` that answers.

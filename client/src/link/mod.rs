@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 #[cfg(feature = "tls")]
 pub(crate) use self::tls::TlsDialer;
 pub(crate) use call::FromReply;
-pub(crate) use dial::{TcpDialer, ask_once};
+pub(crate) use dial::{Rebuff, TcpDialer, ask_once};
 
 use crate::context::{Context, OnDrop};
 use crate::{Error, Server};

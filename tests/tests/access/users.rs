@@ -180,3 +180,40 @@ async fn a_producer_group_is_no_way_to_another_topics_half_messages() {
         assert_eq!(within_deadline("a check", checks.recv()).await.unwrap(), b"own");
     }
 }
+
+#[test]
+fn a_check_that_may_not_look_blames_the_login_and_not_the_cluster() {
+    let guarded = Guarded::start();
+    let create = "user create shop --new-secret-file shop --publish orders";
+    guarded.apogee("cluster", create).run().assert_success();
+    guarded.apogee("shop", "send orders paid").run().assert_success();
+
+    let output = guarded.apogee("shop", "send-status").run();
+    assert_eq!(output.assert_exit(1).assert_stderr("may not monitor").stdout_text(), "");
+    let create = "user create watcher --new-secret-file watcher --monitor";
+    guarded.apogee("cluster", create).run().assert_success();
+    let output = guarded.apogee("watcher", "send-status --probe").run();
+    assert!(!output.assert_exit(1).assert_stderr("apogee-probe").stderr.contains("not healthy"));
+    for doctor in
+        [guarded.apogee("shop", "doctor --json"), guarded.cluster.apogee(["doctor", "--json"])]
+    {
+        let report = doctor.run().assert_exit(1).json();
+        let [finding] = &report["findings"].as_array().unwrap()[..] else { panic!("{report}") };
+        assert_eq!(finding["check"], "unchecked");
+        assert!(finding["advice"].as_str().unwrap().contains("--monitor"), "{report}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_secret_that_may_leave_the_machine_without_tls_brings_a_warning() {
+    let guarded = Guarded::start();
+    let create = "user create shop --new-secret-file shop";
+    assert!(!guarded.apogee("cluster", create).run().assert_success().stderr.contains("warning"));
+    // It is no loopback address, and still leads to the nameserver on this machine.
+    let address = guarded.cluster.addresses().replace("127.0.0.1", "0.0.0.0");
+    for line in [create, "user update shop --new-secret-file other --yes"] {
+        let output = guarded.apogee("cluster", &format!("{line} -n {address}")).run();
+        output.assert_success().assert_stderr("without TLS");
+    }
+}

@@ -115,6 +115,7 @@ fn lag_is_counted_filtered_and_checked() {
         json!({"total": 6, "unreachable": [], "groups": [{
             "upper_bound": false, "partial": false, "oldest_held": null, "stuck": [],
             "retrying": 0, "dead": 0, "oldest_age_ms": age,
+            "due_retries": 0, "oldest_retry_age_ms": null,
             "group": "a", "topic": "t", "total": 6, "waiting": 6, "in_flight": 0, "expired": 0,
             "queues": [{
                 "broker": "broker-a", "queue": 0, "floor": 4, "end": 10, "oldest_age_ms": age,
@@ -155,7 +156,9 @@ fn a_set_out_of_reach_is_named_and_never_counted_as_zero() {
         assert_eq!(report["unreachable"][0]["broker"], "broker-b");
     }
     assert_eq!(rows(&apogee(&cluster, "lag").run()).last().unwrap(), "Total lag: unknown");
-    assert_eq!(apogee(&cluster, "lag --json").run().json()["groups"][0]["partial"], true);
+    let partial = apogee(&cluster, "lag --json").run().json()["groups"][0].take();
+    assert_eq!([&partial["partial"], &partial["total"]], [&json!(true), &Value::Null]);
+    assert!(rows(&apogee(&cluster, "lag").run())[1].starts_with("g t unknown "));
     let shown = apogee(&cluster, "group show g").run();
     assert_eq!(rows(shown.assert_exit(1)).last().unwrap(), "Members: unknown");
     apogee(&cluster, "message get t x").run().assert_exit(1).assert_stderr("search is incomplete");

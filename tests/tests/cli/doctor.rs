@@ -67,6 +67,19 @@ async fn stalled_groups_and_new_dead_letters_are_found() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn retries_that_nobody_is_left_to_take_are_found() {
+    let cluster = cluster_with("a\n");
+    let client = Client::connect(cluster.addresses()).await.unwrap();
+    let mut consumer = client.consumer("g").topic("t").subscribe().await.unwrap();
+    let delivery = consumer.try_next().await.unwrap().unwrap();
+    delivery.retry_after(Duration::from_millis(500)).await.unwrap();
+    consumer.close().await.unwrap();
+    let problem = finding(&cluster, "warning stalled g");
+    assert!(problem.starts_with("1 message of t waiting"), "{problem}");
+    assert!(problem.ends_with("no consumer is connected"), "{problem}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stuck_order_key_is_found() {
     let cluster = cluster_with("");
     succeed(&cluster, "send t a --order-key order-17");

@@ -257,3 +257,20 @@ fn a_stalled_disk_is_named_as_the_cause_of_its_time_out() {
         apogee(&cluster, "send-status").run().stdout_text().contains("the present one keeps up")
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn sends_that_are_acknowledged_while_the_disk_hangs_are_not_healthy() {
+    let cluster = Cluster::builder().build();
+    cluster.nameserver(0).start();
+    let master = apogeemq_tests::Stallable::launch(cluster.broker(0));
+    wait_until("a first send", || apogee(&cluster, "send t a").run().status.success());
+    master.stall();
+    succeed(&cluster, "send t b");
+    wait_until("the disk to be blamed", || {
+        let output = apogee(&cluster, "send-status").run();
+        !output.status.success() && output.stdout_text().contains("for its disk")
+    });
+    master.recover();
+    wait_until("health", || apogee(&cluster, "send-status").run().status.success());
+}

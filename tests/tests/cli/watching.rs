@@ -1,5 +1,8 @@
 //! `apogee lag` over time, and `apogee message tail`.
 
+use std::time::Duration;
+
+use apogeemq_client::Client;
 use apogeemq_tests::{Cluster, Process, Signal, wait_for, wait_until};
 use serde_json::{Value, json};
 
@@ -24,6 +27,42 @@ fn max_age_fails_only_while_an_older_message_waits() {
     late().assert_exit(1).assert_stderr("for g on t").assert_stderr("above --max-age 1ms");
     succeed(&cluster, "consume t --group g --count 1");
     late().assert_success();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn max_age_counts_a_message_that_is_held_and_a_retry_once_it_is_due() {
+    let cluster = cluster_with("one\n");
+    let client = Client::connect(cluster.addresses()).await.unwrap();
+    let mut consumer = client.consumer("g").topic("t").member("hung").subscribe().await.unwrap();
+    let late = || apogee(&cluster, "lag --max-age 1ms").run();
+    let delivery = consumer.try_next().await.unwrap().unwrap();
+    late().assert_exit(1).assert_stderr("that hung holds for g on t");
+
+    succeed(&cluster, "group pause g");
+    delivery.retry_after(Duration::from_millis(50)).await.unwrap();
+    wait_until("the retry to be overdue", || late().stderr.contains("retry that is due for g"));
+    let lag = succeed(&cluster, "lag --max-age 1h --json").json()["groups"][0].take();
+    assert!(lag["due_retries"] == 1 && lag["oldest_retry_age_ms"].is_u64(), "{lag}");
+
+    succeed(&cluster, "group resume g");
+    let retry = consumer.try_next().await.unwrap().unwrap();
+    assert_eq!(succeed(&cluster, "lag --json").json()["groups"][0]["due_retries"], 0);
+    retry.retry_after(Duration::from_secs(3600)).await.unwrap();
+    late().assert_success();
+}
+
+#[test]
+fn the_lag_can_be_shown_by_queue() {
+    let cluster = Cluster::builder().sets(2).start();
+    succeed(&cluster, "topic create t --queues 1");
+    succeed(&cluster, "consume t --group g --count 0");
+    apogee(&cluster, "send t --order-key k").stdin("a\nb\nc\n").run().assert_success();
+    succeed(&cluster, "consume t --group g --count 1");
+    let table = rows(&succeed(&cluster, "lag --queues"));
+    let queues = table.iter().filter_map(|row| row.strip_prefix("g t broker-"));
+    let mut queues: Vec<_> = queues.map(|row| &row[2..15]).collect();
+    queues.sort();
+    assert_eq!(queues, ["0 0 0 0 0 0 0", "0 1 3 2 2 0 0"], "{table:?}");
 }
 
 #[test]

@@ -105,6 +105,8 @@ async fn a_cluster_under_mutual_tls_replicates_fails_over_and_keeps_strangers_ou
         delivery.ack().await.unwrap();
     }
     cluster.apogee(["lag", "--max", "0"]).args(files.flags()).run().assert_success();
+    cluster.apogee(["lag"]).run().assert_exit(1).assert_stderr("--tls-ca");
+    assert!(cluster.apogee(["doctor"]).run().assert_exit(1).stdout_text().contains("--tls-ca"));
     cluster.apogee(["lag", "--tls-cert", "x"]).run().assert_exit(2);
 }
 

@@ -67,7 +67,12 @@ fn progress(lag: &SubscriptionLag, is_paused: bool, stalled_after: Duration, rep
             format!("`apogee group show {group}` names it; fix the handler, or set --max-retries"),
         );
     }
-    let Some(waited) = lag.oldest_age.filter(|&waited| waited >= stalled_after) else {
+    let ages = [(lag.waiting, lag.oldest_age), (lag.due_retries, lag.oldest_retry_age)];
+    if ages.iter().any(|(count, age)| *count > 0 && age.is_none()) {
+        unchecked(group, format_args!("the oldest message of {topic} cannot be read"), report);
+    }
+    let oldest = lag.oldest_age.max(lag.oldest_retry_age);
+    let Some(waited) = oldest.filter(|&waited| waited >= stalled_after) else {
         // A consumer that hangs may have prefetched everything, so that nothing waits.
         if let Some(HeldMessage { member, age: Some(old), .. }) = &lag.oldest_held
             && *old >= stalled_after
@@ -93,7 +98,7 @@ fn progress(lag: &SubscriptionLag, is_paused: bool, stalled_after: Duration, rep
     } else {
         ("no consumer is connected", format!("start one, or `apogee group delete {group}`"))
     };
-    let waiting = counted(lag.waiting, "message");
+    let waiting = counted(lag.waiting + lag.due_retries, "message");
     report.add(
         about,
         format!("{waiting} of {topic} waiting, for up to {}: {why}", age(waited)),

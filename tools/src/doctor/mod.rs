@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub use self::servers::SLOW_DISK;
 use crate::arguments::Global;
-use crate::failure::Failure;
+use crate::failure::{CHECK_TLS, Failure, fails_at_tls, lacks_access};
 use crate::output::{Escaped, Table, counted};
 use crate::values;
 
@@ -62,6 +63,16 @@ impl Doctor {
                 drains::examine(&admin, &health.cluster.sets, &mut report).await;
                 groups::examine(&admin, self.stalled_after, &mut report).await;
             }
+            Err(error) if lacks_access(&error) => report.add(
+                (Severity::Warning, "unchecked", "cluster"),
+                format!("nothing could be checked: {error}"),
+                "log in with --user NAME --secret-file FILE, as a user with the right --monitor",
+            ),
+            Err(error) if fails_at_tls(&error) => report.add(
+                (Severity::Critical, "quorum", "nameservers"),
+                format!("nothing else could be checked: {error}"),
+                CHECK_TLS,
+            ),
             Err(error) => report.add(
                 (Severity::Critical, "quorum", "nameservers"),
                 format!("nothing else could be checked: {error}"),

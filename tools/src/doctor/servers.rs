@@ -9,7 +9,7 @@ use super::Severity::{Critical, Warning};
 use crate::output::{age, counted, grouped, span};
 
 const MAX_SKEW_MS: u64 = 1000;
-const SLOW_DISK: Duration = Duration::from_secs(2);
+pub const SLOW_DISK: Duration = Duration::from_secs(2);
 
 pub fn examine(health: &Health, report: &mut Report) {
     quorum(&health.cluster.nameservers, report);

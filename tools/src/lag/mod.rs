@@ -22,6 +22,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 #[command(after_help = "Examples:
   apogee lag
   apogee lag --group billing --topic orders --max 1000 --max-age 5m
+  apogee lag --group billing --queues
   apogee lag --rates
   apogee lag --watch --interval 5s")]
 #[command(group = clap::ArgGroup::new("sampling").args(["watch", "rates"]).multiple(true))]
@@ -32,10 +33,13 @@ pub struct Lag {
     /// Only this topic
     #[arg(short, long, value_parser = values::topic)]
     topic: Option<String>,
+    /// Also show each queue
+    #[arg(long)]
+    queues: bool,
     /// Exit with status 1 if the total is above N
     #[arg(long, value_name = "N")]
     max: Option<u64>,
-    /// Exit with status 1 if a message has waited for longer than this
+    /// Exit with status 1 if a message that waits or is held is older than this
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     max_age: Option<Duration>,
     /// Take two samples, and add send and ack rates and the time to catch up
@@ -70,7 +74,7 @@ impl Lag {
 
     async fn sample(&self, admin: &Admin) -> Result<Report, Error> {
         let lag = admin.lag(self.group.as_deref(), self.topic.as_deref()).await?;
-        Ok(Report::new(&lag, Instant::now()))
+        Ok(Report::new(&lag, Instant::now(), self.queues))
     }
 
     /// Ends when stdout is closed. `verdict` is always that on the latest sample.
@@ -117,8 +121,7 @@ impl Lag {
         if let Some((total, max)) = report.total.zip(self.max).filter(|(total, max)| total > max) {
             return Err(Failure::new(format!("the lag is {total}, which is above --max {max}")));
         }
-        let Some((max, (lag, age))) = self.max_age.zip(report.oldest()) else { return Ok(()) };
-        let oldest = format!("the oldest message that waits for {} on {}", lag.group, lag.topic);
+        let Some((max, (oldest, age))) = self.max_age.zip(report.oldest()) else { return Ok(()) };
         match age {
             Some(age) if age <= max => Ok(()),
             Some(age) => Err(Failure::new(format!(

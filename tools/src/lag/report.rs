@@ -9,12 +9,14 @@ use serde::Serialize;
 
 use super::trend::{Standing, Trend};
 use crate::failure::MissingSets;
-use crate::output::{Table, abridged, age, millis, or_unknown};
+use crate::output::{Cell, Table, abridged, age, millis, or_unknown};
 
 #[derive(Serialize)]
 pub struct Report {
     #[serde(skip)]
     taken_at: Instant,
+    #[serde(skip)]
+    shows_queues: bool,
     /// Unknown, not lower, while a set is out of reach.
     pub total: Option<u64>,
     groups: Vec<Subscription>,
@@ -23,9 +25,9 @@ pub struct Report {
 
 /// One group on one topic.
 #[derive(Serialize)]
-pub struct Subscription {
-    pub group: String,
-    pub topic: String,
+struct Subscription {
+    group: String,
+    topic: String,
     /// The group's filter may reject some of the waiting messages.
     upper_bound: bool,
     /// A set of the topic is out of reach, and is not counted.
@@ -33,6 +35,8 @@ pub struct Subscription {
     #[serde(flatten)]
     counts: Counts,
     retrying: u64,
+    due_retries: u64,
+    oldest_retry_age_ms: Option<u64>,
     dead: u64,
     /// Present once there is an earlier sample.
     #[serde(flatten)]
@@ -64,7 +68,8 @@ struct Queue {
 
 #[derive(Clone, Copy, Serialize)]
 struct Counts {
-    total: u64,
+    /// Unknown, not lower, while one of its sets is out of reach.
+    total: Option<u64>,
     waiting: u64,
     in_flight: u64,
     expired: u64,
@@ -85,11 +90,12 @@ pub struct Stuck {
 }
 
 impl Report {
-    pub fn new(lag: &Lag, taken_at: Instant) -> Self {
+    pub fn new(lag: &Lag, taken_at: Instant, shows_queues: bool) -> Self {
         let queues = lag.queues.chunk_by(|a, b| a.group == b.group && a.topic == b.topic);
         let subscriptions = lag.subscriptions.iter().zip(queues);
         Self {
             taken_at,
+            shows_queues,
             total: lag.total(),
             groups: subscriptions.map(|(sum, queues)| Subscription::new(sum, queues)).collect(),
             unreachable: MissingSets::new(&lag.unreachable),
@@ -109,32 +115,74 @@ impl Report {
         self
     }
 
-    /// For whom the oldest message waits, and its age. An unknown age may be any, so it comes first.
-    pub fn oldest(&self) -> Option<(&Subscription, Option<Duration>)> {
+    /// The oldest message that a group could have acked, in words, and its age. An unknown age may be
+    /// any, so it comes first.
+    pub fn oldest(&self) -> Option<(String, Option<Duration>)> {
         let ages = self.groups.iter().flat_map(|lag| {
-            let waiting = lag.queues.iter().filter(|queue| queue.counts.waiting > 0);
-            waiting.map(move |queue| (lag, queue.counts.oldest_age_ms.map(Duration::from_millis)))
+            let Subscription { group, topic, counts, .. } = lag;
+            let waiting = ("message that waits".into(), counts.oldest_age_ms);
+            let due = ("retry that is due".into(), lag.oldest_retry_age_ms);
+            let held = lag.oldest_held.as_ref().map(|Held { member, age_ms, .. }| {
+                (format!("message that {} holds", abridged(member)), *age_ms)
+            });
+            let all = [
+                (counts.waiting > 0).then_some(waiting),
+                (lag.due_retries > 0).then_some(due),
+                held,
+            ];
+            all.into_iter().flatten().map(move |(what, ms)| {
+                (format!("the oldest {what} for {group} on {topic}"), ms.map(Duration::from_millis))
+            })
         });
         ages.max_by_key(|(_, age)| age.unwrap_or(Duration::MAX))
+    }
+
+    fn queue_table(&self) -> impl fmt::Display {
+        let rows = self.groups.iter().flat_map(|lag| {
+            lag.queues.iter().map(|Queue { broker, queue, floor, end, counts }| {
+                let [total, waiting, in_flight, expired, oldest] = counts.cells();
+                let (group, topic, set) = ((&lag.group).into(), (&lag.topic).into(), broker.into());
+                let (queue, floor, end) = ((*queue).into(), (*floor).into(), (*end).into());
+                [group, topic, set, queue, floor, end, total, waiting, in_flight, expired, oldest]
+            })
+        });
+        #[rustfmt::skip]
+        let header = [
+            "GROUP", "TOPIC", "SET", "QUEUE", "FLOOR", "END", "LAG", "WAITING", "IN_FLIGHT", "EXPIRED", "OLDEST",
+        ];
+        Table::new(header, rows)
+    }
+}
+
+impl Counts {
+    fn cells(&self) -> [Cell; 5] {
+        let oldest = match self.oldest_age_ms {
+            Some(ms) => age(Duration::from_millis(ms)),
+            None if self.waiting > 0 => "unknown".into(),
+            None => String::new(),
+        };
+        let total = self.total.map_or("unknown".into(), Into::into);
+        [total, self.waiting.into(), self.in_flight.into(), self.expired.into(), oldest.into()]
     }
 }
 
 impl Subscription {
     fn standing(&self) -> Option<Standing<'_>> {
         let ends = self.queues.iter().map(|queue| ((&*queue.broker, queue.queue), queue.end));
-        let Counts { total: lag, expired, .. } = self.counts;
-        (!self.partial).then(|| Standing { ends: ends.collect(), lag, expired })
+        let Counts { total, expired, .. } = self.counts;
+        total.map(|lag| Standing { ends: ends.collect(), lag, expired })
     }
 
     fn new(lag: &SubscriptionLag, queues: &[QueueLag]) -> Self {
         let describe = |lag: &QueueLag| {
             let &QueueLag { queue, floor, end, waiting, in_flight, expired, .. } = lag;
-            let (total, oldest_age_ms) = (lag.total(), lag.oldest_age.map(millis));
+            let (total, oldest_age_ms) = (Some(lag.total()), lag.oldest_age.map(millis));
             let counts = Counts { total, waiting, in_flight, expired, oldest_age_ms };
             Queue { broker: lag.broker.clone(), queue, floor, end, counts }
         };
         let &SubscriptionLag { waiting, in_flight, retrying, dead, expired, .. } = lag;
-        let (total, oldest_age_ms) = (lag.total(), lag.oldest_age.map(millis));
+        let total = (!lag.is_partial).then(|| lag.total());
+        let oldest_age_ms = lag.oldest_age.map(millis);
         Self {
             group: lag.group.clone(),
             topic: lag.topic.clone(),
@@ -142,6 +190,8 @@ impl Subscription {
             partial: lag.is_partial,
             counts: Counts { total, waiting, in_flight, expired, oldest_age_ms },
             retrying,
+            due_retries: lag.due_retries,
+            oldest_retry_age_ms: lag.oldest_retry_age.map(millis),
             dead,
             trend: None,
             oldest_held: lag.oldest_held.clone().map(Held::from),
@@ -221,23 +271,10 @@ impl Stuck {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rows = self.groups.iter().map(|lag| {
-            let Counts { total, waiting, in_flight, expired, oldest_age_ms } = lag.counts;
-            let oldest = match oldest_age_ms {
-                Some(ms) => age(Duration::from_millis(ms)),
-                None if waiting > 0 => "unknown".into(),
-                None => String::new(),
-            };
-            [
-                (&lag.group).into(),
-                (&lag.topic).into(),
-                total.into(),
-                waiting.into(),
-                in_flight.into(),
-                lag.retrying.into(),
-                lag.dead.into(),
-                expired.into(),
-                oldest.into(),
-            ]
+            let [total, waiting, in_flight, expired, oldest] = lag.counts.cells();
+            let (group, topic) = ((&lag.group).into(), (&lag.topic).into());
+            let (retrying, dead) = (lag.retrying.into(), lag.dead.into());
+            [group, topic, total, waiting, in_flight, retrying, dead, expired, oldest]
         });
         let header = [
             "GROUP",
@@ -251,9 +288,13 @@ impl fmt::Display for Report {
             "OLDEST",
         ];
         Table::new(header, rows).fmt(f)?;
+        if self.shows_queues {
+            write!(f, "\n{}", self.queue_table())?;
+        }
         if self.groups.iter().any(|lag| lag.trend.is_some()) {
             let rows = self.groups.iter().map(|lag| {
-                let [sent, acked, catch_up] = lag.trend.unwrap_or_default().cells(lag.counts.total);
+                let [sent, acked, catch_up] =
+                    lag.trend.unwrap_or_default().cells(lag.counts.total == Some(0));
                 [(&lag.group).into(), (&lag.topic).into(), sent, acked, catch_up]
             });
             write!(

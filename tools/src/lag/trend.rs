@@ -55,7 +55,7 @@ impl Trend {
     }
 
     /// The send rate, the ack rate and the time to catch up.
-    pub fn cells(&self, lag: u64) -> [Cell; 3] {
+    pub fn cells(&self, has_caught_up: bool) -> [Cell; 3] {
         let rate = |rate: Option<f64>| match rate {
             Some(rate) if rate > 0.0 && rate < 0.1 => "<0.1".into(),
             Some(rate) => format!("{rate:.1}").into(),
@@ -64,7 +64,7 @@ impl Trend {
         let catch_up = match (self.catching_up, self.catch_up_ms) {
             (None, _) => "unknown".into(),
             (_, None) => "not catching up".into(),
-            _ if lag == 0 => "caught up".into(),
+            _ if has_caught_up => "caught up".into(),
             (_, Some(ms)) => age(Duration::from_secs(ms.div_ceil(1000).max(1))).into(),
         };
         [rate(self.send_rate), rate(self.ack_rate), catch_up]

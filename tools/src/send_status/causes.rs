@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use apogeemq_client::admin::{BrokerHealth, Health, SetInfo};
 
+use crate::doctor::SLOW_DISK;
 use crate::output::{age, counted, grouped};
 
 /// Any sync or shipment takes a moment.
@@ -29,6 +30,10 @@ pub fn obstacle(health: &Health, set: &SetInfo) -> Option<String> {
     if let Some(free) = master.free_bytes.filter(|&free| free <= master.reserve_bytes) {
         let (free, reserve) = (grouped(free), grouped(master.reserve_bytes));
         return Some(format!("its master has {free} bytes free, within its reserve of {reserve}"));
+    }
+    // Under ASYNC_FLUSH sends still get SEND_OK, while a power cut would lose ever more of them.
+    if master.disk_wait >= SLOW_DISK {
+        return Some(format!("its master has waited {} for its disk", age(master.disk_wait)));
     }
     set.short_of_copies.then(|| format!("it is short of copies: {}", copies(set, master)))
 }

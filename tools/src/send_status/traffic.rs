@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::causes;
 use crate::arguments::Global;
 use crate::broker::stranded_topics;
-use crate::failure::Failure;
+use crate::failure::{Failure, lacks_access};
 use crate::output::{Escaped, Table, counted};
 
 /// The other refusals are the sender's mistakes, or steps of a failover or a drain.
@@ -80,6 +80,7 @@ pub async fn show(
     }
     match probes {
         Ok(probes) => probes.iter().for_each(|probe| report.add_probe(probe)),
+        Err(error) if lacks_access(&error) => return Err(error.into()),
         Err(error) => report.problems.push(format!("no probe could be sent: {error}")),
     }
     report.healthy = report.problems.is_empty();
@@ -180,8 +181,11 @@ impl fmt::Display for Report {
         let silent = self.unreachable.iter().map(|Silent { broker, id, error }| {
             format!("{broker}: broker {id} did not answer, so its sends are not counted: {error}")
         });
-        let draining = (self.draining.iter())
-            .map(|set| format!("{set}: it is draining, so sends that can go to other sets do"));
+        let draining = self.draining.iter().map(|set| {
+            format!(
+                "{set}: it is draining; a send that it refuses goes to another set, or else fails"
+            )
+        });
         for line in self.problems.iter().cloned().chain(silent).chain(draining) {
             writeln!(f, "{}", Escaped(line.as_bytes()))?;
         }

@@ -11,7 +11,7 @@ use self::report::{Listing, Row};
 use self::secret_file::SecretFile;
 use crate::arguments::Global;
 use crate::failure::Failure;
-use crate::output::{Consent, Done};
+use crate::output::{Consent, Done, note};
 use crate::values;
 
 #[derive(Debug, clap::Subcommand)]
@@ -124,6 +124,11 @@ pub struct Limits {
 
 impl User {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
+        let sends_secret =
+            matches!(self, Self::Create { .. } | Self::Update { new_secret_file: Some(_), .. });
+        if sends_secret && global.is_in_the_clear()? {
+            note("warning: without TLS, whoever can read this network's traffic sees the secret");
+        }
         let options = UserOptions::new();
         let (result, name) = match self {
             Self::List => return global.print(&Listing::of(global.admin().await?.users().await?)),

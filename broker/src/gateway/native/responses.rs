@@ -228,6 +228,8 @@ fn lag(report: Lag) -> wire::Lag {
             members: members.collect(),
             stuck: stuck.collect(),
             oldest_held,
+            due_retries: row.due_retries.as_ref().map_or(0, |due| due.count),
+            oldest_retry_age_ms: row.due_retries.and_then(|due| due.age_ms),
         }
     });
     wire::Lag { queues: queues.collect(), subscriptions: subscriptions.collect() }

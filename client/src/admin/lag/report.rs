@@ -34,6 +34,10 @@ pub struct SubscriptionLag {
     pub in_flight: u64,
     /// Messages that have failed, and wait for their retry.
     pub retrying: u64,
+    /// Those of them whose time has come, and that wait only for a consumer.
+    pub due_retries: u64,
+    /// How long ago the first of those fell due, if there is one and that is known.
+    pub oldest_retry_age: Option<Duration>,
     /// Dead letters.
     pub dead: u64,
     /// Messages that retention removed before the group had acked them.
@@ -150,17 +154,16 @@ impl SubscriptionLag {
     }
 
     pub(super) fn add_queue(&mut self, queue: &QueueLag) {
-        if queue.waiting > 0 {
-            // One unknown age may be the greatest.
-            let so_far = if self.waiting == 0 { Some(Duration::ZERO) } else { self.oldest_age };
-            self.oldest_age = so_far.zip(queue.oldest_age).map(|(a, b)| a.max(b));
-        }
+        self.oldest_age = older((self.waiting, self.oldest_age), (queue.waiting, queue.oldest_age));
         self.waiting += queue.waiting;
         self.in_flight += queue.in_flight;
         self.expired += queue.expired;
     }
 
     pub(super) fn add_set(&mut self, set: &str, row: wire::SubscriptionLag) {
+        let theirs = (row.due_retries, row.oldest_retry_age_ms.map(Duration::from_millis));
+        self.oldest_retry_age = older((self.due_retries, self.oldest_retry_age), theirs);
+        self.due_retries += row.due_retries;
         self.retrying += row.retrying;
         self.in_flight += row.in_flight;
         self.dead += row.dead;
@@ -190,5 +193,13 @@ impl SubscriptionLag {
             let order_key = Some(order_key).filter(|key| !key.is_empty());
             StuckMessage { broker: set.into(), queue, offset, order_key, attempts, reason }
         }));
+    }
+}
+
+/// The age of the oldest message of two lots, each a count and an age. One unknown age may be any.
+fn older(a: (u64, Option<Duration>), b: (u64, Option<Duration>)) -> Option<Duration> {
+    match (a, b) {
+        ((0, _), (_, age)) | ((_, age), (0, _)) => age,
+        ((_, a), (_, b)) => Some(a?.max(b?)),
     }
 }
