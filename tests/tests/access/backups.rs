@@ -8,9 +8,9 @@ fn recover(guarded: &Guarded) -> Output {
     let nameserver = guarded.cluster.nameserver(0);
     nameserver.kill();
     nameserver.wipe();
-    let recover = || guarded.apogee("cluster", "nameserver recover --from-backup backup --into");
+    let recover = || guarded.apogee("cluster", "nameserver recover --from-backup backup");
     let output = wait_for("the broker to miss its nameserver", || {
-        let output = recover().arg(nameserver.data_dir()).run();
+        let output = recover().arg("--into").arg(nameserver.data_dir()).run();
         Some(output).filter(|output| !output.stderr.contains("with a quorum"))
     });
     output.assert_success();

@@ -59,7 +59,7 @@ fn contexts_are_added_chosen_and_removed_in_a_private_file() {
     for line in ["add 生产 -n a:1;b:2", "add 生产 -n a:1,b:2", "add x.y -n c:3", "use 生产"] {
         run(line).assert_success();
     }
-    assert_eq!(rows(&run("list"))[1..], ["x.y - c:3", "生产 yes a:1,b:2"]);
+    assert_eq!(rows(&run("list"))[1..], ["x.y - c:3 - -", "生产 yes a:1,b:2 - -"]);
     assert_eq!(fs::metadata(config.file()).unwrap().permissions().mode() & 0o777, 0o600);
     run("add x.y -n d:4").assert_exit(1).assert_stderr("--replace");
     run("add x.y -n d:4 --replace").assert_success();
