@@ -45,6 +45,7 @@ struct Nameserver {
     address: String,
     alive: bool,
     leader: bool,
+    knows_leader: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -83,8 +84,8 @@ fn drain_name<S: Serializer>(drain: &Drain, serializer: S) -> Result<S::Ok, S::E
 
 impl From<NameserverInfo> for Nameserver {
     fn from(info: NameserverInfo) -> Self {
-        let NameserverInfo { id, address, answers, failure, is_leader, .. } = info;
-        Self { id, address, alive: answers, leader: is_leader, error: failure }
+        let NameserverInfo { id, address, answers, failure, is_leader, knows_leader, .. } = info;
+        Self { id, address, alive: answers, leader: is_leader, knows_leader, error: failure }
     }
 }
 
@@ -171,10 +172,17 @@ impl Status {
         let silent = self.nameservers.iter().filter_map(|Nameserver { id, error, .. }| {
             Some(format!("nameserver {id} does not answer: {}", error.as_ref()?))
         });
-        let leaderless = (!self.nameservers.iter().any(|nameserver| nameserver.leader))
+        let has_leader = self.nameservers.iter().any(|nameserver| nameserver.leader);
+        let cut_off =
+            self.nameservers.iter().filter(move |it| has_leader && it.alive && !it.knows_leader);
+        let cut_off = cut_off.map(|Nameserver { id, .. }| {
+            format!("nameserver {id} knows of no leader, so it counts for no quorum and its routes may be old")
+        });
+        let leaderless = (!has_leader)
             .then(|| "no nameserver leads, so topics, groups and masters cannot change".into());
         let empty = self.sets.is_empty().then(|| "no broker has registered".into());
-        silent.chain(leaderless).chain(empty).chain(self.sets.iter().filter_map(Set::warning))
+        let sets = self.sets.iter().filter_map(Set::warning);
+        silent.chain(cut_off).chain(leaderless).chain(empty).chain(sets)
     }
 }
 
@@ -184,6 +192,7 @@ impl fmt::Display for Status {
             let state = match nameserver {
                 Nameserver { alive: false, .. } => "down",
                 Nameserver { leader: true, .. } => "leader",
+                Nameserver { knows_leader: false, .. } => "no-leader",
                 _ => "follower",
             };
             [nameserver.id.into(), (&nameserver.address).into(), state.into()]

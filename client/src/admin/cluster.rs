@@ -106,28 +106,34 @@ pub struct LogPosition {
 const GET_CLUSTER: request::Kind = request::Kind::GetCluster(wire::GetCluster {});
 
 impl Admin {
-    /// The nameservers, each of which is asked whether it is there, and the broker sets.
+    /// The nameservers, each of which is asked whether it is there, and the broker sets as the one
+    /// with the latest catalog has them.
     pub async fn cluster(&self) -> Result<ClusterInfo, Error> {
         let (context, deadline) = (&self.client.core.context, self.deadline());
-        let cluster = self.get_cluster(deadline).await?;
-        let cluster = &cluster;
-        let nameservers = cluster.nameservers.iter().map(|nameserver| async move {
-            let wire::Nameserver { id, address } = nameserver.clone();
-            let leader = if id == cluster.answered_by {
-                Ok(cluster.leader)
-            } else {
-                let answer = ask_once::<wire::Cluster>(context, &address, GET_CLUSTER);
-                let answer = timeout_at(deadline, answer).await;
-                let answer = answer.unwrap_or(Err(Rebuff::Failed("no answer in time".into())));
-                answer.map(|view| view.leader).map_err(Rebuff::into_cause)
-            };
-            let (answers, is_leader) = (leader.is_ok(), leader == Ok(Some(id)));
-            let knows_leader = matches!(leader, Ok(Some(_)));
-            NameserverInfo { id, address, answers, failure: leader.err(), is_leader, knows_leader }
+        let first = &self.get_cluster(deadline).await?;
+        let views = first.nameservers.iter().map(|wire::Nameserver { id, address }| async move {
+            if *id == first.answered_by {
+                return Ok(first.clone());
+            }
+            let answer = ask_once::<wire::Cluster>(context, address, GET_CLUSTER);
+            let answer = timeout_at(deadline, answer).await;
+            let answer = answer.unwrap_or(Err(Rebuff::Failed("no answer in time".into())));
+            answer.map_err(Rebuff::into_cause)
         });
-        let nameservers = join_all(nameservers).await;
-        let sets = cluster.sets.iter().map(|set| describe(set, &cluster.logs)).collect();
-        Ok(ClusterInfo { name: cluster.name.clone(), nameservers, sets })
+        let views = join_all(views).await;
+        let nameservers = first.nameservers.iter().zip(&views).map(|(nameserver, view)| {
+            let wire::Nameserver { id, address } = nameserver.clone();
+            let leader = view.as_ref().ok().and_then(|view| view.leader);
+            let (answers, failure) = (view.is_ok(), view.as_ref().err().cloned());
+            let (is_leader, knows_leader) = (leader == Some(id), leader.is_some());
+            NameserverInfo { id, address, answers, failure, is_leader, knows_leader }
+        });
+        // The first to answer may be cut off, and know of no failover since.
+        let ours = views.iter().flatten().filter(|view| view.name == first.name);
+        let later = ours.filter(|view| view.catalog_version > first.catalog_version);
+        let latest = later.max_by_key(|view| view.catalog_version).unwrap_or(first);
+        let sets = latest.sets.iter().map(|set| describe(set, &latest.logs)).collect();
+        Ok(ClusterInfo { name: first.name.clone(), nameservers: nameservers.collect(), sets })
     }
 
     pub(super) async fn get_cluster(&self, deadline: Instant) -> Result<wire::Cluster, Error> {

@@ -195,6 +195,31 @@ fn cluster_status_shows_who_leads_and_who_is_down() {
     assert!(rows(&table).contains(&format!("3 {} down", cluster.nameserver(2).address())));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_nameserver_that_is_cut_off_is_no_follower_and_hides_no_failover() {
+    let cluster = Cluster::builder().nameservers(3).replicas(2).partitionable().start();
+    let index = (cluster.wait_for_leader() + 1) % 3;
+    let (cut_off, id) = (cluster.nameserver(index), index + 1);
+    let status = |flags: &[&str]| {
+        let ask = apogeemq_tests::Program::apogee().args(["-n", &cut_off.address()]);
+        ask.args(["cluster", "status"]).args(flags).run()
+    };
+    wait_until("it to have the catalog", || status(&[]).stdout_text().contains("2/2"));
+    cluster.network().split_off([cut_off]);
+    cluster.broker(0).kill();
+    let master = cluster.replica(0, 1).address();
+    wait_until("the failover to show", || {
+        status(&["--json"]).json()["sets"][0]["master"] == master
+    });
+    let warning = format!("nameserver {id} knows of no leader");
+    wait_until("the cut to show", || {
+        let table = status(&[]);
+        rows(&table).contains(&format!("{id} {} no-leader", cut_off.address()))
+            && table.stderr.contains(&warning)
+    });
+}
+
 #[test]
 fn only_a_dead_broker_can_be_removed() {
     let cluster = Cluster::builder().sets(2).start();
