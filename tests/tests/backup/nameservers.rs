@@ -4,7 +4,7 @@ use apogeemq_tests::{Cluster, Output, Port, Server, wait_for};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{apogee, assert_left, back_up, restore, send, succeed, take, text};
+use crate::{apogee, assert_left, back_up, fail, restore, send, succeed, take, text};
 
 /// Runs `nameserver recover` once the brokers have noticed that their quorum is gone.
 #[track_caller]
@@ -57,7 +57,7 @@ fn a_survivor_that_was_behind_goes_on_alone_and_grows_to_three_without_the_old_t
     let report = recover(&cluster, &from, cluster.nameserver(0)).assert_success().json();
     assert_eq!(
         report["sets"],
-        json!([{"name": "broker-a", "master": master, "brokers": [0, 1, 2]}])
+        json!([{"name": "broker-a", "master": master, "brokers": [0, 1, 2], "drain": "off"}])
     );
     // With the flags that it has always had.
     cluster.nameserver(0).start();
@@ -74,8 +74,11 @@ fn a_survivor_that_was_behind_goes_on_alone_and_grows_to_three_without_the_old_t
     for id in [4, 5] {
         let new = cluster.add_nameserver();
         new.start();
-        let add = format!("nameserver add {id} {}", new.address());
-        succeed(&cluster, &add);
+        let address = new.address();
+        succeed(&cluster, &format!("nameserver add {id} {address}"));
+        // Brokers hear of it only from the first, which is about to go.
+        let registered = format!("registered nameserver={address}");
+        cluster.replicas(0).iter().for_each(|broker| broker.wait_for_log(&registered));
     }
     cluster.nameserver(0).kill();
     cluster.replica(0, master).kill();
@@ -163,7 +166,10 @@ fn with_no_backup_a_forgotten_set_is_kept_out_until_a_second_recovery_hears_it()
     let nameserver = cluster.nameserver(0);
     let from = format!("--brokers {}", cluster.replica(0, 1).address());
     let report = recover(&cluster, &from, nameserver).assert_success().json();
-    assert_eq!(report["sets"], json!([{"name": "broker-a", "master": 0, "brokers": [0, 1]}]));
+    assert_eq!(
+        report["sets"],
+        json!([{"name": "broker-a", "master": 0, "brokers": [0, 1], "drain": "off"}])
+    );
     nameserver.start();
     for broker in cluster.replicas(1) {
         assert_eq!(broker.wait_for_exit().code(), Some(1));
@@ -215,6 +221,66 @@ fn a_set_that_was_lost_with_the_nameservers_is_given_up_and_then_restored() {
     cluster.broker(0).kill();
     cluster.broker(0).set_flag("--nameservers", &old.address());
     cluster.broker(0).program().run().assert_exit(1).assert_stderr("restored from an older copy");
+}
+
+#[test]
+fn a_drain_comes_from_a_running_broker_or_else_from_the_copy_and_is_reported() {
+    let cluster = Cluster::builder().sets(3).start();
+    for name in ["a", "b", "c"] {
+        succeed(&cluster, &format!("topic create {name} --set broker-{name}"));
+    }
+    succeed(&cluster, "broker drain broker-b");
+    succeed(&cluster, "broker drain broker-c");
+    let backup = back_up(&cluster, "--metadata");
+    succeed(&cluster, "broker undrain broker-b");
+    succeed(&cluster, "broker undrain broker-c");
+    succeed(&cluster, "broker drain broker-a");
+    // Its master has all of that once it has taken a send to a later topic.
+    succeed(&cluster, "topic create later --set broker-b");
+    send(&cluster, "later", 0..1);
+    wait_for("the drain", || {
+        apogee(&cluster, "send a 0").run().stderr.contains("draining").then_some(())
+    });
+    lose_nameservers(&cluster);
+    cluster.broker(2).kill();
+    launch_alone(cluster.broker(2));
+
+    let from = format!("--from-backup {}", text(backup.path()));
+    let output = recover(&cluster, &from, cluster.nameserver(0));
+    output.assert_success().assert_stderr("undrain broker-a").assert_stderr("undrain broker-c");
+    cluster.nameserver(0).start();
+    (0..3).for_each(|set| _ = cluster.wait_in_sync(set, &[0]));
+    for report in [output.json(), succeed(&cluster, "cluster status --json").json()] {
+        let drains = report["sets"].as_array().unwrap().iter().map(|set| set["drain"].clone());
+        assert_eq!(drains.collect::<Value>(), json!(["all", "off", "all"]));
+    }
+    fail(&cluster, "send a 1", "draining");
+    send(&cluster, "b", 0..1);
+    succeed(&cluster, "broker undrain broker-c");
+    wait_for("a send", || apogee(&cluster, "send c 0").run().status.success().then_some(()));
+}
+
+#[test]
+fn a_set_that_was_removed_after_the_backup_gets_no_queues_back_and_is_removed_again() {
+    let cluster = Cluster::builder().sets(2).start();
+    succeed(&cluster, "topic create t");
+    let backup = back_up(&cluster, "--metadata");
+    succeed(&cluster, "broker drain broker-b");
+    succeed(&cluster, "set remove broker-b --yes");
+    cluster.broker(1).wait_for_exit();
+    send(&cluster, "later", 0..1);
+    send(&cluster, "t", 0..20);
+    let before = catalog(&cluster);
+    lose_nameservers(&cluster);
+
+    let from = format!("--from-backup {} --without broker-b --yes", text(backup.path()));
+    recover(&cluster, &from, cluster.nameserver(0)).assert_success();
+    cluster.nameserver(0).start();
+    cluster.wait_in_sync(0, &[0]);
+    assert_eq!(catalog(&cluster), before);
+    succeed(&cluster, "set remove broker-b --force --yes");
+    assert_eq!(succeed(&cluster, "cluster status --json").json()["sets"][1], Value::Null);
+    assert_left(&cluster, "t", "g", 0..20);
 }
 
 #[test]

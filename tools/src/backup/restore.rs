@@ -56,7 +56,7 @@ impl Restore {
         }
         let plan = backup.metadata()?.plan(&env, self.id).map_err(Failure::new)?;
         plan.write(&env, &self.into).map_err(Failure::new)?;
-        global.print(&Recovered::new(&plan, self.id, &self.into))
+        Recovered::show(global, &plan, self.id, &self.into)
     }
 }
 

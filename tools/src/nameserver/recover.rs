@@ -8,6 +8,7 @@ use apogeemq_client::Admin;
 use apogeemq_nameserver::recovery::{Plan, Recovery, Unheard};
 use apogeemq_node::Env;
 use apogeemq_protocol::transport::parse_address_list;
+use apogeemq_protocol::wire::Drain;
 use clap::{ArgGroup, value_parser};
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -111,7 +112,7 @@ impl Recover {
             );
         }
         plan.write(&env, &self.into).map_err(Failure::new)?;
-        global.print(&Recovered::new(&plan, self.id, &self.into))
+        Recovered::show(global, &plan, self.id, &self.into)
     }
 }
 
@@ -174,14 +175,32 @@ struct RecoveredSet {
     name: String,
     master: Option<u32>,
     brokers: Vec<u32>,
+    drain: &'static str,
 }
 
 impl Recovered {
-    pub fn new(plan: &Plan, id: u64, dir: &Path) -> Self {
+    pub fn show(global: &Global, plan: &Plan, id: u64, dir: &Path) -> Result<(), Failure> {
+        // Drains are in no log, so this one may be an old copy's, and long undone.
+        for set in plan.sets().filter(|set| set.drain() != Drain::Off) {
+            note(format_args!(
+                "warning: {0} was draining when last heard of, and refuses sends until `apogee \
+                 broker undrain {0}`",
+                set.name
+            ));
+        }
+        global.print(&Self::new(plan, id, dir))
+    }
+
+    fn new(plan: &Plan, id: u64, dir: &Path) -> Self {
         let sets = plan.sets().map(|set| RecoveredSet {
             name: set.name.clone(),
             master: set.master,
             brokers: set.brokers.iter().map(|broker| broker.id).collect(),
+            drain: match set.drain() {
+                Drain::Off => "off",
+                Drain::Unkeyed => "unkeyed",
+                Drain::All => "all",
+            },
         });
         Self {
             cluster: plan.cluster().into(),
@@ -197,12 +216,12 @@ impl Recovered {
 
 impl fmt::Display for Recovered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.sets.iter().map(|RecoveredSet { name, master, brokers }| {
+        let rows = self.sets.iter().map(|RecoveredSet { name, master, brokers, drain }| {
             let master = master.map_or("none: restore the set".into(), |id| id.to_string());
             let brokers: Vec<_> = brokers.iter().map(u32::to_string).collect();
-            [name.into(), master.into(), brokers.join(", ").into()]
+            [name.into(), master.into(), brokers.join(", ").into(), (*drain).into()]
         });
-        writeln!(f, "{}", Table::new(["SET", "MASTER", "BROKERS"], rows))?;
+        writeln!(f, "{}", Table::new(["SET", "MASTER", "BROKERS", "DRAIN"], rows))?;
         let (cluster, dir) = (Escaped(self.cluster.as_bytes()), Escaped(self.data_dir.as_bytes()));
         let (topics, groups) = (counted(self.topics, "topic"), counted(self.groups, "group"));
         writeln!(f, "Wrote the catalog, with {topics} and {groups}, to {dir}")?;
