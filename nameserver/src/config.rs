@@ -33,7 +33,8 @@ pub struct Config {
     pub id: Option<u64>,
     /// The nameservers that found the cluster, this one included. Empty for a lone one.
     pub peers: Vec<Peer>,
-    /// In place of `peers`: the addresses of any members of a cluster that exists already.
+    /// The addresses of any members of a cluster that exists already. With these it never founds
+    /// one, and `peers` only says where nameservers are.
     pub join: Vec<String>,
     /// The limit on topics.
     pub max_topics: u64,
@@ -145,9 +146,6 @@ impl Config {
         let count = self.peers.len();
         Err(match self.id {
             _ if self.id == Some(0) || ids.contains(&0) => "nameserver ids start at 1".into(),
-            _ if count > 0 && !self.join.is_empty() => {
-                "--peers founds a cluster and --join enters one; give only one of them".into()
-            }
             None if !self.join.is_empty() => {
                 "--join needs --id, with an id that the cluster has never used".into()
             }
@@ -157,7 +155,7 @@ impl Config {
             }
             _ if ids.len() < count => "--peers lists an id twice".into(),
             _ if addresses.len() < count => "--peers lists an address twice".into(),
-            Some(id) if ids.contains(&id) => return Ok(()),
+            Some(id) if ids.contains(&id) || !self.join.is_empty() => return Ok(()),
             Some(id) => format!("--id is {id}, which is not among the ids {ids:?} of --peers"),
             None => format!("--peers needs --id, to say which of {ids:?} this nameserver is"),
         })

@@ -151,9 +151,9 @@ pub fn committed_catalog(contents: &Contents) -> Option<Catalog> {
 impl Recovered {
     /// Blocks.
     pub fn open(env: &Env, config: &Config) -> Result<Self, Error> {
-        let mut members: BTreeMap<_, _> =
-            config.peers.iter().map(|peer| (peer.id, peer.address.clone())).collect();
+        let mut members = BTreeMap::new();
         if config.join.is_empty() {
+            members.extend(config.peers.iter().map(|peer| (peer.id, peer.address.clone())));
             members.entry(config.own_id()).or_insert_with(|| config.listen.clone());
         }
         let founders: Vec<_> = members.keys().copied().collect();

@@ -25,7 +25,7 @@ async fn wrong_settings_exit_2_and_say_where() {
         (&["--peers=1=a:1;2=b:1"], "--peers needs --id"),
         (&["--join=a:1"], "--join needs --id"),
         (&["--id=2", "--join=a"], "\"a\" is not HOST:PORT"),
-        (&["--id=1", "--peers=1=a:1", "--join=b:1"], "only one of them"),
+        (&["--id=2", "--peers=1=a:1"], "not among the ids"),
         (&["--id=1", "--peers=1=a:1,1=b:1"], "an id twice"),
     ];
     for (flags, words) in cases {
