@@ -28,6 +28,8 @@ x-nameserver: &nameserver
   <<: *server
   environment:
     APOGEE_PEERS: 1=ns1:9876,2=ns2:9876,3=ns3:9876
+    # Empty, except after a recovery (docs/backup.md).
+    APOGEE_JOIN: ${APOGEE_JOIN:-}
     APOGEE_CLUSTER_SECRET_FILE: /run/secrets/cluster-secret
   configs:
     - { source: nameserver, target: /etc/apogee/nameserver.toml }

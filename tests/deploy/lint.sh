@@ -23,7 +23,8 @@ everything='tls.existingSecret=tls,auth.existingSecret=auth,image.pullSecrets[0]
 everything+=',broker.storage.className=fast,broker.nodeSelector.disk=fast,broker.priorityClassName=high'
 everything+=',broker.tolerations[0].operator=Exists,broker.podAnnotations.team=shop'
 alone='nameserver.replicas=1,broker.sets={only},broker.replicas=1,broker.settings.min_in_sync=1'
-for values in image.tag=latest "$everything" "$alone"; do
+idle='maintenance.groups={nameserver,broker-a},maintenance.backups.persistentVolumeClaim.claimName=backups'
+for values in image.tag=latest "$everything" "$alone" "$idle,nameserver.join=true"; do
     chart=(helm/apogeemq --set "image.repository=apogeemq,$values")
     # There is no schema at hand for the Prometheus Operator's PodMonitor.
     helm lint --strict --quiet "${chart[@]}" --set podMonitor.enabled=true,podMonitor.labels.team=shop

@@ -38,10 +38,17 @@ podMonitor:
   enabled: false
   labels: {}
 
+# For restoring and recovering (docs/backup.md).
+maintenance:
+  # `nameserver`, or names of sets. Their pods run no server, so `kubectl exec` can work on their volumes.
+  groups: []
+  # A volume that each of those pods has at /backups, such as {nfs: {server: nas, path: /mq}}.
+  backups: {}
+
 nameserver:
   # 1, 3 or 5. They found the cluster, so this cannot be changed later.
   replicas: 3
-  # Has all but the first join it, as they must after a recovery (docs/backup.md).
+  # Keeps those with empty volumes from founding a cluster, as after a recovery (docs/backup.md).
   join: false
   # Any of docs/nameserver.md that the chart does not set itself.
   settings:

@@ -62,12 +62,25 @@ fn pods_restart_for_a_changed_setting_and_not_for_a_new_set_or_replica() {
 
 #[test]
 #[ignore = "tests/deploy/hosts.sh runs it"]
-fn after_a_recovery_the_other_nameservers_can_be_told_to_join() {
-    let objects = objects(template().args(["--set", "nameserver.join=true"]).run());
-    let map = of_kind(&objects, "ConfigMap").find(|it| it["metadata"]["name"] == "mq-nameserver");
-    let file = |id: u32| text(&map.unwrap()["data"][format!("mq-nameserver-{id}.toml")]);
-    assert!(file(1).contains("peers = ") && !file(1).contains("join = "));
-    assert!(file(3).contains("join = [\"mq-nameserver-1.") && !file(3).contains("peers = "));
+fn pods_in_maintenance_keep_their_volumes_and_login_and_run_no_server() {
+    let pods = |values: &str| {
+        let objects = objects(template().args(["--set", values]).run());
+        let sets = of_kind(&objects, "StatefulSet");
+        Vec::from_iter(sets.map(|set| set["spec"]["template"]["spec"].clone()))
+    };
+    let usual = pods("maintenance.backups.nfs.server=nas");
+    let idle = pods("maintenance.backups.nfs.server=nas,maintenance.groups={nameserver,broker-a}");
+    assert_eq!(usual[1], idle[1], "broker-b is left alone");
+    for index in [0, 2] {
+        let (usual, pod) = (&usual[index]["containers"][0], &idle[index]);
+        let idle = &pod["containers"][0];
+        assert_eq!(idle["command"], json!(["sleep", "infinity"]));
+        assert!(idle["livenessProbe"].is_null() && idle["readinessProbe"].is_null());
+        assert_eq!(idle["env"], usual["env"]);
+        let backups = json!({"name": "backups", "mountPath": "/backups", "readOnly": true});
+        assert!(items(&idle["volumeMounts"]).eq(items(&usual["volumeMounts"]).chain([&backups])));
+        assert_eq!(pod["volumes"][0], json!({"name": "backups", "nfs": {"server": "nas"}}));
+    }
 }
 
 #[test]
@@ -81,6 +94,7 @@ fn values_that_cannot_work_are_refused() {
         ("broker.sets={a-name-that-leaves-no-room-for-the-revision-of-a-pod}", "too long"),
         ("broker.replica=3", "replica"),
         ("nameserver.replicas=2", "replicas"),
+        ("maintenance.groups={nameservers}", "neither nameserver nor"),
     ] {
         template().args(["--set", values]).run().assert_exit(1).assert_stderr(reason);
     }

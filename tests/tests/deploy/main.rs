@@ -6,6 +6,7 @@ mod configs;
 mod hosts;
 mod monitoring;
 mod plans;
+mod recovery;
 mod restarts;
 
 use std::path::{Path, PathBuf};

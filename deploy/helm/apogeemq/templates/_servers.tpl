@@ -12,6 +12,8 @@ The ConfigMap, StatefulSet and budget of servers that stand in for each other: t
 {{- $root := .root }}
 {{- $values := get $root.Values .kind }}
 {{- $tls := $root.Values.tls }}
+{{- $isIdle := has .group $root.Values.maintenance.groups }}
+{{- $backups := and $isIdle $root.Values.maintenance.backups }}
 {{- $name := printf "%s-%s" (include "apogeemq.name" $root) .group }}
 {{- if gt (len $name) 52 }}
 {{- fail (printf "%q is too long for a StatefulSet, which may have 52 characters; shorten the release's or the set's name" $name) }}
@@ -73,6 +75,8 @@ spec:
   podManagementPolicy: Parallel
   updateStrategy:
     type: RollingUpdate
+    # Without this, a pod that is deleted during an update may return as it was before.
+    rollingUpdate: { partition: 0 }
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
@@ -85,7 +89,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: {{ ternary 1 60 $isIdle }}
       automountServiceAccountToken: false
       # For a Service named apogee, they would be variables that look like settings.
       enableServiceLinks: false
@@ -119,7 +123,11 @@ spec:
           image: "{{ required "set image.repository to where you have pushed the image of deploy/Dockerfile" .repository }}:{{ .tag | default $root.Chart.AppVersion }}"
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
+          {{- if $isIdle }}
+          command: [sleep, infinity]
+          {{- else }}
           command: [apogee-{{ .kind }}, -c, "/etc/apogee/config/$(POD_NAME).toml"]
+          {{- end }}
           env:
             - name: POD_NAME
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
@@ -137,6 +145,7 @@ spec:
           ports:
             - { name: {{ .kind }}, containerPort: {{ .ports.main }} }
             - { name: http, containerPort: {{ .ports.http }} }
+          {{- if not $isIdle }}
           # It answers during recovery and depends on no peer, so it needs no startup probe.
           livenessProbe:
             httpGet: { path: /healthz, port: http }
@@ -150,6 +159,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
+          {{- end }}
           resources: {{- toYaml $values.resources | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
@@ -162,7 +172,13 @@ spec:
             {{- if $tls.existingSecret }}
             - { name: tls, mountPath: /etc/apogee/tls, readOnly: true }
             {{- end }}
+            {{- if $backups }}
+            - { name: backups, mountPath: /backups, readOnly: true }
+            {{- end }}
       volumes:
+        {{- with $backups }}
+        - {{ merge (dict "name" "backups") . | toJson }}
+        {{- end }}
         - name: config
           configMap: { name: {{ $name }} }
         - name: auth

@@ -3,6 +3,11 @@
 {{- if and (eq $broker.role "SYNC_MASTER") (lt (int $broker.replicas) $needed) }}
 {{- fail (printf "no send could get SEND_OK: broker.settings.min_in_sync is %d, but broker.replicas is %d" $needed (int $broker.replicas)) }}
 {{- end }}
+{{- range .Values.maintenance.groups }}
+{{- if not (has . (append $broker.sets "nameserver")) }}
+{{- fail (printf "maintenance.groups has %q, which is neither nameserver nor one of broker.sets" .) }}
+{{- end }}
+{{- end }}
 
 {{- $nameservers := splitList "," (include "apogeemq.nameservers" .) }}
 {{- range $set := $broker.sets }}

@@ -12,7 +12,10 @@
 {{- end }}
 {{- $own := list }}
 {{- range $index := until $count }}
-{{- $joins := and $.Values.nameserver.join (gt $index 0) }}
-{{- $own = append $own (ternary (dict "join" (slice $addresses 0 1)) (dict "peers" $peers) $joins) }}
+{{- $settings := dict "peers" $peers }}
+{{- if and $.Values.nameserver.join (gt $count 1) }}
+{{- $_ := set $settings "join" (without $addresses (index $addresses $index)) }}
+{{- end }}
+{{- $own = append $own $settings }}
 {{- end }}
 {{- include "apogeemq.servers" (dict "root" . "group" "nameserver" "kind" "nameserver" "ports" (dict "main" 9876 "http" 9879) "firstId" 1 "own" $own) }}

@@ -8,6 +8,7 @@ mod network;
 mod root;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 pub use self::load::Load;
 use self::network::{Address, Network};
 use self::root::Root;
-use crate::plans::{Plan, Server};
+use crate::plans::{Launch, Plan, Server};
 
 pub struct Site {
     hosts: Vec<Host>,
@@ -27,7 +28,6 @@ pub struct Site {
 
 pub struct Host {
     server: Server,
-    root: Root,
     network: Arc<Network>,
     address: Mutex<Address>,
     /// Oldest first, and kept so that a failure shows each log.
@@ -41,7 +41,6 @@ impl Site {
         assert!(is_isolated, "this changes the network and the mounts; run tests/deploy/hosts.sh");
         let network = Arc::new(Network::create());
         let hosts = Vec::from_iter(plan.servers.drain(..).map(|server| Host {
-            root: Root::create(&server.name, &server.launch),
             address: Mutex::new(network.plug_in(network.unused_address())),
             network: network.clone(),
             runs: Mutex::default(),
@@ -71,6 +70,13 @@ impl Site {
         self.command_line.enter(Program::tool("env")).args(words.split(' '))
     }
 
+    /// Makes the same, but with the volume of `host`. It may be called once for each host.
+    pub fn apogee_on(&self, host: &Host) -> impl Fn(&str) -> Program {
+        let launch = self.plan.command_line.with_state(host.state());
+        let root = Root::create(&format!("operator-on-{}", host.name()), &launch);
+        move |words| root.enter(Program::tool("env")).args(words.split(' '))
+    }
+
     /// `apogee` with no user, but with what TLS asks for.
     pub fn stranger(&self) -> Program {
         let tls = self.plan.tls.iter().flat_map(|folder| {
@@ -93,7 +99,21 @@ impl Site {
 impl Host {
     /// Starts its server without waiting.
     pub fn launch(&self) {
-        self.runs.lock().push(self.root.enter(self.address.lock().enter()).spawn());
+        self.run(&self.server.launch);
+    }
+
+    /// Starts it as the manual says to after a recovery of the nameservers.
+    pub fn launch_after_recovery(&self) {
+        self.run(&self.server.after_recovery);
+    }
+
+    pub fn name(&self) -> &str {
+        &self.server.name
+    }
+
+    /// The folder that holds its data folder.
+    pub fn state(&self) -> &Path {
+        &self.server.state
     }
 
     /// Sends SIGTERM, and expects a clean end.
@@ -135,6 +155,10 @@ impl Host {
         }
     }
 
+    pub fn wait_for_log(&self, text: &str) {
+        self.runs.lock().last().expect("it has been started").wait_for_stderr(text);
+    }
+
     /// Whether it is its set's master, or the nameservers' leader.
     pub fn leads(&self) -> bool {
         let metrics = self.get("/metrics").1;
@@ -144,9 +168,16 @@ impl Host {
         metrics.lines().filter(is_role).any(|line| line.ends_with(" 1"))
     }
 
+    /// Each run has a new root, since its data folder may have been replaced.
+    fn run(&self, launch: &Launch) {
+        let mut runs = self.runs.lock();
+        let root = Root::create(&format!("{}-{}", self.server.name, runs.len()), launch);
+        runs.push(root.enter(self.address.lock().enter()).spawn());
+    }
+
     fn get(&self, path: &str) -> (u16, String) {
         let address = format!("{}:{}", self.address.lock(), self.server.readiness.0);
-        self.runs.lock().last().expect("it has been started").wait_for_stderr("serving /metrics");
+        self.wait_for_log("serving /metrics");
         let answer = http_get(&address, path);
         assert!(matches!(answer.0, 200 | 503), "{path}: {answer:?}");
         answer

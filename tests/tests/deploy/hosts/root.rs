@@ -35,6 +35,9 @@ impl Root {
             mounts.push(("bind", program.path().into(), format!("/usr/local/bin/{name}")));
         }
         mounts.extend(launch.mounts.iter().map(|mount| {
+            if mount.is_writable {
+                std::fs::create_dir_all(&mount.source).unwrap();
+            }
             let options = if mount.is_writable { "bind" } else { "bind,ro" };
             (options, mount.source.clone(), mount.target.clone())
         }));

@@ -15,12 +15,14 @@ pub fn compose(tls: Tls) -> Plan {
     let home = folder.path().join("compose");
     write(home.join("secrets/cluster-secret"), SECRET);
 
-    let mut config = Program::tool("docker-compose").args(["-f", "compose.yaml"]);
-    if tls == Tls::On {
-        config = config.args(["-f", "compose.tls.yaml"]);
-    }
-    let config = config.args(["--profile", "tools", "config", "--format", "json"]);
-    let project = config.current_dir(&home).run().assert_success().json();
+    let [project, recovered] = ["", "ns1:9876,ns2:9876,ns3:9876"].map(|join| {
+        let mut config = Program::tool("docker-compose").args(["-f", "compose.yaml"]);
+        if tls == Tls::On {
+            config = config.args(["-f", "compose.tls.yaml"]);
+        }
+        let config = config.args(["--profile", "tools", "config", "--format", "json"]);
+        config.env("APOGEE_JOIN", join).current_dir(&home).run().assert_success().json()
+    });
     let services = project["services"].as_object().unwrap();
 
     let servers = services.iter().filter(|(_, service)| service["profiles"].is_null());
@@ -29,10 +31,13 @@ pub fn compose(tls: Tls) -> Plan {
         assert!(service["depends_on"].is_null(), "servers get ready only together");
         let url = text(items(&service["healthcheck"]["test"]).last().unwrap());
         let (port, path) = url.strip_prefix("http://127.0.0.1:").unwrap().split_once('/').unwrap();
+        let usual = launch(&project, service, folder.path());
         Server {
             name: name.clone(),
             group: name.rsplit_once('-').map_or("nameserver", |(set, _)| set).into(),
-            launch: launch(&project, service, folder.path()),
+            after_recovery: launch(&recovered, &recovered["services"][name], folder.path()),
+            state: usual.state(),
+            launch: usual,
             readiness: (port.parse().unwrap(), format!("/{path}")),
         }
     }));

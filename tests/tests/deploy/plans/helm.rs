@@ -20,27 +20,32 @@ pub fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = 
 
 pub fn helm(tls: Tls) -> Plan {
     let folder = tempfile::tempdir().unwrap();
-    let (mut template, files) = (template(), folder.path());
+    let files = folder.path();
     let tls = (tls == Tls::On).then(|| files.join("secret/certificate"));
     if let Some(tls) = &tls {
-        template = template.args(["--set", "tls.existingSecret=certificate,tls.mode=mutual"]);
         issue_certificate(tls, vec!["*.mq.shop.svc.cluster.local".into()]);
     }
-    let objects = yaml_documents(template.run().assert_success().stdout_text());
-    for (kind, subfolder) in [("ConfigMap", "configMap"), ("Secret", "secret")] {
-        for object in of_kind(&objects, kind) {
-            let folder = files.join(subfolder).join(text(&object["metadata"]["name"]));
-            for (key, value) in object["data"].as_object().unwrap() {
-                write(
-                    folder.join(key),
-                    if kind == "Secret" { decode(value) } else { text(value).into() },
-                );
+    let render = |values: &str, maps: &str| {
+        let secure = tls.iter().map(|_| "--set=tls.existingSecret=certificate,tls.mode=mutual");
+        let output = template().args(["--set", values]).args(secure).run();
+        let objects = yaml_documents(output.assert_success().stdout_text());
+        for (kind, subfolder) in [("ConfigMap", maps), ("Secret", "secret")] {
+            for object in of_kind(&objects, kind) {
+                let folder = files.join(subfolder).join(text(&object["metadata"]["name"]));
+                for (key, value) in object["data"].as_object().unwrap() {
+                    let data = if kind == "Secret" { decode(value) } else { text(value).into() };
+                    write(folder.join(key), data);
+                }
             }
         }
-    }
+        objects
+    };
+    let recovered = render("nameserver.join=true", "recovered");
+    let objects = render("nameserver.join=false", "usual");
 
     let mut servers = Vec::new();
-    for set in of_kind(&objects, "StatefulSet") {
+    for (set, recovered) in of_kind(&objects, "StatefulSet").zip(of_kind(&recovered, "StatefulSet"))
+    {
         let (spec, pod) = (&set["spec"], &set["spec"]["template"]);
         assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], STOP_SECONDS);
         let container = &pod["spec"]["containers"][0];
@@ -49,10 +54,13 @@ pub fn helm(tls: Tls) -> Plan {
         let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
         for ordinal in first..first + spec["replicas"].as_u64().unwrap() {
             let name = format!("{}-{ordinal}", text(&set["metadata"]["name"]));
+            let usual = launch(spec, &name, files, "usual");
             servers.push(Server {
                 name: format!("{name}.{}.shop.svc.cluster.local", text(&spec["serviceName"])),
                 group: text(&pod["metadata"]["labels"]["apogeemq/group"]),
-                launch: launch(spec, &name, files),
+                after_recovery: launch(&recovered["spec"], &name, files, "recovered"),
+                state: usual.state(),
+                launch: usual,
                 readiness: (
                     port["containerPort"].to_string().parse().unwrap(),
                     text(&probe["path"]),
@@ -66,7 +74,8 @@ pub fn helm(tls: Tls) -> Plan {
     Plan { nameservers: listed.unwrap().1.clone(), servers, command_line, tls, _folder: folder }
 }
 
-fn launch(set: &Value, pod_name: &str, files: &Path) -> Launch {
+/// The ConfigMaps are in the subfolder `maps` of `files`.
+fn launch(set: &Value, pod_name: &str, files: &Path, maps: &str) -> Launch {
     let pod = &set["template"]["spec"];
     let container = &pod["containers"][0];
     let variables = Vec::from_iter(items(&container["env"]).map(|variable| {
@@ -86,7 +95,7 @@ fn launch(set: &Value, pod_name: &str, files: &Path) -> Launch {
         let volume = items(&pod["volumes"]).find(|volume| volume["name"] == *name).unwrap();
         let source = match &volume["configMap"] {
             Value::Null => files.join("secret").join(text(&volume["secret"]["secretName"])),
-            map => files.join("configMap").join(text(&map["name"])),
+            map => files.join(maps).join(text(&map["name"])),
         };
         Mount::read_only(source, target)
     });

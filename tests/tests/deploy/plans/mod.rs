@@ -16,6 +16,8 @@ use crate::write;
 
 /// How long every deployment lets a server take to stop.
 const STOP_SECONDS: u64 = 60;
+/// Where every deployment has the data folders.
+pub const STATE: &str = "/var/lib/apogee";
 const SECRET: &str = "a secret that only this test knows\n";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +42,10 @@ pub struct Server {
     /// Its set, or `nameserver`.
     pub group: String,
     pub launch: Launch,
+    /// How the manual has it started after a recovery of the nameservers.
+    pub after_recovery: Launch,
+    /// What its machine has at [`STATE`].
+    pub state: PathBuf,
     /// The port and the path at which the deployment asks whether it is ready.
     pub readiness: (u16, String),
 }
@@ -59,13 +65,26 @@ pub struct Mount {
     pub is_writable: bool,
 }
 
+impl Launch {
+    /// The same, with `folder` at [`STATE`].
+    pub fn with_state(&self, folder: &Path) -> Self {
+        let mut launch = self.clone();
+        launch.mounts.retain(|mount| mount.target != STATE);
+        launch.mounts.push(Mount::new_volume(folder.into(), STATE));
+        launch
+    }
+
+    fn state(&self) -> PathBuf {
+        self.mounts.iter().find(|mount| mount.target == STATE).expect("a volume").source.clone()
+    }
+}
+
 impl Mount {
     fn read_only(source: impl Into<PathBuf>, target: impl Into<String>) -> Self {
         Self { source: source.into(), target: target.into(), is_writable: false }
     }
 
     fn new_volume(source: PathBuf, target: impl Into<String>) -> Self {
-        std::fs::create_dir_all(&source).unwrap();
         Self { source, target: target.into(), is_writable: true }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Launch, Mount, Plan, SECRET, STOP_SECONDS, Server};
+use super::{Launch, Mount, Plan, SECRET, STATE, STOP_SECONDS, Server};
 use crate::{read, shipped, write};
 
 const SECRET_FILE: &str = "/etc/apogee/cluster-secret";
@@ -41,30 +41,37 @@ fn server(kind: &str, group: &str, name: String, edits: &[String], files: &Path)
         let edit = edits.iter().find(|edit| edit.split(' ').next() == line.split(' ').next());
         format!("{}\n", edit.map_or(line, String::as_str))
     });
-    let file = files.join(format!("{name}.toml"));
-    write(&file, edited.collect::<String>());
+    let edited: String = edited.collect();
 
     let unit = read(shipped(&format!("systemd/apogee-{kind}.service")));
     assert_eq!(after(&unit, "TimeoutStopSec="), STOP_SECONDS.to_string());
     let credential = after(&unit, "LoadCredential=").strip_suffix(&format!(":{SECRET_FILE}"));
     let command = after(&unit, "ExecStart=").replace("${CREDENTIALS_DIRECTORY}", CREDENTIALS);
-    let mounts = vec![
-        Mount::read_only(file, format!("/etc/apogee/{kind}.toml")),
-        Mount::read_only(files.join("secret"), format!("{CREDENTIALS}/{}", credential.unwrap())),
-        Mount::new_volume(
-            files.join(&name),
-            format!("/var/lib/{}", after(&unit, "StateDirectory=")),
-        ),
-    ];
-    let port = after(&config, "http = \"0.0.0.0:").trim_end_matches('"');
-    Server {
-        name,
-        group: group.into(),
-        launch: Launch {
+    let (state, own) = (files.join(&name), after(&unit, "StateDirectory=apogee/"));
+    let launch = |version: &str, config: &str| {
+        let file = files.join(format!("{name}.{version}.toml"));
+        write(&file, config);
+        let mounts = vec![
+            Mount::read_only(file, format!("/etc/apogee/{kind}.toml")),
+            Mount::read_only(
+                files.join("secret"),
+                format!("{CREDENTIALS}/{}", credential.unwrap()),
+            ),
+            Mount::new_volume(state.join(own), format!("{STATE}/{own}")),
+        ];
+        Launch {
             command: command.split(' ').map(String::from).collect(),
             variables: vec![],
             mounts,
-        },
+        }
+    };
+    let port = after(&config, "http = \"0.0.0.0:").trim_end_matches('"');
+    Server {
+        launch: launch("usual", &edited),
+        after_recovery: launch("recovered", &edited.replace("# join = ", "join = ")),
+        name,
+        group: group.into(),
+        state,
         readiness: (port.parse().unwrap(), "/readyz".into()),
     }
 }
