@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use apogeemq_node::{Endpoint, Env};
+use apogeemq_node::{Accepted, Endpoint, Env};
 use apogeemq_store::{OnDamage, Options, Store, StoreError};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +17,7 @@ use crate::driver::{self, Driver};
 use crate::error::Failure;
 use crate::gateway::Entrance;
 use crate::gateway::native::NativeGateway;
+use crate::gateway::remoting::RemotingGateway;
 use crate::janitor::Janitor;
 use crate::membership::{Membership, has_in_sync_peer, stay_linked};
 use crate::monitoring::Vitals;
@@ -30,6 +31,7 @@ pub(crate) struct Life {
     pub outlook: watch::Receiver<Outlook>,
     pub rebuild: oneshot::Receiver<Rebuild>,
     pub entrance: Arc<Entrance>,
+    pub remoting: Arc<RemotingGateway>,
     vitals: Arc<Vitals>,
     store: Arc<Store>,
     tasks: TaskTracker,
@@ -82,7 +84,22 @@ impl Life {
             (&me, &addresses.1),
             logged_version,
         );
-        let enrolment = membership.enrolment();
+        let entrance = Arc::new(monitor.enter(|| Entrance::new(config, core.clone())));
+        let remoting = Arc::new(RemotingGateway::new(
+            config,
+            (env.clone(), &addresses.1),
+            entrance.clone(),
+            &membership,
+            stop.clone(),
+        ));
+        let native = Arc::new(NativeGateway::new(
+            entrance.clone(),
+            vitals.clone(),
+            membership.enrolment(),
+            remoting.clone(),
+            stop.clone(),
+        ));
+        tasks.spawn(stop.clone().run_until_cancelled_owned(remoting.clone().watch_role()));
         let (links, report) =
             (stay_linked(membership, config.nameservers.clone()), failure.clone());
         tasks.spawn(
@@ -110,28 +127,26 @@ impl Life {
             .run(),
         );
 
-        let entrance = Arc::new(Entrance::new(core));
-        let gateway = Arc::new(monitor.enter(|| {
-            NativeGateway::new(config, entrance.clone(), vitals.clone(), enrolment, stop.clone())
-        }));
+        let gateways = (native, remoting.clone());
         let connections = endpoint.serve(config.max_connections, stop.clone(), move |accepted| {
-            let gateway = gateway.clone();
+            let (native, remoting) = gateways.clone();
             async move {
-                if let apogeemq_node::Accepted::Native(stream, caller) = accepted {
-                    gateway.serve(stream, caller).await
+                match accepted {
+                    Accepted::Native(stream, caller) => native.serve(stream, caller).await,
+                    Accepted::Remoting(connection) => Box::pin(remoting.serve(connection)).await,
                 }
             }
         });
         tasks.spawn(async move { connections.await.wait().await });
         tasks.close();
         monitor.show(&vitals);
-        Ok(Self { addresses, outlook, rebuild, entrance, vitals, store, tasks, stop })
+        Ok(Self { addresses, outlook, rebuild, entrance, remoting, vitals, store, tasks, stop })
     }
 
     /// Stops every task, and returns the store once nothing else has it.
     pub async fn end(self) -> Store {
         self.stop.cancel();
-        drop((self.entrance, self.vitals));
+        drop((self.entrance, self.remoting, self.vitals));
         self.tasks.wait().await;
         let mut shared = self.store;
         loop {

@@ -40,8 +40,15 @@ pub(crate) struct Line {
 impl Line {
     /// The line breaks if the other side says nothing for `silence_limit`.
     pub async fn open(env: &Env, address: &str, silence_limit: Duration) -> Result<Self, Broken> {
-        let stream =
-            timeout(DIAL_LIMIT, env.call(address)).await.map_err(|_| "it does not answer")??;
+        Self::over(env.call(address), silence_limit).await
+    }
+
+    /// The same for a connection that `call` makes.
+    pub async fn over(
+        call: impl Future<Output = std::io::Result<Stream>>,
+        silence_limit: Duration,
+    ) -> Result<Self, Broken> {
+        let stream = timeout(DIAL_LIMIT, call).await.map_err(|_| "it does not answer")??;
         Ok(Self {
             frames: FramedRead::new(stream, FrameDecoder::responses()),
             next_id: 0,
@@ -63,6 +70,20 @@ impl Line {
 
     /// The next answer or push, and its attachment. A refusal breaks the line. Cancel safe.
     pub async fn receive(&mut self) -> Result<(response::Kind, Bytes), Broken> {
+        match self.receive_any().await? {
+            (response::Kind::Refusal(refusal), _) => {
+                let is_final = matches!(
+                    refusal.code(),
+                    RefusalCode::Conflict | RefusalCode::Invalid | RefusalCode::Unsupported
+                );
+                Err(Broken { reason: refusal.to_string(), is_final })
+            }
+            other => Ok(other),
+        }
+    }
+
+    /// The same, but a refusal is an answer like any other.
+    pub async fn receive_any(&mut self) -> Result<(response::Kind, Bytes), Broken> {
         loop {
             let buffered = self.frames.read_buffer().len();
             let Ok(frame) =
@@ -77,16 +98,8 @@ impl Line {
             };
             self.last_heard = Instant::now();
             let frame = frame.ok_or("it closed the connection")??;
-            match frame.header.kind {
-                Some(response::Kind::Refusal(refusal)) => {
-                    let is_final = matches!(
-                        refusal.code(),
-                        RefusalCode::Conflict | RefusalCode::Invalid | RefusalCode::Unsupported
-                    );
-                    return Err(Broken { reason: refusal.to_string(), is_final });
-                }
-                Some(kind) => return Ok((kind, frame.attachment)),
-                None => {}
+            if let Some(kind) = frame.header.kind {
+                return Ok((kind, frame.attachment));
             }
         }
     }

@@ -141,8 +141,18 @@ impl Supervisor {
             () = announce => {}
         }
         self.env.monitor.excuse("it is stopping");
-        if life.outlook.borrow().view.in_sync().count() > 1 {
-            life.entrance.retire().await;
+        let retire = async || {
+            if life.outlook.borrow().view.in_sync().count() > 1 {
+                life.entrance.retire().await;
+            }
+        };
+        retire().await;
+        tokio::select! {
+            biased;
+            _ = self.failure.wait() => {}
+            _ = &mut life.rebuild => {}
+            // Its successor may have failed meanwhile.
+            has_waited = life.remoting.linger() => if has_waited { retire().await },
         }
         None
     }

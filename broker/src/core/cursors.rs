@@ -5,12 +5,16 @@ use std::ops::Range;
 use std::time::Duration;
 
 use apogeemq_protocol::limits::{MAX_QUEUES_PER_SET, MAX_RUNS_PER_BATCH};
-use apogeemq_protocol::{QueueId, TopicId};
+use apogeemq_protocol::{GroupId, QueueId, TopicId};
 use tokio::time::Instant;
 
 use super::cache::Lookup;
+use super::commits::Commits;
 use super::outbox::Outbox;
-use super::{Amount, Cause, Now, Outcome, Read, Refused, Serving, SessionId, Ticket, queries};
+use super::{
+    Amount, Cause, Now, Outcome, Position, Pull, Pulled, Read, Refused, Serving, SessionId, Ticket,
+    queries,
+};
 use crate::state::State;
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -24,7 +28,14 @@ pub(super) struct Cursors {
 struct Waiting {
     ticket: Ticket,
     read: Read,
+    reader: Reader,
     deadline: Instant,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Reader {
+    Reading,
+    Pulling(Option<GroupId>),
 }
 
 impl Cursors {
@@ -35,6 +46,30 @@ impl Cursors {
         ticket: Ticket,
         read: Read,
     ) -> Result<(), Refused> {
+        self.add(now, state, ticket, read, Reader::Reading)
+    }
+
+    pub fn pull(
+        &mut self,
+        now: Now,
+        state: &State,
+        ticket: Ticket,
+        pull: Pull,
+    ) -> Result<(), Refused> {
+        let Pull { group, queue, offset, limit, wait } = pull;
+        let positions = vec![Position { queue: queue.number, offset, epoch: None }];
+        let read = Read { topic: queue.topic, positions, limit, wait };
+        self.add(now, state, ticket, read, Reader::Pulling(group))
+    }
+
+    fn add(
+        &mut self,
+        now: Now,
+        state: &State,
+        ticket: Ticket,
+        read: Read,
+        reader: Reader,
+    ) -> Result<(), Refused> {
         queries::topic(state, read.topic)?;
         if read.limit.is_spent()
             || !(1..=MAX_QUEUES_PER_SET as usize).contains(&read.positions.len())
@@ -44,15 +79,26 @@ impl Cursors {
             )));
         }
         let deadline = now.instant + read.wait.min(MAX_WAIT);
-        self.waiting.entry(read.topic).or_default().push(Waiting { ticket, read, deadline });
+        self.waiting.entry(read.topic).or_default().push(Waiting {
+            ticket,
+            read,
+            reader,
+            deadline,
+        });
         Ok(())
     }
 
-    pub fn serve(&mut self, topic: TopicId, serving: &mut Serving<'_>) {
+    pub fn serve(&mut self, topic: TopicId, commits: &mut Commits, serving: &mut Serving<'_>) {
         let Some(reads) = self.waiting.get_mut(&topic) else { return };
-        reads.retain(|waiting| {
-            let outcome = waiting.attempt(serving).transpose();
-            outcome.map(|outcome| serving.outbox.answer(waiting.ticket, outcome)).is_none()
+        reads.retain_mut(|waiting| {
+            let outcome = match waiting.reader {
+                Reader::Reading => waiting.attempt(serving),
+                Reader::Pulling(group) => waiting.attempt_pull(group, commits, serving),
+            };
+            outcome
+                .transpose()
+                .map(|outcome| serving.outbox.answer(waiting.ticket, outcome))
+                .is_none()
         });
         if reads.is_empty() {
             self.waiting.remove(&topic);
@@ -87,6 +133,35 @@ impl Cursors {
 }
 
 impl Waiting {
+    fn attempt_pull(
+        &mut self,
+        group: Option<GroupId>,
+        commits: &mut Commits,
+        serving: &mut Serving<'_>,
+    ) -> Result<Option<Outcome>, Refused> {
+        let (state, position) = (serving.state, &mut self.read.positions[0]);
+        let id = QueueId { topic: self.read.topic, number: position.queue };
+        let span = queries::span(state, id)?;
+        let pulled =
+            |runs, next, moved| Outcome::Pulled(Pulled { runs, next, moved, span: span.clone() });
+        let rewound = group.and_then(|group| commits.take_rewind(state, group, id));
+        if let Some(floor) = rewound.filter(|floor| *floor != position.offset) {
+            return Ok(Some(pulled(Vec::new(), floor, true)));
+        }
+        if state.is_kept(id) && position.offset < span.end {
+            position.offset = state.stretch(id, position.offset, 1).start;
+        }
+        let from = position.offset;
+        let Some(Outcome::Messages { runs, moved, .. }) = self.attempt(serving)? else {
+            return Ok(None);
+        };
+        let next = runs.last().map_or(from, |last| last.end());
+        Ok(Some(match moved.first() {
+            Some(&(_, offset)) => pulled(runs, offset, true),
+            None => pulled(runs, next, false),
+        }))
+    }
+
     /// Returns `None` to wait on. A read is never answered as empty while messages exist for it.
     fn attempt(&self, serving: &mut Serving<'_>) -> Result<Option<Outcome>, Refused> {
         let Read { topic, ref positions, limit, .. } = self.read;

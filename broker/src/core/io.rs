@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use apogeemq_node::Principal;
-use apogeemq_protocol::{Epoch, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
+use apogeemq_protocol::{Epoch, Handle, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::Space;
 use apogeemq_store::{DueKey, DueQuery, Expiry, Found, Needle, Pins, Record, Tip};
 use tokio::time::Instant;
@@ -77,6 +77,7 @@ pub(crate) enum Input {
     /// For the master of that epoch.
     DueLoaded(Epoch, Result<DueLoad, Refused>),
     Searched(Ticket, Result<Outcome, Refused>),
+    Located(Locate, Result<Option<Found>, Refused>),
     Space(Space),
     Expire(Expiry),
 }
@@ -96,6 +97,8 @@ pub(crate) enum Effect {
     LoadDue(Epoch, DueQuery),
     /// Answer with [`Input::Searched`].
     Search(Ticket, Search),
+    /// Answer with [`Input::Located`]. Beyond the log, only what has these pins is looked at.
+    Locate(Locate, Pins),
     /// Answer with [`Input::Cut`]. No write or sync is under way.
     Cut(Sequence),
     /// Answer with [`Input::LogRead`].
@@ -116,6 +119,14 @@ pub(crate) enum Effect {
     ToMaster(u64, SlaveMessage),
     /// The core's life ends with this.
     Rebuild(Rebuild),
+}
+
+/// Who wants the message with a handle.
+#[derive(Debug)]
+pub(crate) struct Locate {
+    pub ticket: Ticket,
+    pub principal: Principal,
+    pub handle: Handle,
 }
 
 /// Reading a queue from the disk.
@@ -181,6 +192,8 @@ pub(crate) struct Outlook {
     pub seen_version: u64,
     /// The latest for which it has its answer ready. A new master has none at first.
     pub answering_version: Option<u64>,
+    /// Whether it is the master of the view's epoch, though it may not serve yet.
+    pub leads: bool,
     /// Whether it serves as master, or follows one as an in-sync slave.
     pub ready: bool,
     /// Whether it is a master that refuses sends because another may have taken its place.

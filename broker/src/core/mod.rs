@@ -16,6 +16,7 @@ mod admission;
 mod backup;
 mod cache;
 mod catalog;
+mod commits;
 mod cursors;
 mod disk_guard;
 mod drain;
@@ -23,6 +24,7 @@ mod io;
 mod journal;
 mod lag;
 mod leases;
+mod locks;
 mod moves;
 mod operation;
 mod orders;
@@ -32,6 +34,7 @@ mod replication;
 mod requests;
 mod rights;
 mod roles;
+mod send_back;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -55,13 +58,15 @@ use self::admission::Admission;
 pub(crate) use self::backup::{BackupOperation, BackupPoint, Inventory};
 use self::cache::Cache;
 use self::catalog::{Catalog, CatalogProgress};
+use self::commits::Commits;
 use self::cursors::Cursors;
 use self::disk_guard::DiskGuard;
 pub(crate) use self::drain::{Holding, HoldingKind, Holdings};
 pub(crate) use self::io::*;
 use self::journal::Journal;
-pub(crate) use self::lag::{Held, Lag};
+pub(crate) use self::lag::{Held, Lag, MemberLag};
 use self::leases::{Ending, Leases};
+use self::locks::Locks;
 use self::moves::{Moves, Work};
 pub(crate) use self::operation::*;
 use self::outbox::Outbox;
@@ -109,6 +114,8 @@ pub(crate) struct Core {
     admission: Admission,
     waiters: Waiters,
     leases: Leases,
+    commits: Commits,
+    locks: Locks,
     moves: Moves,
     leaving: Leaving,
     checks: Checks,
@@ -169,6 +176,8 @@ impl Core {
             admission: Admission::default(),
             waiters: Waiters::new(config),
             leases: Leases::new(config, now.instant),
+            commits: Commits::default(),
+            locks: Locks::new(now.instant),
             moves: Moves::default(),
             leaving: Leaving::default(),
             checks: Checks::new(config),
@@ -271,6 +280,7 @@ impl Core {
                 self.outbox.answer(ticket, Ok(Outcome::Trace(trace)));
             }
             Input::Searched(ticket, outcome) => self.outbox.answer(ticket, outcome),
+            Input::Located(locate, found) => self.on_located(locate, found),
             Input::Space(space) => self.disk.on_measured(space, self.journal.unwritten_bytes()),
             Input::Expire(expiry) => self.expire(now, expiry),
         }
@@ -306,7 +316,7 @@ impl Core {
         // Those that waited for a load go first, or a busy topic would always take its place.
         while let Some(topic) = serving.cache.next_starved().or_else(|| self.stirred.pop_first()) {
             self.leases.serve(topic, &mut serving);
-            self.cursors.serve(topic, &mut serving);
+            self.cursors.serve(topic, &mut self.commits, &mut serving);
         }
         self.cache.end_turn(now.instant, effects);
         self.outbox.end_turn(effects);
@@ -402,6 +412,7 @@ impl Core {
                 Kind::Catalog(_) | Kind::Expiry(_) | Kind::BeginEpoch(_) => {
                     self.leases.follow(&self.state, &mut self.outbox, &mut self.stirred);
                     self.checks.on_catalog(&self.state);
+                    self.commits.on_catalog(&self.state);
                     self.stirred.extend(self.cursors.topics());
                 }
                 Kind::Numbering(stored) => numbering = Numbering::from_stored(&stored),
@@ -472,6 +483,8 @@ impl Core {
     fn tick(&mut self, now: Now) {
         self.mark_commit(now);
         self.throttle.tick(now.instant);
+        self.commits.forget_committed(self.journal.committed());
+        self.locks.forget_lapsed(now.instant);
         self.quorum_at.take_if(|at| now.instant >= *at + roles::QUORUM_MEMORY);
         self.journal.retry_write().into_iter().for_each(|write| self.outbox.effect(write));
         self.waiters.time_out(now.instant, &self.journal, &mut self.outbox);

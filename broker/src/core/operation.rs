@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::Duration;
 
-use apogeemq_protocol::batch::Batch;
-use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
+use apogeemq_protocol::batch::{Batch, Run};
+use apogeemq_protocol::{
+    Epoch, GroupId, Handle, QueueId, QueueOffset, Sequence, Timestamp, TopicId,
+};
 use apogeemq_store::{DueKey, Found, Needle, PinnedPage};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -58,6 +60,22 @@ pub(crate) enum Operation {
         numbering: Option<Numbering>,
     },
     Read(Read),
+    Pull(Pull),
+    /// Sets the group's floor, in a queue of one of its topics or of its retry topic.
+    Commit {
+        group: GroupId,
+        queue: QueueId,
+        offset: QueueOffset,
+    },
+    /// Asks what the group has committed there.
+    Cursor {
+        group: Option<GroupId>,
+        queue: QueueId,
+    },
+    Lock(Lock),
+    SendBack(SendBack),
+    /// Asks for one message, which may be pending or half.
+    Locate(Handle),
     OpenConsumer(Open),
     CloseConsumer {
         consumer: u64,
@@ -127,7 +145,7 @@ pub(crate) enum Operation {
     Inventory,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Target {
     pub queue: QueueId,
     pub delay: Option<Delay>,
@@ -144,7 +162,7 @@ pub(crate) enum Among {
     Half,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Delay {
     For(Duration),
     Until(Timestamp),
@@ -219,6 +237,57 @@ pub(crate) struct Read {
     pub wait: Duration,
 }
 
+/// A read of one queue, by a reader that keeps its own cursor.
+#[derive(Debug)]
+pub(crate) struct Pull {
+    /// If it has been reset since the last pull, the reader is moved.
+    pub group: Option<GroupId>,
+    pub queue: QueueId,
+    pub offset: QueueOffset,
+    pub limit: Amount,
+    pub wait: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Pulled {
+    /// Consecutive, but they may begin after a gap in a queue that is kept.
+    pub runs: Vec<Found>,
+    /// Where the next pull begins.
+    pub next: QueueOffset,
+    /// Whether that is because the reader stood in the wrong place.
+    pub moved: bool,
+    /// From the queue's first message to its end.
+    pub span: Range<QueueOffset>,
+}
+
+/// Takes, renews or gives up queues for one of a group's members that share them out themselves.
+#[derive(Debug)]
+pub(crate) struct Lock {
+    pub group: GroupId,
+    pub member: String,
+    pub queues: Vec<QueueId>,
+    pub release: bool,
+}
+
+/// Stores copies of messages that a group has failed. Acking the originals is left to the group.
+#[derive(Debug)]
+pub(crate) struct SendBack {
+    pub group: GroupId,
+    /// Of the subscription that they came through.
+    pub topic: TopicId,
+    /// Each message has an origin.
+    pub run: Run,
+    pub to: Destination,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Destination {
+    Retry(Option<Delay>),
+    /// The same, unless the group holds a lock. Such a group retries in place, and so has given up.
+    RetryUnlessLocked(Option<Delay>),
+    Dead,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Position {
     pub queue: u32,
@@ -286,6 +355,13 @@ pub(crate) enum Outcome {
         runs: Vec<Found>,
         moved: Vec<(u32, QueueOffset)>,
     },
+    Pulled(Pulled),
+    Cursor {
+        committed: Option<QueueOffset>,
+        span: Range<QueueOffset>,
+    },
+    /// The queues that the member now has.
+    Locked(Vec<QueueId>),
     Bounds {
         epoch: Epoch,
         generation: u64,
@@ -378,9 +454,10 @@ impl Output {
     /// What it counts against its session until the gateway reports it as sent.
     pub fn message_bytes(&self) -> usize {
         match self {
-            Self::Answer(_, Ok(Outcome::Messages { runs, .. })) => {
-                runs.iter().map(|found| found.run.size()).sum()
-            }
+            Self::Answer(
+                _,
+                Ok(Outcome::Messages { runs, .. } | Outcome::Pulled(Pulled { runs, .. })),
+            ) => runs.iter().map(|found| found.run.size()).sum(),
             Self::Delivery(delivery) => delivery.runs.iter().map(|run| run.found.run.size()).sum(),
             Self::Answer(_, Ok(Outcome::Lag(lag))) => lag.size(),
             Self::Answer(_, Ok(Outcome::Holdings(holdings))) => 640 * holdings.rows.len(),

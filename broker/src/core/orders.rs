@@ -2,7 +2,7 @@
 //! purging dead letters.
 
 use apogeemq_protocol::limits::MAX_REPLAYED_MESSAGES;
-use apogeemq_protocol::{Epoch, GroupId, QueueId, TopicId};
+use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, TopicId};
 
 use super::moves::Work;
 use super::transfer::Transfer;
@@ -23,7 +23,7 @@ impl Core {
                 position.offset.min(queue.end_as_of(position.epoch.unwrap_or(self.view.epoch))).0,
             );
         }
-        let floors =
+        let floors: Vec<_> =
             floors.into_iter().map(|(queue, offset)| stored::Floor { queue, offset }).collect();
 
         let (mut transfer, waiting) =
@@ -39,12 +39,17 @@ impl Core {
         transfer.changes.push(Kind::Reset(stored::Reset {
             group_id: group.0,
             topic_id: topic.0,
-            floors,
+            floors: floors.clone(),
             drop_retries,
         }));
         self.log_owed(now);
         self.leases.begin_reset(topic, group, &mut self.outbox);
         self.log_transfer(now, transfer);
+        for stored::Floor { queue: number, offset } in floors {
+            let queue = QueueId { topic, number };
+            self.commits.rewind(group, queue, QueueOffset(offset), self.journal.end());
+        }
+        self.stirred.insert(topic);
         self.answer_once_committed(now, ticket, Outcome::Done);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, TopicId};
 
 use super::{Among, Bounds, Cause, Outcome, Refused, Scope};
@@ -45,6 +46,26 @@ pub(super) fn subscribed(
                 "no group with id {group} subscribes to {name:?}; it may have been deleted"
             ))
         })
+}
+
+/// From the first message that a queue holds, to its end.
+pub(super) fn span(state: &State, id: QueueId) -> Result<Range<QueueOffset>, Refused> {
+    Ok(state.stretch(id, QueueOffset(0), 1).start..queue(state, id)?.end)
+}
+
+/// The topic of the subscription that a group reads `queue` for, and what it calls the queue there.
+pub(super) fn subscribed_as(
+    state: &State,
+    group: GroupId,
+    queue: QueueId,
+) -> Option<(TopicId, u32)> {
+    let group = state.groups.get(&group)?;
+    if group.subscriptions.contains_key(&queue.topic) {
+        return Some((queue.topic, queue.number));
+    }
+    let mut subscriptions = group.subscriptions.iter();
+    let (topic, _) = subscriptions.find(|(_, it)| group.retry_queue(it) == queue)?;
+    Some((*topic, RETRY_QUEUE))
 }
 
 /// From the first message that each of a topic's queues holds, to its end.

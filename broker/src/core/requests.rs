@@ -123,6 +123,29 @@ impl Core {
                 self.stirred.insert(read.topic);
                 self.cursors.open(now, &self.state, ticket, read)?;
             }
+            Operation::Pull(pull) => {
+                self.check_readable(pull.queue.topic)?;
+                self.stirred.insert(pull.queue.topic);
+                self.cursors.pull(now, &self.state, ticket, pull)?;
+            }
+            Operation::Commit { group, queue, offset } => {
+                self.check_writable()?;
+                self.commit_cursor(now, ticket, (group, queue), offset)?;
+            }
+            Operation::Cursor { group, queue } => {
+                self.check_readable(queue.topic)?;
+                self.cursor(now, ticket, group, queue)?;
+            }
+            Operation::Lock(lock) => {
+                self.check_writable()?;
+                self.serving_master().ok_or_else(not_master)?.check_connected(now.instant)?;
+                self.lock(now, ticket, lock)?;
+            }
+            Operation::SendBack(send_back) => {
+                self.check_writable()?;
+                self.send_back(now, ticket, send_back, reservation)?;
+            }
+            Operation::Locate(handle) => self.locate(ticket, principal, handle),
             Operation::Bounds { topic, group } => {
                 self.check_readable(topic)?;
                 if self.serving_master().is_none()
@@ -231,12 +254,17 @@ impl Core {
                 "topic {name:?} belongs to a group, and only brokers write to it"
             )));
         }
+        let due = delay.map(|delay| self.due(now, delay)).transpose()?;
+        let waiting = if due.is_some() { pending_lane(queue) } else { queue };
+        Ok((if half { half_lane(queue) } else { waiting }, due))
+    }
+
+    pub(super) fn due(&self, now: Timestamp, delay: Delay) -> Result<Timestamp, Refused> {
         let levels = &self.view.delay_levels;
         let wait = match delay {
-            None => return Ok((if half { half_lane(queue) } else { queue }, None)),
-            Some(Delay::For(wait)) => wait,
-            Some(Delay::Until(time)) => Duration::from_millis(time.0.saturating_sub(now.0)),
-            Some(Delay::Level(level)) => {
+            Delay::For(wait) => wait,
+            Delay::Until(time) => Duration::from_millis(time.0.saturating_sub(now.0)),
+            Delay::Level(level) => {
                 *levels.get((level as usize).wrapping_sub(1)).ok_or_else(|| {
                     Cause::Invalid.because(format_args!(
                         "there is no delay level {level}; this set has 1 to {}",
@@ -252,12 +280,7 @@ impl Core {
                 MAX_DELAY.as_secs()
             )));
         }
-        let due = if matches!(delay, Some(Delay::Until(_))) {
-            now.plus(wait)
-        } else {
-            due_after(now, wait)
-        };
-        Ok((if half { half_lane(queue) } else { pending_lane(queue) }, Some(due)))
+        Ok(if matches!(delay, Delay::Until(_)) { now.plus(wait) } else { due_after(now, wait) })
     }
 
     fn settle(

@@ -3,7 +3,7 @@
 //! The core takes no operation without its principal, so this holds on every gateway.
 
 use apogeemq_node::{Need, Principal};
-use apogeemq_protocol::{GroupId, TopicId};
+use apogeemq_protocol::{GroupId, QueueId, TopicId};
 
 use super::roles::not_master;
 use super::{BackupOperation, Cause, Core, Offsets, Operation, Refused, Selection};
@@ -38,12 +38,24 @@ impl Core {
             }
             Decide(decide) if decide.by_operator => judge.topic(decide.topic, Need::AdminTopic),
             Decide(decide) => judge.topic(decide.topic, Need::Publish),
+            // It is then asked only about topics that it may publish to.
+            OfferChecks(offer) if offer.topic == TopicId::default() => judge.need(Need::Any),
             OfferChecks(offer) => judge.topic(offer.topic, Need::Publish),
             CancelPending { topic, .. } => judge.topic(*topic, Need::Publish),
 
             OpenConsumer(open) => member(open.group, open.topic),
             Settle(settle) => member(settle.group, settle.topic),
             Read(read) => judge.topic(read.topic, Need::Consume),
+            Pull(super::Pull { group: Some(group), queue, .. }) | Commit { group, queue, .. } => {
+                member(*group, queue.topic)
+            }
+            Pull(pull) => judge.topic(pull.queue.topic, Need::Consume),
+            Lock(lock) => judge.group(lock.group, Need::Join).and_then(|()| {
+                lock.queues.iter().try_for_each(|queue| judge.topic(queue.topic, Need::Consume))
+            }),
+            SendBack(send_back) => member(send_back.group, send_back.topic),
+            // The rest is checked once the message is found.
+            Locate(_) => judge.need(Need::Any),
             Find { topic, .. }
             | ListPending { topic, .. }
             | Transactions(Selection::Undecided { topic: Some(topic), .. }) => {
@@ -54,7 +66,7 @@ impl Core {
             Transactions(Selection::Undecided { limit: 0, .. }) => judge.need(Need::Monitor),
             Transactions(Selection::Undecided { .. }) => judge.need(Need::Admin),
 
-            Bounds { topic, group } => judge
+            Bounds { topic, group } | Cursor { queue: QueueId { topic, .. }, group } => judge
                 .topic(*topic, Need::SeeTopic)
                 .and_then(|()| group.map_or(Ok(()), |group| judge.group(group, Need::SeeGroup))),
             Lag { group: Some(group), .. } => judge.group(*group, Need::SeeGroup),

@@ -40,6 +40,7 @@ impl Core {
         let quiet = Outlook {
             seen_version,
             answering_version: None,
+            leads: !matches!(self.role, Role::Slave(_)),
             ready: false,
             cut_off: false,
             hears_quorum: self.quorum_at.is_some(),
@@ -149,7 +150,7 @@ impl Core {
             self.moves.dismiss(&Cause::OutcomeUnknown.because(lost), &mut self.outbox);
             self.leases.start_afresh(now.instant, &not_master(), &mut self.outbox);
             self.checks.abandon(&not_master(), &mut self.outbox);
-            (self.leaving, self.timers) = Default::default();
+            (self.leaving, self.timers, self.commits) = Default::default();
             (self.admission, self.logged_catalog) =
                 (Admission::default(), CatalogProgress::default());
         }
@@ -191,6 +192,7 @@ impl Core {
                 now.instant,
             );
             self.role = Role::Master(Box::new(master));
+            self.locks = super::locks::Locks::new(now.instant);
             self.leases.start_afresh(now.instant, &not_master(), &mut self.outbox);
             let identity =
                 stored::Identity { cluster_id: self.me.cluster_id, set: self.me.set.clone() };

@@ -296,6 +296,10 @@ impl Driver {
                     Ok(Input::Searched(ticket, outcome.map_err(unreadable)))
                 }));
             }
+            Effect::Locate(locate, pins) => self.start_read(
+                move |store| search::locate(store, locate.handle, &pins),
+                move |found| Input::Located(locate, found),
+            ),
             Effect::ToMaster(link, message) => {
                 _ = self.to_master.send_replace(Some((link, message)))
             }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use apogeemq_protocol::{QueueId, QueueOffset};
-use apogeemq_store::{Found, Store, StoreError};
+use apogeemq_protocol::{Handle, QueueId, QueueOffset};
+use apogeemq_store::{Found, Pins, Store, StoreError};
 
 use crate::core::{Listing, Outcome, Scope, Search};
 use crate::state::Standing;
@@ -60,6 +60,23 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
             Ok(Outcome::Lag(lag))
         }
     }
+}
+
+pub(super) fn locate(
+    store: &Store,
+    handle: Handle,
+    pins: &Pins,
+) -> Result<Option<Found>, StoreError> {
+    let at = handle.sequence();
+    let mut records = store.read_log(at, 0)?;
+    if records.is_empty() {
+        records = store.read_pinned(at..at.plus(1), pins, 0)?.records;
+    }
+    let found = records.iter().flat_map(Found::all_in).find_map(|run| {
+        let skip = u32::try_from(at.0.checked_sub(run.sequence.0)?).ok()?;
+        (skip < run.run.count()).then(|| run.slice(skip, 1, 0))?
+    });
+    Ok(found.filter(|it| Handle::new(at, it.epoch) == handle).map(|it| it.detached()))
 }
 
 fn with_halves(store: &Store, mut listing: Listing) -> Listing {

@@ -1,15 +1,22 @@
 //! Gateways: each translates one wire protocol into the core's operations, and back.
 
 pub(crate) mod native;
+mod recent;
+pub(crate) mod remoting;
+mod tally;
+mod verdicts;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use apogeemq_node::Principal;
+use apogeemq_node::{Principal, ReadLimits};
+use apogeemq_protocol::limits::MessageLimits;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
+use self::tally::Tally;
+use crate::Config;
 use crate::core::{
     Cause, Input, Operation, Outlook, Output, Refused, Reservation, SessionId, Ticket,
 };
@@ -20,6 +27,10 @@ use crate::driver::{Command, CoreHandle};
 const UNCOMMITTED_BYTES: usize = 32 << 20;
 /// About what an uncommitted record costs besides its own bytes.
 const RECORD_OVERHEAD_BYTES: usize = 512;
+/// The memory for large frames that are being read.
+const READ_BUDGET_BYTES: usize = 64 << 20;
+/// How much longer than the disk may take a closing connection waits for its last answers.
+const CLOSING_MARGIN: Duration = Duration::from_secs(1);
 const CATALOG_WAIT: Duration = Duration::from_secs(3);
 
 /// The way into the core, which all gateways share.
@@ -28,15 +39,28 @@ pub(crate) struct Entrance {
     pub core: CoreHandle,
     uncommitted: Arc<Semaphore>,
     next_session: AtomicU64,
+    read_limits: ReadLimits,
+    own_limits: MessageLimits,
+    closing_time: Duration,
+    tally: Tally,
 }
 
 impl Entrance {
-    pub fn new(core: CoreHandle) -> Self {
+    pub fn new(config: &Config, core: CoreHandle) -> Self {
         Self {
             core,
             uncommitted: Arc::new(Semaphore::new(UNCOMMITTED_BYTES)),
             next_session: AtomicU64::new(1),
+            read_limits: ReadLimits::new(config.frame_limit(), READ_BUDGET_BYTES),
+            own_limits: config.message_limits(),
+            closing_time: config.flush_timeout + CLOSING_MARGIN,
+            tally: Tally::new(),
         }
+    }
+
+    /// A promoted slave keeps the limits that clients know for its set.
+    fn message_limits(&self) -> MessageLimits {
+        self.core.outlook.borrow().view.policy.map_or(self.own_limits, |policy| policy.limits)
     }
 
     pub async fn open_session(&self) -> (SessionId, mpsc::UnboundedReceiver<Output>) {

@@ -12,6 +12,7 @@ use apogeemq_protocol::wire::{
 };
 use prost::Message;
 
+use super::directory::{Amendments, Directory};
 use crate::Flush;
 use crate::core::{Drain, Input, Member, Policy, View};
 use crate::state::stored::{self, CatalogChange};
@@ -24,15 +25,23 @@ pub(super) struct Pages {
     survivors: Option<stored::Survivors>,
     view: Option<View>,
     users: UserChanges,
+    names: Amendments,
 }
 
 impl Pages {
     /// Returns the version once it is complete. Each page becomes a record. Users are not logged:
     /// they go to `access`, ahead of the version that requests wait for.
-    pub fn add(&mut self, set: &str, access: &Access, update: CatalogUpdate) -> Option<Input> {
+    pub fn add(
+        &mut self,
+        set: &str,
+        access: &Access,
+        directory: &Directory,
+        update: CatalogUpdate,
+    ) -> Option<Input> {
         if update.reset {
             *self = Self { survivors: Some(stored::Survivors::default()), ..Self::default() };
         }
+        self.names.add(&update);
         self.users.is_whole |= update.reset;
         self.users.users.extend(update.users);
         self.users.removed.extend(update.removed_users);
@@ -54,6 +63,7 @@ impl Pages {
                     start_at_end: subscription.start() == Start::Last,
                     filter: Some(filter(subscription)),
                     retry_queue: subscription.retry_queue,
+                    open: subscription.start() == Start::Open,
                 });
             stored::Group {
                 id: group.id,
@@ -82,9 +92,10 @@ impl Pages {
             return None;
         }
 
-        let (Self { mut changes, survivors, view, users }, version) =
+        let (Self { mut changes, survivors, view, users, names }, version) =
             (std::mem::take(self), update.catalog_version);
         access.follow(version, users);
+        directory.follow(version, names);
         if let Some(last) = changes.last_mut() {
             (last.version, last.survivors) = (version, survivors);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use apogeemq_node::Access;
-use apogeemq_protocol::wire::{BrokerSet, CatalogUpdate, Inventory, Register};
+use apogeemq_protocol::wire::{BrokerSet, CatalogUpdate, Inventory, Register, SetSettings};
 use apogeemq_store::Store;
 use parking_lot::Mutex;
 
@@ -29,6 +29,11 @@ impl Enrolment {
         if update.catalog_version > known.0 {
             *known = (update.catalog_version, Some(own.clone()));
         }
+    }
+
+    /// The settings of this broker's set, once a nameserver has given them.
+    pub fn settings(&self) -> Option<SetSettings> {
+        self.set.lock().1.as_ref()?.settings.clone()
     }
 
     /// Adds what the core does not know.

@@ -133,7 +133,7 @@ async fn follow(membership: &Membership, mut line: Line) -> Result<Infallible, B
                 response::Kind::CatalogUpdate(update) => {
                     membership.enrolment.note(&update);
                     let set = &membership.enrolment.registration.set;
-                    if let Some(version) = pages.add(set, &membership.env.access, update) {
+                    if let Some(version) = pages.add(set, &membership.env.access, &membership.directory, update) {
                         core.input(version).await;
                     }
                 }

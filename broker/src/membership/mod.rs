@@ -5,7 +5,9 @@
 //! first.
 
 mod catalog;
+mod directory;
 mod enrolment;
+mod errands;
 mod link;
 
 use std::sync::{Arc, OnceLock};
@@ -20,7 +22,9 @@ use futures_util::future::select_ok;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+pub(crate) use self::directory::{Directory, Listed};
 pub(crate) use self::enrolment::Enrolment;
+pub(crate) use self::errands::Errands;
 pub(crate) use self::link::stay_linked;
 use crate::core::Peer;
 use crate::driver::CoreHandle;
@@ -36,6 +40,7 @@ pub(crate) struct Membership {
     /// As the registration gives it.
     standing: Standing,
     enrolment: Arc<Enrolment>,
+    directory: Arc<Directory>,
     /// From the log, or else from the first nameserver that answers.
     cluster_id: OnceLock<u64>,
     /// Their addresses, as they give them.
@@ -84,6 +89,7 @@ impl Membership {
             store,
             standing,
             cluster_id,
+            directory: Arc::default(),
             nameservers: watch::Sender::default(),
             registered: Arc::default(),
         }
@@ -91,6 +97,15 @@ impl Membership {
 
     pub fn enrolment(&self) -> Arc<Enrolment> {
         self.enrolment.clone()
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.directory.clone()
+    }
+
+    pub fn errands(&self, configured: &[String]) -> Errands {
+        let (env, outlook) = (self.env.clone(), self.core.outlook.clone());
+        Errands::new(env, outlook, configured.into(), self.nameservers.subscribe())
     }
 
     /// Zero until it is known.

@@ -58,9 +58,10 @@ impl State {
                 };
                 Subscription { position, ..Subscription::default() }
             });
-            let (filter, retry_queue) =
-                (wanted.filter.clone().unwrap_or_default(), wanted.retry_queue);
-            group.subscriptions.insert(topic, Subscription { filter, retry_queue, ..subscription });
+            let (filter, retry_queue, open) =
+                (wanted.filter.clone().unwrap_or_default(), wanted.retry_queue, wanted.open);
+            let subscription = Subscription { filter, retry_queue, open, ..subscription };
+            group.subscriptions.insert(topic, subscription);
         }
         self.groups.insert(GroupId(wanted.id), group);
     }

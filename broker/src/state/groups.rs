@@ -1,6 +1,6 @@
 //! Where each group stands in each topic, who its members are, and who owns its queues.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::{GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
@@ -28,6 +28,9 @@ pub(crate) struct Subscription {
     /// Of a broadcasting group.
     pub members: BTreeMap<String, Position>,
     pub owners: BTreeMap<u32, stored::Owner>,
+    /// Whether members that keep cursors choose where it starts, in the queues not yet `placed`.
+    pub open: bool,
+    pub placed: BTreeSet<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,6 +62,17 @@ impl Subscription {
     /// A broadcasting member's position, or with no name the group's own.
     pub fn position_of(&self, member: &str) -> Option<&Position> {
         if member.is_empty() { Some(&self.position) } else { self.members.get(member) }
+    }
+
+    /// Whether it is settled where the group stands in a queue.
+    pub fn is_placed(&self, queue: u32) -> bool {
+        !self.open || self.placed.contains(&queue)
+    }
+
+    fn place(&mut self, queues: impl Iterator<Item = u32>) {
+        if self.open {
+            self.placed.extend(queues);
+        }
     }
 
     pub(super) fn positions_mut(&mut self) -> impl Iterator<Item = &mut Position> {
@@ -118,6 +132,7 @@ impl State {
             return;
         };
         let position = group.subscriptions.get_mut(&topic).and_then(|subscription| {
+            subscription.place(settlement.acked.iter().map(|range| range.queue));
             match &*settlement.member {
                 "" => Some(&mut subscription.position),
                 member => subscription.members.get_mut(member),
@@ -166,6 +181,7 @@ impl State {
         }
         let Some(subscription) = self.subscription_mut(id.0, topic.0) else { return };
         subscription.resets = subscription.resets.saturating_add(1);
+        subscription.place(fresh.iter().map(|(number, _)| *number));
         for position in subscription.positions_mut() {
             for (number, fresh) in &fresh {
                 let progress = position.queue_mut(*number);

@@ -118,6 +118,8 @@ fn save_group((id, group): (&GroupId, &Group)) -> SavedGroup {
             resets: subscription.resets,
             members: members.collect(),
             owners: subscription.owners.clone(),
+            open: subscription.open,
+            placed: subscription.placed.iter().copied().collect(),
         }
     });
     SavedGroup {
@@ -143,6 +145,8 @@ fn restore_group(
             position: restore_position(saved.position.unwrap_or_default()),
             members: members.collect(),
             owners: saved.owners,
+            open: saved.open,
+            placed: saved.placed.into_iter().collect(),
         };
         (TopicId(saved.topic_id), subscription)
     });

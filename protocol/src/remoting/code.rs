@@ -58,9 +58,12 @@ pub mod response {
     pub const QUERY_NOT_FOUND: i32 = 22;
     pub const SUBSCRIPTION_PARSE_FAILED: i32 = 23;
     pub const SUBSCRIPTION_NOT_EXIST: i32 = 24;
+    pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
     pub const GROUP_NOT_EXIST: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
     pub const ILLEGAL_OPERATION: i32 = 604;
+    /// Ours, and only for a broker that relays: nothing was done, and the master is elsewhere.
+    pub const NOT_MASTER: i32 = 30_000;
 }
 
 /// RocketMQ's releases, as its headers number them.

@@ -100,6 +100,11 @@ impl Command {
         Self { flag: ONE_WAY_BIT, ..self }
     }
 
+    /// As a request that gets one.
+    pub fn two_way(self) -> Self {
+        Self { flag: 0, ..self }
+    }
+
     /// As the response to `request`, in the same encoding.
     pub fn answering(self, request: &Self) -> Self {
         Self { flag: RESPONSE_BIT, opaque: request.opaque, is_binary: request.is_binary, ..self }

@@ -27,7 +27,7 @@ mod tests;
 pub use command::{Command, Language, MalformedFrame};
 pub use failure::Failure;
 pub use fields::{BadField, Fields};
-pub use posted::{BadMessage, Posted, Timing, push_amended};
+pub use posted::{BadMessage, Posted, Timing, own_property, push_amended};
 pub use record::{Record, batch_entries, offset_message_id, sys_flag};
 pub use served::{Recipient, Served};
 

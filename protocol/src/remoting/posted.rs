@@ -218,6 +218,11 @@ impl<'a> Posted<'a> {
     }
 }
 
+/// One of RocketMQ's own properties, as a message has it stored.
+pub fn own_property<'a>(entry: &Entry<'a>, name: &str) -> Option<&'a str> {
+    properties::get(Extras::of(entry).properties, name)
+}
+
 /// Adds a copy of a stored message to `run`, with other values for some of RocketMQ's own properties.
 pub fn push_amended(run: &mut RunBuilder, entry: &Entry<'_>, body: &[u8], new: &[(&str, &str)]) {
     let (old, mut extras) = (Extras::of(entry), Vec::new());

@@ -93,11 +93,6 @@ impl Served<'_> {
         record.put(out);
     }
 
-    /// One of RocketMQ's own properties, as the message has it stored.
-    pub fn own_property(&self, name: &str) -> Option<&str> {
-        properties::get(Extras::of(&self.entry).properties, name)
-    }
-
     /// A body that cannot be expanded goes as it is and unmarked: on a marked one that it cannot
     /// expand, Java's client drops the rest of the response, and still moves on.
     fn body_for(&self, to: &Recipient<'_>) -> (Cow<'_, [u8]>, i32) {
@@ -145,7 +140,9 @@ impl Served<'_> {
 
         let id = entry.id().to_string();
         put(all, UNIQ_KEY, &id);
-        if let Some(origin) = entry.origin().filter(|_| self.own_property(RETRY_TOPIC).is_none()) {
+        if let Some(origin) =
+            entry.origin().filter(|_| properties::get(extras.properties, RETRY_TOPIC).is_none())
+        {
             put(all, RETRY_TOPIC, origin.topic);
         }
         if is_delayed || self.checks.is_some() {

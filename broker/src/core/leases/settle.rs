@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use apogeemq_protocol::Epoch;
+use apogeemq_protocol::{Epoch, QueueOffset};
 use rangemap::RangeSet;
 use tokio::time::Instant;
 
@@ -28,6 +28,18 @@ pub(in crate::core) struct Settled {
 }
 
 impl Leases {
+    pub fn has_consumers(&self, key: &FeedKey) -> bool {
+        self.feeds.get(key).is_some_and(|feed| !feed.members.is_empty())
+    }
+
+    /// Follows a floor that a member with a cursor has committed.
+    pub fn ack_below(&mut self, key: &FeedKey, number: u32, floor: QueueOffset) {
+        if let Some(feed) = self.feeds.get_mut(key).filter(|_| floor.0 > 0) {
+            let ended = feed.table_mut(number).map(|table| table.ack(0..floor.0));
+            feed.refund(&ended.unwrap_or_default());
+        }
+    }
+
     pub fn settle(
         &mut self,
         state: &State,

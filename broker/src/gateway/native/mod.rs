@@ -2,18 +2,14 @@
 
 mod backup;
 mod diagnosis;
-mod recent;
 mod requests;
 mod responses;
-mod tally;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use apogeemq_node::{Caller, Need, Principal, ReadLimits, RequestReader, ResponseWriter};
+use apogeemq_node::{Caller, Need, Principal, RequestReader, ResponseWriter};
 use apogeemq_protocol::TopicId;
 use apogeemq_protocol::frame::Frame;
-use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::transport::Stream;
 use apogeemq_protocol::wire::{Refusal, RefusalCode, Request, Response, request, response};
 use tokio::io::{ReadHalf, WriteHalf};
@@ -23,30 +19,22 @@ use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use self::requests::Translated;
-use self::tally::Tally;
 use super::Entrance;
-use crate::Config;
-use crate::core::{Input, Output, SendMark, SessionId, Ticket};
+use super::remoting::RemotingGateway;
+use crate::core::{Input, Outcome, Output, SendMark, SessionId, Ticket};
 use crate::driver::Command;
 use crate::membership::Enrolment;
 use crate::monitoring::Vitals;
 
 /// The weight of a connection's requests whose answers are not written yet. At that, reading stops.
 const WINDOW: u32 = 16_384;
-/// The memory for large frames that are being read.
-const READ_BUDGET_BYTES: usize = 64 << 20;
-/// How much longer than the disk may take a closing connection waits for its last answers.
-const CLOSING_MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct NativeGateway {
     entrance: Arc<Entrance>,
-    read_limits: ReadLimits,
-    message_limits: MessageLimits,
-    closing_time: Duration,
-    tally: Tally,
     vitals: Arc<Vitals>,
     enrolment: Arc<Enrolment>,
+    remoting: Arc<RemotingGateway>,
     stop: CancellationToken,
 }
 
@@ -62,22 +50,13 @@ struct Connection<'a> {
 
 impl NativeGateway {
     pub fn new(
-        config: &Config,
         entrance: Arc<Entrance>,
         vitals: Arc<Vitals>,
         enrolment: Arc<Enrolment>,
+        remoting: Arc<RemotingGateway>,
         stop: CancellationToken,
     ) -> Self {
-        Self {
-            entrance,
-            read_limits: ReadLimits::new(config.frame_limit(), READ_BUDGET_BYTES),
-            message_limits: config.message_limits(),
-            closing_time: config.flush_timeout + CLOSING_MARGIN,
-            tally: Tally::new(),
-            vitals,
-            enrolment,
-            stop,
-        }
+        Self { entrance, vitals, enrolment, remoting, stop }
     }
 
     async fn health(&self, principal: &Principal) -> response::Kind {
@@ -88,13 +67,18 @@ impl NativeGateway {
             let refusal = Refusal::new(RefusalCode::Unavailable, "the broker is stopping");
             return response::Kind::Refusal(refusal);
         };
-        response::Kind::Health(diagnosis::health(checkup, self.tally.recent.report(Instant::now())))
+        response::Kind::Health(diagnosis::health(
+            checkup,
+            self.entrance.tally.recent.report(Instant::now()),
+        ))
     }
 
     pub async fn serve(self: Arc<Self>, stream: Stream, caller: Caller) {
         let (read_half, write_half) = tokio::io::split(stream);
-        let (mut reader, mut writer) =
-            (RequestReader::new(read_half, &self.read_limits), ResponseWriter::new(write_half));
+        let (mut reader, mut writer) = (
+            RequestReader::new(read_half, &self.entrance.read_limits),
+            ResponseWriter::new(write_half),
+        );
         let (session, outputs) = self.entrance.open_session().await;
         let (direct, direct_answers) = mpsc::unbounded_channel();
         let connection = Connection {
@@ -114,7 +98,8 @@ impl NativeGateway {
                 farewell = connection.read(&mut reader) => farewell,
             };
             connection.end_session().await;
-            let _ = timeout(self.closing_time, connection.window.acquire_many(WINDOW)).await;
+            let _ =
+                timeout(self.entrance.closing_time, connection.window.acquire_many(WINDOW)).await;
             farewell
         };
         let farewell = tokio::select! {
@@ -155,13 +140,7 @@ impl Connection<'_> {
             }
             _ => None,
         };
-        // A promoted slave keeps the limits that clients know for its set.
-        let limits = entrance.core.outlook.borrow().view.policy.map(|policy| policy.limits);
-        let translated = requests::translate(
-            header.kind,
-            attachment,
-            &limits.unwrap_or(self.gateway.message_limits),
-        );
+        let translated = requests::translate(header.kind, attachment, &entrance.message_limits());
         let ticket = Ticket {
             session: self.session,
             request: header.id,
@@ -182,9 +161,10 @@ impl Connection<'_> {
             Translated::Operation(operation) => {
                 match entrance.catch_up(header.catalog_version, &operation).await {
                     Err(refused) => {
-                        _ = self
-                            .direct
-                            .send((ticket, response::Kind::Refusal(responses::refusal(refused))))
+                        _ = self.direct.send((
+                            ticket,
+                            response::Kind::Refusal(super::verdicts::refusal(refused)),
+                        ))
                     }
                     Ok(()) => {
                         let reservation = match requests::logged_bytes(&operation) {
@@ -218,8 +198,11 @@ impl Connection<'_> {
             }
             let (mut weight, mut message_bytes) = (0, 0);
             let direct = direct.drain(..).map(|(ticket, kind)| (Some(ticket), kind, Vec::new()));
-            let translated = gathered.drain(..).map(|output| {
+            let translated = gathered.drain(..).map(|mut output| {
                 message_bytes += output.message_bytes();
+                if let Output::Answer(_, Ok(Outcome::Lag(lag))) = &mut output {
+                    self.gateway.remoting.add_members(lag);
+                }
                 responses::translate(output)
             });
             for (ticket, mut kind, attachment) in direct.chain(translated) {
@@ -227,7 +210,9 @@ impl Connection<'_> {
                     self.gateway.enrolment.complete(inventory);
                 }
                 weight += ticket.map_or(0, |ticket| ticket.weight);
-                ticket.into_iter().for_each(|ticket| self.gateway.tally.add(ticket, &kind));
+                ticket
+                    .into_iter()
+                    .for_each(|ticket| self.gateway.entrance.tally.add(ticket, &kind));
                 match ticket {
                     Some(Ticket { request: 0, .. }) => {}
                     Some(ticket) => writer.push(&Response::to(ticket.request, kind), &attachment),

@@ -2,14 +2,15 @@
 
 use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::wire::response::Kind;
-use apogeemq_protocol::wire::{self, Refusal, RefusalCode, SendStatus, TransactionState};
+use apogeemq_protocol::wire::{self, TransactionState};
 use apogeemq_store::Found;
 use bytes::Bytes;
 
 use crate::core::{
-    Cause, Check, Decided, Delivery, Held, Lag, Leased, Listing, Offsets, Outcome, Output, Refused,
-    Status, Stuck, Ticket, Transaction,
+    Check, Decided, Delivery, Held, Lag, Leased, Listing, Offsets, Outcome, Output, Stuck, Ticket,
+    Transaction,
 };
+use crate::gateway::verdicts::{refusal, send_status};
 use crate::peers;
 use crate::state::{Standing, queue_of};
 
@@ -68,41 +69,14 @@ pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
     }
 }
 
-pub(super) fn refusal(Refused { cause, reason }: Refused) -> Refusal {
-    let code = match cause {
-        Cause::Invalid => RefusalCode::Invalid,
-        Cause::OverLimit => RefusalCode::OverLimit,
-        Cause::UnknownTopic => RefusalCode::UnknownTopic,
-        Cause::UnknownGroup => RefusalCode::UnknownGroup,
-        Cause::Unavailable => RefusalCode::Unavailable,
-        Cause::Conflict => RefusalCode::Conflict,
-        Cause::NotMaster => RefusalCode::NotMaster,
-        Cause::OutOfOrder => RefusalCode::OutOfOrder,
-        Cause::Reset => RefusalCode::Reset,
-        Cause::DiskFull => RefusalCode::DiskFull,
-        Cause::Draining => RefusalCode::Draining,
-        Cause::Damaged => RefusalCode::Damaged,
-        Cause::OutcomeUnknown => RefusalCode::OutcomeUnknown,
-        Cause::Denied => RefusalCode::Denied,
-        Cause::Throttled => RefusalCode::Throttled,
-    };
-    Refusal { code: code.into(), reason }
-}
-
 fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
     let mut attachment = Vec::new();
     let kind = match outcome {
         Outcome::Done => Kind::Done(wire::Done {}),
         Outcome::Stored { status, offsets, epoch, sequence } => {
-            let status = match status {
-                Status::Ok => SendStatus::SendOk,
-                Status::FlushSlaveTimeout => SendStatus::FlushSlaveTimeout,
-                Status::SlaveNotAvailable => SendStatus::SlaveNotAvailable,
-                Status::FlushDiskTimeout => SendStatus::FlushDiskTimeout,
-            };
             let offsets = offsets.into_iter().map(|offset| offset.0).collect();
             Kind::Sent(wire::Sent {
-                status: status.into(),
+                status: send_status(status).into(),
                 offsets,
                 epoch: epoch.0,
                 sequence: sequence.0,
@@ -143,6 +117,9 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
         Outcome::Trace(trace) => Kind::Trace(super::diagnosis::trace(trace)),
         Outcome::Holdings(holdings) => Kind::Holdings(super::diagnosis::holdings(holdings)),
         Outcome::Sightings(_) => unreachable!("the core makes a trace of them"),
+        Outcome::Pulled(_) | Outcome::Cursor { .. } | Outcome::Locked(_) => {
+            unreachable!("no native request asks for it")
+        }
         Outcome::Counted(messages) => Kind::Counted(wire::Counted { messages }),
         Outcome::Settled { lapsed } => Kind::Settled(wire::Settled { lapsed: ranges(lapsed) }),
         Outcome::Decided(Decided { contradicted, forgotten, lost }) => {

@@ -1,4 +1,4 @@
-//! Counting the answers that the gateway gives.
+//! Counting the answers that the gateways give.
 
 use std::collections::BTreeMap;
 

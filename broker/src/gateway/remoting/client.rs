@@ -1,0 +1,90 @@
+//! Asking something of a client, from any task.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use apogeemq_protocol::remoting::Command;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+/// Some clients stay silent on a request that they do not know.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// With this much on its way to a client that does not read, more is dropped.
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+const OVERHEAD_BYTES: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct Client {
+    /// Of the client itself, if its connection is relayed.
+    address: Mutex<SocketAddr>,
+    pushes: mpsc::UnboundedSender<Command>,
+    queued_bytes: AtomicUsize,
+    next_opaque: AtomicI32,
+    calls: Mutex<HashMap<i32, oneshot::Sender<Command>>>,
+}
+
+/// Ends a call, however its caller stops waiting.
+struct Call<'a>(&'a Client, i32);
+
+impl Client {
+    /// Its connection writes what the receiver gives, and reports each to [`Self::on_taken`].
+    pub fn new(address: SocketAddr) -> (Self, mpsc::UnboundedReceiver<Command>) {
+        let ((pushes, pushed), (queued_bytes, next_opaque, calls)) =
+            (mpsc::unbounded_channel(), Default::default());
+        let address = Mutex::new(SocketAddr::new(address.ip().to_canonical(), address.port()));
+        (Self { address, pushes, queued_bytes, next_opaque, calls }, pushed)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        *self.address.lock()
+    }
+
+    pub fn relocate(&self, address: SocketAddr) {
+        *self.address.lock() = address;
+    }
+
+    /// Sends a request that gets no response.
+    pub fn tell(&self, request: Command) {
+        self.push(request.one_way());
+    }
+
+    /// The client's response, unless it has gone or does not answer in time.
+    pub async fn call(&self, mut request: Command) -> Option<Command> {
+        let (call, (answer, answered)) =
+            (Call(self, self.next_opaque.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
+        self.calls.lock().insert(call.1, answer);
+        request.opaque = call.1;
+        self.push(request).then_some(())?;
+        tokio::select! {
+            biased;
+            response = timeout(PATIENCE, answered) => response.ok()?.ok(),
+            () = self.pushes.closed() => None,
+        }
+    }
+
+    pub fn on_taken(&self, pushed: &Command) {
+        self.queued_bytes.fetch_sub(pushed.body.len() + OVERHEAD_BYTES, Ordering::Relaxed);
+    }
+
+    pub fn on_response(&self, response: Command) {
+        if let Some(caller) = self.calls.lock().remove(&response.opaque) {
+            let _ = caller.send(response);
+        }
+    }
+
+    fn push(&self, request: Command) -> bool {
+        let size = request.body.len() + OVERHEAD_BYTES;
+        let add = |queued| (queued < MAX_QUEUED_BYTES).then_some(queued + size);
+        self.queued_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
+            && self.pushes.send(request).is_ok()
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.0.calls.lock().remove(&self.1);
+    }
+}

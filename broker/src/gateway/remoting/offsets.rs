@@ -1,0 +1,204 @@
+//! Groups' positions, queues' bounds, and queue locks.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use apogeemq_node::Caller;
+use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::{Command, Failure};
+use apogeemq_protocol::{GroupId, QueueOffset, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::connection::Connection;
+use super::desk::Asked;
+use super::dispatch::Answer;
+use super::heartbeats::parse_body;
+use crate::core::{Amount, Lock, Operation, Outcome, Pull};
+
+const MAX_LOCKS: usize = 4096;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LockBody {
+    consumer_group: String,
+    client_id: String,
+    mq_set: Option<Vec<MessageQueue>>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MessageQueue {
+    broker_name: String,
+    queue_id: u32,
+    topic: String,
+}
+
+impl Connection<'_> {
+    pub async fn query_offset(&self, caller: &Caller, request: &Command) -> Answer {
+        let offset = match self
+            .cursor(caller, request, Some(request.fields.text("consumerGroup")?))
+            .await?
+        {
+            (Some(committed), _) => committed,
+            // Applications rely on this: a new group gets all of a young queue, whatever it asks for.
+            (None, span)
+                if span.start.0 == 0
+                    && !span.is_empty()
+                    && request.fields.flag("setZeroIfNotFound") != Some(false) =>
+            {
+                span.start
+            }
+            (None, _) => {
+                return Err(Failure::new(
+                    response::QUERY_NOT_FOUND,
+                    "the group has no position in this queue",
+                ));
+            }
+        };
+        Ok(Command::success().with("offset", offset))
+    }
+
+    pub async fn commit_offset(&self, caller: &Caller, request: &Command) -> Answer {
+        // Clients send -1 for a queue that they have not begun.
+        if let Ok(offset) = request.fields.number::<i64>("commitOffset")?.try_into()
+            && let Some(asked) = self.submit_commit(caller, request, offset).await?
+        {
+            asked.answer().await?;
+        }
+        Ok(Command::success())
+    }
+
+    /// There is nothing to ask for a standard topic that has had no message.
+    pub async fn submit_commit(
+        &self,
+        caller: &Caller,
+        request: &Command,
+        offset: u64,
+    ) -> Result<Option<Asked>, Failure> {
+        let (_turn, topic) = (self.turn.lock().await, request.fields.text("topic")?);
+        let Some((local, queue)) = self.find_queue(caller, request).await? else {
+            return self.standard(topic).map(|_| None).ok_or_else(|| self.no_topic(topic));
+        };
+        let group =
+            self.subscriber(caller, request.fields.text("consumerGroup")?, (topic, local)).await?;
+        let commit = Operation::Commit {
+            group: GroupId(group.entry.id),
+            queue,
+            offset: QueueOffset(offset),
+        };
+        Ok(Some(self.desk.submit(caller.principal(), group.since.max(local.since), commit).await?))
+    }
+
+    pub async fn bound(&self, caller: &Caller, request: &Command) -> Answer {
+        let (_, span) = self.cursor(caller, request, None).await?;
+        Ok(Command::success().with(
+            "offset",
+            if request.code == request::MIN_OFFSET { span.start } else { span.end },
+        ))
+    }
+
+    pub async fn offset_by_time(&self, caller: &Caller, request: &Command) -> Answer {
+        let Some((local, queue)) = self.find_queue(caller, request).await? else {
+            return Ok(Command::success().with("offset", 0));
+        };
+        // The upper boundary is the last message at or before the time.
+        let is_upper =
+            request.fields.get("boundaryType").is_some_and(|it| it.eq_ignore_ascii_case("UPPER"));
+        let time = Timestamp(
+            request.fields.number::<i64>("timestamp")?.max(0) as u64 + u64::from(is_upper),
+        );
+        let ask = Operation::OffsetsAt { topic: local.id, time };
+        let Outcome::Offsets { offsets, .. } =
+            self.desk.ask(caller.principal(), local.since, ask).await?
+        else {
+            unreachable!("a search by time is answered with offsets")
+        };
+        let offset = offsets.get(queue.number as usize).map_or(0, |offset| offset.0);
+        Ok(Command::success().with("offset", offset.saturating_sub(is_upper.into())))
+    }
+
+    pub async fn earliest_time(&self, caller: &Caller, request: &Command) -> Answer {
+        let (mut time, (_, span)) = (None, self.cursor(caller, request, None).await?);
+        if let Some((local, queue)) = self.find_queue(caller, request).await? {
+            let limit = Amount { messages: 1, bytes: 1 };
+            let pull = Pull { group: None, queue, offset: span.start, limit, wait: Duration::ZERO };
+            if let Outcome::Pulled(pulled) =
+                self.desk.ask(caller.principal(), local.since, Operation::Pull(pull)).await?
+            {
+                time = pulled.runs.first().map(|found| found.time.0 as i64);
+            }
+        }
+        Ok(Command::success().with("timestamp", time.unwrap_or(-1)))
+    }
+
+    pub async fn lock(&self, caller: &Caller, request: &Command) -> Answer {
+        let LockBody { consumer_group, client_id, mq_set } = parse_body(request)?;
+        let (wanted, release) =
+            (mq_set.unwrap_or_default(), request.code == request::UNLOCK_QUEUES);
+        if wanted.len() > MAX_LOCKS {
+            return Err(Failure::invalid(format_args!(
+                "a request names at most {MAX_LOCKS} queues"
+            )));
+        }
+        let (turn, mut queues, mut group, mut version) =
+            (self.turn.lock().await, Vec::new(), None, 0);
+        for named in &wanted {
+            let Some(local) = self.local(&named.topic) else { continue };
+            let subscriber =
+                self.subscriber(caller, &consumer_group, (&named.topic, local)).await?;
+            (group, version) = (
+                Some(GroupId(subscriber.entry.id)),
+                version.max(subscriber.since).max(local.since),
+            );
+            queues.extend(local.queue(named.queue_id).ok().map(|queue| (queue, named)));
+        }
+        let mut granted = Vec::new();
+        if let Some(group) = group {
+            let lock = Lock {
+                group,
+                member: client_id,
+                queues: queues.iter().map(|it| it.0).collect(),
+                release,
+            };
+            let asked =
+                self.desk.submit(caller.principal(), version, Operation::Lock(lock)).await?;
+            drop(turn);
+            if let Outcome::Locked(mut locked) = asked.answer().await? {
+                locked.sort_unstable();
+                granted.extend(
+                    queues.iter().filter(|it| locked.binary_search(&it.0).is_ok()).map(|it| it.1),
+                );
+            }
+        }
+        let body =
+            if release { String::new() } else { json!({ "lockOKMQSet": granted }).to_string() };
+        Ok(Command::success().with_body(body))
+    }
+
+    /// What the group has committed in the request's queue, and what that queue holds.
+    async fn cursor(
+        &self,
+        caller: &Caller,
+        request: &Command,
+        group: Option<&str>,
+    ) -> Result<(Option<QueueOffset>, Range<QueueOffset>), Failure> {
+        let turn = self.turn.lock().await;
+        let Some((local, queue)) = self.find_queue(caller, request).await? else {
+            return Ok((None, QueueOffset(0)..QueueOffset(0)));
+        };
+        let group = group.and_then(|name| self.gateway.directory.group(name));
+        let (version, group) = group.map_or((local.since, None), |it| {
+            (it.since.max(local.since), Some(GroupId(it.entry.id)))
+        });
+        let asked = self
+            .desk
+            .submit(caller.principal(), version, Operation::Cursor { group, queue })
+            .await?;
+        drop(turn);
+        match asked.answer().await? {
+            Outcome::Cursor { committed, span } => Ok((committed, span)),
+            _ => unreachable!("a question for a cursor is answered with one"),
+        }
+    }
+}
