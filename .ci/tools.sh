@@ -36,14 +36,22 @@ from_debian() {
     done
 }
 
+# Gets the program $1 as conda-forge's package $2.
+from_conda() {
+    if ! has "$1"; then
+        has micromamba || fail "install $1, or else micromamba, with which this script gets it"
+        local verb=create
+        [[ -d $tools/conda ]] && verb=install
+        micromamba "$verb" --quiet --yes --prefix "$tools/conda" --channel conda-forge "$2"
+    fi
+}
+
 # Gets the program $1 as conda-forge's package $2 or else, which takes minutes, from the Go package $3.
 from_conda_or_go() {
     if has "$1"; then
         return
     elif has micromamba; then
-        local verb=create
-        [[ -d $tools/conda ]] && verb=install
-        micromamba "$verb" --quiet --yes --prefix "$tools/conda" --channel conda-forge "$2"
+        from_conda "$1" "$2"
     elif has go; then
         # As a dependency, since `go install` refuses a module that excludes versions.
         mkdir -p "$tools/go/$1"

@@ -12,5 +12,6 @@ final class Catalog {
     GroupScenarios.fill(suite);
     TopicScenarios.fill(suite);
     BrokerScenarios.fill(suite);
+    suite.addFor(Server.APOGEE, AccessScenarios::fill);
   }
 }

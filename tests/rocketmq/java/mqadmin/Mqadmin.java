@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
 /** Runs mqadmin's commands in this process, one at a time, since they print to System.out. */
@@ -55,8 +56,18 @@ final class Mqadmin extends MQAdminStartup {
     return output;
   }
 
-  static synchronized Output attempt(String command, Object... options) {
-    var arguments = new ArrayList<>(List.of(command, "-n", Server.NAMESERVERS));
+  static Output attempt(String command, Object... options) {
+    return execute(Server.NAMESERVERS, null, command, options);
+  }
+
+  /** Runs a command on the stage's cluster, as the stage's user. */
+  static Output attemptAs(Stage stage, String command, Object... options) {
+    return execute(stage.cluster.nameservers, stage.hook, command, options);
+  }
+
+  private static synchronized Output execute(
+      String nameservers, RPCHook hook, String command, Object... options) {
+    var arguments = new ArrayList<>(List.of(command, "-n", nameservers));
     Stream.of(options).forEach(option -> arguments.add(option.toString()));
     var printed = new ByteArrayOutputStream();
     var out = System.out;
@@ -66,7 +77,7 @@ final class Mqadmin extends MQAdminStartup {
       System.setErr(capture);
       // Each call adds every command to this list again, and the first match would be a used one.
       SUB_COMMANDS.clear();
-      main0(arguments.toArray(String[]::new), null);
+      main0(arguments.toArray(String[]::new), hook);
     } finally {
       System.setOut(out);
       System.setErr(err);
