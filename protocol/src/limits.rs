@@ -33,6 +33,8 @@ pub const MAX_MEMBER_BYTES: usize = 255;
 pub const MAX_REASON_BYTES: usize = 1024;
 /// The limit on the dead letters that one request replays.
 pub const MAX_REPLAYED_MESSAGES: u64 = 4096;
+/// The limit on the messages of one `SendBack`.
+pub const MAX_SENT_BACK_MESSAGES: usize = 2048;
 
 /// How large one message may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -87,6 +87,9 @@ pub enum Command {
     /// Create, verify and restore backups
     #[command(subcommand)]
     Backup(crate::backup::Backup),
+    /// Copy topics, groups and messages from another system
+    #[command(subcommand)]
+    Import(crate::import::Import),
     /// Verify or dump a stopped broker's data folder
     #[command(subcommand)]
     Store(crate::store::Store),

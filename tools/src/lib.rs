@@ -20,6 +20,7 @@ mod failure;
 mod filter;
 mod group;
 mod guarantee;
+mod import;
 mod in_order;
 mod lag;
 mod listing;
@@ -88,6 +89,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Nameserver(nameserver) => nameserver.run(&global).await,
         Command::User(user) => user.run(&global).await,
         Command::Backup(backup) => backup.run(&global).await,
+        Command::Import(import) => import.run(&global).await,
         Command::Store(store) => store.run(&global),
         Command::Bench(bench) => bench.run(&global).await,
         Command::Context(context) => context.run(&global),

@@ -67,6 +67,8 @@ pub struct SetInfo {
     pub drain: Drain,
     /// The largest body that it accepts.
     pub max_body_bytes: u64,
+    /// What each delay level means, from level 1.
+    pub delay_levels: Vec<Duration>,
     /// Its brokers.
     pub brokers: Vec<BrokerInfo>,
 }
@@ -169,6 +171,7 @@ fn describe(set: &wire::BrokerSet, logs: &[wire::LogReport]) -> SetInfo {
         short_of_copies: is_short_of_copies(set),
         drain: Drain::from_wire(set.drain()),
         max_body_bytes: settings.max_body_bytes,
+        delay_levels: settings.delay_levels_ms.into_iter().map(Duration::from_millis).collect(),
         brokers: brokers.collect(),
     }
 }

@@ -6,6 +6,7 @@ mod dead;
 mod deaths;
 mod groups;
 mod health;
+mod import;
 mod lag;
 mod listing;
 mod lookup;
@@ -34,6 +35,7 @@ pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo}
 pub use dead::Letters;
 pub use groups::{GroupInfo, Rollout, SubscriptionInfo};
 pub use health::{BrokerHealth, Health, RecentSends, SlaveHealth};
+pub use import::{Appender, Failed, FailureImporter, Importer};
 pub use lag::{HeldMessage, Lag, MemberInfo, QueueLag, StuckMessage, SubscriptionLag};
 pub use listing::Listing;
 pub use lookup::Found;

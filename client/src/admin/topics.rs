@@ -134,16 +134,7 @@ impl Admin {
         let route = sites[0].route.clone();
         let ask = |site: Site| async move { site.or_its_slaves().queues(0).await };
         let (answers, unreachable) = sort_out(on_each(sites, ask).await)?;
-        let queues = answers.iter().flat_map(|(set, answer)| {
-            answer.queues.iter().zip(0..).map(|(bounds, queue)| QueueInfo {
-                broker: set.to_string(),
-                queue,
-                start: bounds.start,
-                end: bounds.end,
-                messages: bounds.messages,
-                pending: bounds.pending,
-            })
-        });
+        let queues = answers.iter().flat_map(|(set, answer)| describe_queues(set, answer));
         let sets = route.shares.iter().map(|share| TopicShare {
             broker: share.set.to_string(),
             queues: share.queues,
@@ -199,4 +190,15 @@ fn describe(topic: wire::Topic) -> TopicInfo {
         keyless_queues: s.keyless_queues,
     });
     TopicInfo { name: topic.name, sets: sets.collect(), belongs_to_group: topic.group_id != 0 }
+}
+
+pub(super) fn describe_queues(set: &str, answer: &wire::Queues) -> impl Iterator<Item = QueueInfo> {
+    answer.queues.iter().zip(0..).map(|(bounds, queue)| QueueInfo {
+        broker: set.into(),
+        queue,
+        start: bounds.start,
+        end: bounds.end,
+        messages: bounds.messages,
+        pending: bounds.pending,
+    })
 }

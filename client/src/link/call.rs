@@ -85,8 +85,19 @@ impl Link {
         kind: request::Kind,
         deadline: Instant,
     ) -> Result<T, Error> {
+        self.call_with(session, catalog_version, (kind, Vec::new()), deadline).await
+    }
+
+    /// Like [`Self::call`], for a request with an attachment.
+    pub async fn call_with<T: FromReply>(
+        &self,
+        session: Option<Session>,
+        catalog_version: u64,
+        (kind, attachment): (request::Kind, Vec<Bytes>),
+        deadline: Instant,
+    ) -> Result<T, Error> {
         let (caller, answer) = oneshot::channel();
-        let request = Some(Outgoing { kind, catalog_version, attachment: Vec::new(), deadline });
+        let request = Some(Outgoing { kind, catalog_version, attachment, deadline });
         self.submit(Box::new(Call { request, caller }), session, deadline)?;
         T::from_reply(answer.await.unwrap_or(Err(Error::Closed))?)
     }
@@ -120,12 +131,24 @@ impl Link {
         catalog_version: u64,
         kind: request::Kind,
         deadline: Instant,
+        note: impl FnMut(&Error),
+    ) -> Result<T, Error> {
+        self.ask_with(catalog_version, (kind, Vec::new()), deadline, note).await
+    }
+
+    /// Like [`Self::ask_noting`], for a request with an attachment.
+    pub async fn ask_with<T: FromReply>(
+        &self,
+        catalog_version: u64,
+        request: (request::Kind, Vec<Bytes>),
+        deadline: Instant,
         mut note: impl FnMut(&Error),
     ) -> Result<T, Error> {
         let mut backoff = Backoff::new(&self.context);
         let mut last_refusal = None;
         loop {
-            let error = match self.call(None, catalog_version, kind.clone(), deadline).await {
+            let error = match self.call_with(None, catalog_version, request.clone(), deadline).await
+            {
                 // An earlier refusal says more than a last attempt that was cut short.
                 Err(timeout @ Error::Timeout { .. }) => {
                     return Err(last_refusal.map_or(timeout, |why| self.context.timed_out(why)));

@@ -64,7 +64,7 @@ impl<'a> Record<'a> {
         let v6 = |host: SocketAddr, bit| if host.is_ipv6() { bit } else { 0 };
         out.put_u32(0);
         out.put_u32(if is_long { MAGIC_V2 } else { MAGIC_V1 });
-        out.put_u32(crc_fast::checksum(CrcAlgorithm::Crc32IsoHdlc, self.body) as u32 & 0x7fff_ffff);
+        out.put_u32(self.body_checksum());
         out.put_u32(self.queue);
         out.put_i32(self.flag);
         out.put_u64(self.offset);
@@ -89,6 +89,15 @@ impl<'a> Record<'a> {
         out.put_slice(self.properties.as_bytes());
         let size = (out.len() - start) as u32;
         out[start..start + 4].copy_from_slice(&size.to_be_bytes());
+    }
+
+    /// Whether the body has the checksum that is stated in `bytes`, from which it was taken.
+    pub fn is_intact(&self, bytes: &[u8]) -> bool {
+        bytes.get(8..12) == Some(&self.body_checksum().to_be_bytes())
+    }
+
+    fn body_checksum(&self) -> u32 {
+        crc_fast::checksum(CrcAlgorithm::Crc32IsoHdlc, self.body) as u32 & 0x7fff_ffff
     }
 
     /// Takes one off the front of `bytes`, unless they are malformed.

@@ -116,6 +116,7 @@ fn for_a_broker(topic_id: u64, group: &wire::Group) -> Vec<(Kind, &'static str)>
         (ask!(CancelPending, topic_id), PUBLISH),
         (ask!(OpenConsumer, topic_id, group_id), MEMBER),
         (ask!(Settle, topic_id, group_id), MEMBER),
+        (ask!(SendBack, topic_id, group_id, topic: "orders".into(), attempts: vec![1]), MEMBER),
         (ask!(Read, topic_id, positions: positions()), CONSUME),
         (
             ask!(Read, topic_id: group.dead_topic_id, positions: positions()),
@@ -162,7 +163,8 @@ async fn answer(address: &str, user: Option<&str>, version: u64, kind: &Kind) ->
     }
     let (mut run, mut queue) = (RunBuilder::default(), FrameQueue::default());
     run.push(&MessageId::from_bytes([7; 16]), &Attributes::default(), b"body");
-    let batch = matches!(kind, Send(_)).then(|| Batch::from_runs(&[run.finish().unwrap()]));
+    let batch =
+        matches!(kind, Send(_) | SendBack(_)).then(|| Batch::from_runs(&[run.finish().unwrap()]));
     let request = wire::Request { id: 1, catalog_version: version, kind: Some(kind.clone()) };
     queue.push(&request, batch.map(|batch| batch.bytes().clone()).as_slice());
     queue.write_all(&mut stream).await.unwrap();

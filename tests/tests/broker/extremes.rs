@@ -88,6 +88,13 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             Kind::ListPending(wire::ListPending { topic_id, after, limit })
         }
         13 => Kind::CancelPending(wire::CancelPending { topic_id, ranges, epoch }),
+        14 if no => {
+            use wire::send_back::Fate;
+            let fate = [Fate::Dead(yes), Fate::RetryAtMs(n())].get(n() as usize % 3).copied();
+            let (topic, attempts) = ("t".repeat(n() as usize % 200), vec![limit; n() as usize % 3]);
+            let reason = "é".repeat(n() as usize % 2000);
+            Kind::SendBack(wire::SendBack { group_id, topic_id, topic, attempts, reason, fate })
+        }
         14 => Kind::ReleaseDead(wire::ReleaseDead { group_id, ranges, epoch, replay: yes }),
         15 if yes => Kind::Decide(wire::Decide {
             topic_id,

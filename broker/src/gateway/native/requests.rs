@@ -4,13 +4,15 @@
 
 use std::time::Duration;
 
-use apogeemq_protocol::batch::{Batch, BatchError};
+use apogeemq_protocol::batch::{Batch, BatchError, Origin, RunBuilder};
 use apogeemq_protocol::limits::{
-    MAX_DELAY, MAX_LEASE, MAX_RANGES_PER_SETTLE, MAX_REASON_BYTES, MessageLimits,
+    MAX_DELAY, MAX_LEASE, MAX_RANGES_PER_SETTLE, MAX_REASON_BYTES, MAX_SENT_BACK_MESSAGES,
+    MessageLimits,
 };
+use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::{
-    self, Done, Refusal, RefusalCode, find_messages, response, target, trace_message,
+    self, Done, Refusal, RefusalCode, find_messages, response, send_back, target, trace_message,
 };
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::{DueKey, Needle};
@@ -18,8 +20,9 @@ use bytes::Bytes;
 
 use super::WINDOW;
 use crate::core::{
-    Among, Amount, BackupOperation, Decide, Delay, Extension, Failure, Offer, Offsets, Open,
-    Operation, PeerOperation, Position, Read, Reset, Selection, Settle, Target, shortened,
+    Among, Amount, BackupOperation, Decide, Delay, Destination, Extension, Failure, Offer, Offsets,
+    Open, Operation, PeerOperation, Position, Read, Reset, Selection, SendBack, Settle, Target,
+    shortened,
 };
 use crate::peers;
 use crate::state::Numbering;
@@ -91,6 +94,7 @@ impl Translated {
 pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
     match operation {
         Operation::Append { batch, .. } => Some(batch.bytes().len() + 128 * batch.runs().len()),
+        Operation::SendBack(send_back) => Some(send_back.run.size() + 128),
         Operation::Settle(settle) => Some(32 * settle.acked.len()),
         _ => None,
     }
@@ -133,6 +137,9 @@ fn operation(
             let targets = send.targets.iter().map(target).collect();
             let numbering = send.numbering.map(|numbering| numbering_of(&numbering)).transpose()?;
             Operation::Append { targets, batch, numbering }
+        }
+        Some(Kind::SendBack(request)) => {
+            Operation::SendBack(send_back_of(&request, attachment, limits)?)
         }
         Some(Kind::Settle(settle)) => Operation::Settle(settle_of(settle)?),
         Some(Kind::Read(read)) => Operation::Read(Read {
@@ -363,6 +370,45 @@ fn settle_of(settle: wire::Settle) -> Result<Settle, Refusal> {
         begun: offsets(settle.begun),
     };
     check_ranges(settle.offsets_mut().count()).map(|()| settle)
+}
+
+fn send_back_of(
+    request: &wire::SendBack,
+    attachment: Bytes,
+    limits: &MessageLimits,
+) -> Result<SendBack, Refusal> {
+    let wire::SendBack { group_id, topic_id, topic, attempts, reason, fate } = request;
+    NameKind::Topic.check(topic).map_err(|error| Refusal::new(RefusalCode::Invalid, error))?;
+    // Each message grows by its origin.
+    if attempts.len() > MAX_SENT_BACK_MESSAGES {
+        let reason = format!("at most {MAX_SENT_BACK_MESSAGES} messages are sent back at a time");
+        return Err(Refusal::new(RefusalCode::OverLimit, reason));
+    }
+    let batch = Batch::parse(attachment).map_err(bad_batch)?;
+    batch.check_messages(limits).map_err(bad_batch)?;
+    let (mut copies, reason) = (RunBuilder::default(), shortened(reason, MAX_REASON_BYTES));
+    if let [run] = batch.runs()
+        && run.count() as usize == attempts.len()
+    {
+        for ((entry, body), &attempts) in run.messages().zip(attempts) {
+            copies.push_copy(
+                &entry,
+                &Origin { topic, attempts, reason, ..Origin::default() },
+                body,
+            );
+        }
+    }
+    let run = copies.finish().ok_or_else(|| {
+        Refusal::new(RefusalCode::Invalid, "it needs one run, and attempts for each message")
+    })?;
+    let to = match *fate {
+        Some(send_back::Fate::Dead(true)) => Destination::Dead,
+        Some(send_back::Fate::RetryAtMs(ms)) => {
+            Destination::Retry(Some(Delay::Until(Timestamp(ms))))
+        }
+        Some(send_back::Fate::Dead(false)) | None => Destination::Retry(None),
+    };
+    Ok(SendBack { group: GroupId(*group_id), topic: TopicId(*topic_id), run, to })
 }
 
 fn check_ranges(ranges: usize) -> Result<(), Refusal> {
