@@ -88,7 +88,7 @@ impl Life {
         let remoting = Arc::new(RemotingGateway::new(
             config,
             (env.clone(), &addresses.1),
-            entrance.clone(),
+            (entrance.clone(), store.clone()),
             &membership,
             stop.clone(),
         ));

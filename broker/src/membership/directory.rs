@@ -70,6 +70,20 @@ impl Directory {
         self.groups.read().by_id.get(&id.0).cloned()
     }
 
+    /// In no order.
+    pub fn topics(&self) -> Vec<Arc<Listed<Topic>>> {
+        self.topics.read().by_id.values().cloned().collect()
+    }
+
+    /// In no order.
+    pub fn groups(&self) -> Vec<Arc<Listed<Group>>> {
+        self.groups.read().by_id.values().cloned().collect()
+    }
+
+    pub fn version(&self) -> u64 {
+        *self.version.borrow()
+    }
+
     /// Waits until it has at least this version.
     pub async fn reach(&self, version: u64) {
         let _ = self.version.subscribe().wait_for(|known| *known >= version).await;

@@ -45,7 +45,7 @@ fn route(catalog_version: u64, masters: &[&str]) -> wire::Route {
     let shares = sets.iter().map(|set| wire::TopicShare {
         set: set.name.clone(),
         queues: 4,
-        keyless_queues: 0,
+        ..Default::default()
     });
     let topic = wire::Topic {
         id: 7,

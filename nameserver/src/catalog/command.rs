@@ -12,7 +12,7 @@ pub struct Command {
     pub limits: Limits,
     #[prost(
         oneof = "Action",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 40"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 35, 36, 40, 41"
     )]
     pub action: Option<Action>,
 }
@@ -86,11 +86,17 @@ pub enum Action {
     DeleteUser(String),
     #[prost(message, tag = "33")]
     UseTopicUpTo(wire::UseTopic),
-    /// Creates one of RocketMQ's standard topics, with one queue on each set or on the set of its name.
+    /// Creates one of RocketMQ's standard topics, on each set or on the set of its name.
     #[prost(string, tag = "34")]
     UseStandardTopic(String),
+    #[prost(message, tag = "35")]
+    PutShare(wire::PutShare),
+    #[prost(message, tag = "36")]
+    WithdrawShare(wire::WithdrawShare),
     #[prost(message, tag = "40")]
     DrainSet(wire::DrainSet),
+    #[prost(message, tag = "41")]
+    UpdateSet(wire::UpdateSet),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -125,5 +125,5 @@ impl Catalog {
 fn widen(shares: &[TopicShare], source: &Topic, queues: u32) -> Vec<TopicShare> {
     let added = source.shares.iter().filter(|new| shares.iter().all(|old| old.set != new.set));
     let sets = shares.iter().chain(added).map(|share| share.set.clone());
-    sets.map(|set| TopicShare { set, queues, keyless_queues: 0 }).collect()
+    sets.map(|set| TopicShare { set, queues, ..TopicShare::default() }).collect()
 }

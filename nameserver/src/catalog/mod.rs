@@ -12,6 +12,7 @@ mod group_topics;
 mod groups;
 mod image;
 mod nameservers;
+mod per_set;
 mod recovery;
 mod retirement;
 mod roles;
@@ -129,6 +130,10 @@ impl Catalog {
         self.sets.values().map(|set| &set.view)
     }
 
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics.values().map(Arc::as_ref)
+    }
+
     pub fn topic(&self, name: &str) -> Option<&Topic> {
         self.topics.get(name).map(Arc::as_ref)
     }
@@ -179,6 +184,9 @@ impl Catalog {
                 .map(|(_, changes)| changes),
             Some(Action::UseStandardTopic(name)) => self.use_standard_topic(name, limits),
             Some(Action::GrowTopic(request)) => self.grow_topic(request),
+            Some(Action::PutShare(request)) => self.put_share(request, limits),
+            Some(Action::WithdrawShare(request)) => self.withdraw_share(request),
+            Some(Action::UpdateSet(request)) => self.update_set(request),
             Some(Action::DeleteTopic(name)) => self.delete_topic(name),
             Some(Action::Subscribe(request)) => self.subscribe(request, limits),
             Some(Action::CreateGroup(request)) => self.create_group(request, limits),

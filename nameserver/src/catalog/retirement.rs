@@ -70,7 +70,7 @@ impl Catalog {
         SetRecord { highest_log_epoch, ..SetRecord::new(name) }
     }
 
-    fn named_set(&self, name: &str) -> Result<&SetRecord, Refusal> {
+    pub(super) fn named_set(&self, name: &str) -> Result<&SetRecord, Refusal> {
         check_name(NameKind::BrokerSet, name)?;
         let set = self.sets.get(name).map(|set| &**set);
         set.ok_or_else(|| {

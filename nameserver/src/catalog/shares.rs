@@ -34,12 +34,22 @@ impl Catalog {
         for set in add_sets {
             if topic.shares.iter().all(|share| share.set != *set) {
                 self.check_takes_queues(set)?;
-                topic.shares.push(TopicShare { set: set.clone(), queues, keyless_queues: queues });
+                topic.shares.push(TopicShare {
+                    set: set.clone(),
+                    queues,
+                    keyless_queues: queues,
+                    stock_terms: None,
+                });
             }
         }
         if *move_keys {
             spread_keys(&mut topic);
         }
+        self.reshape(old, topic)
+    }
+
+    /// Replaces a topic by one that has at least its queues.
+    pub(super) fn reshape(&self, old: &Topic, topic: Topic) -> Plan {
         if topic == *old {
             return Ok(Vec::new());
         }

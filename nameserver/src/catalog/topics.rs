@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use apogeemq_protocol::limits::MAX_QUEUES_PER_SET;
 use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::remoting::standard::{CLUSTER_TOPIC_QUEUES, TRACE_TOPIC};
 use apogeemq_protocol::wire::{
     BrokerSet, CreateTopic, Drain, Group, Refusal, RefusalCode, Topic, TopicShare,
 };
@@ -83,7 +84,9 @@ impl Catalog {
             return Ok(Vec::new());
         }
         let sets = Vec::from_iter(self.sets.contains_key(name).then(|| name.to_owned()));
-        self.create_topic(&CreateTopic { name: name.into(), queues: 1, sets }, limits)
+        // The catalog does not know the cluster's name, which is the only other that comes here.
+        let queues = if sets.is_empty() && name != TRACE_TOPIC { CLUSTER_TOPIC_QUEUES } else { 1 };
+        self.create_topic(&CreateTopic { name: name.into(), queues, sets }, limits)
     }
 
     pub(super) fn delete_topic(&self, name: &str) -> Plan {
@@ -165,7 +168,7 @@ impl Catalog {
         Ok(sets)
     }
 
-    fn new_topic(
+    pub(super) fn new_topic(
         &self,
         name: &str,
         queues: u32,
@@ -180,7 +183,7 @@ impl Catalog {
             } else {
                 set.settings.as_ref().map_or(0, |settings| settings.default_queues)
             },
-            keyless_queues: 0,
+            ..TopicShare::default()
         });
         Ok(Arc::new(Topic {
             id: self.last_id + 1,

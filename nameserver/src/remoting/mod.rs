@@ -1,12 +1,15 @@
 //! The gateway for RocketMQ's clients, which poll their routes and are pushed nothing.
 
+mod changes;
+mod lists;
+mod order;
 mod routes;
 
 use std::io;
 use std::sync::Arc;
 
 use apogeemq_node::{Caller, ReadLimits, Remoting};
-use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::code::{admin, request, response};
 use apogeemq_protocol::remoting::{Command, Failure};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -60,6 +63,17 @@ async fn respond(
 async fn answer(service: &Service, caller: &Caller, request: &Command) -> Result<Command, Failure> {
     match request.code {
         request::GET_ROUTE => routes::get_route(service, caller, request).await,
+        admin::CLUSTER => lists::cluster(service, caller, request).await,
+        admin::ALL_TOPICS | admin::TOPICS_OF_CLUSTER | admin::SYSTEM_TOPICS => {
+            lists::topics(service, caller, request).await
+        }
+        admin::DELETE_ROUTE => changes::delete_topic(service, caller, request).await,
+        admin::WIPE_WRITE_PERMISSION | admin::ADD_WRITE_PERMISSION => {
+            changes::drain(service, caller, request).await
+        }
+        admin::PUT_VALUE | admin::GET_VALUE | admin::DELETE_VALUE => {
+            order::setting(service, caller, request).await
+        }
         code => Err(Failure::new(
             response::NOT_SUPPORTED,
             format_args!("request {code} is not supported"),

@@ -6,6 +6,7 @@
 use apogeemq_node::{Caller, Need};
 use apogeemq_protocol::remoting::code::{response, version};
 use apogeemq_protocol::remoting::standard::Standard;
+use apogeemq_protocol::remoting::terms::{Shape, WRITE};
 use apogeemq_protocol::remoting::{Command, Failure};
 use apogeemq_protocol::wire::{Broker, BrokerSet, Drain};
 use serde_json::json;
@@ -13,15 +14,10 @@ use serde_json::json;
 use crate::catalog::{Catalog, unknown_topic};
 use crate::service::Service;
 
-const READ: u32 = 4;
-const WRITE: u32 = 2;
-const INHERIT: u32 = 1;
-
 /// A topic's queues on one set.
 struct Share<'a> {
     set: &'a BrokerSet,
-    queues: u32,
-    permissions: u32,
+    shape: Shape,
 }
 
 pub async fn get_route(
@@ -30,8 +26,7 @@ pub async fn get_route(
     request: &Command,
 ) -> Result<Command, Failure> {
     let (topic, cluster) = (request.fields.text("topic")?, service.cluster_name());
-    let is_strict = request.version >= version::V4_9_4
-        || request.fields.flag("acceptStandardJsonOnly") == Some(true);
+    let is_strict = wants_quoted_ids(request);
     let look = |catalog: &Catalog| {
         let standard =
             Standard::of(topic, cluster, |name| catalog.sets().any(|set| set.name == name));
@@ -48,24 +43,22 @@ pub async fn get_route(
     service.read(look).await?
 }
 
+pub fn wants_quoted_ids(request: &Command) -> bool {
+    request.version >= version::V4_9_4
+        || request.fields.flag("acceptStandardJsonOnly") == Some(true)
+}
+
 fn shares<'a>(catalog: &'a Catalog, topic: &str, standard: Option<Standard>) -> Vec<Share<'a>> {
     if let Some(topic) = catalog.topic(topic) {
-        let queues = topic.shares.iter().map(|share| share.queues);
-        let share = |(set, queues)| Share { set, queues, permissions: READ | WRITE };
-        return catalog.sets_of(topic).zip(queues).map(share).collect();
+        let shapes = topic.shares.iter().map(|share| Shape::of(share, standard));
+        return catalog
+            .sets_of(topic)
+            .zip(shapes)
+            .map(|(set, shape)| Share { set, shape })
+            .collect();
     }
     let share = |set: &'a BrokerSet| {
-        let settings = set.settings.as_ref()?;
-        let (queues, permissions) = match standard? {
-            Standard::Template if settings.auto_create_topics => {
-                (settings.default_queues, READ | WRITE | INHERIT)
-            }
-            Standard::Template => return None,
-            Standard::OfSet if set.name != topic => return None,
-            Standard::Closed => (1, READ),
-            Standard::Reply | Standard::Everywhere | Standard::OfSet => (1, READ | WRITE),
-        };
-        Some(Share { set, queues, permissions })
+        Some(Share { set, shape: standard?.shape(topic, &set.name, set.settings.as_ref()?)? })
     };
     catalog.sets().filter_map(share).collect()
 }
@@ -75,9 +68,9 @@ fn shares<'a>(catalog: &'a Catalog, topic: &str, standard: Option<Standard>) -> 
 fn route(shares: &[Share<'_>], cluster: &str, is_strict: bool) -> Option<String> {
     let brokers: Vec<_> =
         shares.iter().filter_map(|it| broker_data(it.set, cluster, is_strict)).collect();
-    let queues = shares.iter().map(|Share { set, queues, permissions }| {
+    let queues = shares.iter().map(|Share { set, shape }| {
         let closed = if set.drain() == Drain::Off { 0 } else { WRITE };
-        json!({"brokerName": set.name, "perm": permissions & !closed, "readQueueNums": queues, "topicSysFlag": 0, "writeQueueNums": queues})
+        json!({"brokerName": set.name, "perm": shape.permissions & !closed, "readQueueNums": shape.read_queues, "topicSysFlag": 0, "writeQueueNums": shape.write_queues})
     });
     let (queues, list) = (serde_json::Value::from_iter(queues), brokers.join(","));
     (!brokers.is_empty()).then(|| {

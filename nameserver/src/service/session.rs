@@ -145,6 +145,11 @@ impl<'a> Session<'a> {
                 };
                 self.shape_topic(name, action).await
             }
+            Some(Ask::PutShare(request)) => {
+                self.shape_topic(request.topic.clone(), Action::PutShare(request)).await
+            }
+            Some(Ask::WithdrawShare(request)) => change(Action::WithdrawShare(request)).await,
+            Some(Ask::UpdateSet(request)) => change(Action::UpdateSet(request)).await,
             Some(Ask::DeleteTopic(request)) => change(Action::DeleteTopic(request.name)).await,
             Some(Ask::ListTopics(page)) => {
                 Ok(Answer::Topics(self.service.read(|c| c.topics_after(&page.after)).await?))

@@ -21,6 +21,7 @@ pub mod properties;
 mod record;
 mod served;
 pub mod standard;
+pub mod terms;
 #[cfg(test)]
 mod tests;
 

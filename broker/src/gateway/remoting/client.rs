@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use apogeemq_protocol::remoting::Command;
+use apogeemq_protocol::remoting::{Command, Language};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -20,6 +21,8 @@ const OVERHEAD_BYTES: usize = 1024;
 pub(super) struct Client {
     /// Of the client itself, if its connection is relayed.
     address: Mutex<SocketAddr>,
+    /// Its language and version, as its first heartbeat states them.
+    pub release: OnceLock<(Language, i32)>,
     pushes: mpsc::UnboundedSender<Command>,
     queued_bytes: AtomicUsize,
     next_opaque: AtomicI32,
@@ -32,10 +35,10 @@ struct Call<'a>(&'a Client, i32);
 impl Client {
     /// Its connection writes what the receiver gives, and reports each to [`Self::on_taken`].
     pub fn new(address: SocketAddr) -> (Self, mpsc::UnboundedReceiver<Command>) {
-        let ((pushes, pushed), (queued_bytes, next_opaque, calls)) =
+        let ((pushes, pushed), (release, queued_bytes, next_opaque, calls)) =
             (mpsc::unbounded_channel(), Default::default());
         let address = Mutex::new(SocketAddr::new(address.ip().to_canonical(), address.port()));
-        (Self { address, pushes, queued_bytes, next_opaque, calls }, pushed)
+        (Self { address, release, pushes, queued_bytes, next_opaque, calls }, pushed)
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -62,6 +62,7 @@ impl Connection<'_> {
             HEARTBEAT => self.heartbeat(caller, request).boxed().await,
             UNREGISTER => self.unregister(request).boxed().await,
             CHECK_FILTER => super::heartbeats::check_filter(request),
+            code if super::admin::is_for_any_broker(code) => self.administer(caller, request).await,
             _ => self.answer_at_master(caller, request).await,
         }
     }
@@ -125,10 +126,7 @@ impl Connection<'_> {
             VIEW_MESSAGE => self.view(caller, request).boxed(),
             RECALL => self.recall(caller, request).boxed(),
             REPLY | REPLY_SHORT => self.pass_reply(caller, request).boxed(),
-            code => {
-                let remark = format_args!("request {code} is not supported");
-                std::future::ready(Err(Failure::new(response::NOT_SUPPORTED, remark))).boxed()
-            }
+            _ => self.administer(caller, request),
         }
     }
 

@@ -49,6 +49,7 @@ struct GroupData {
     group_name: String,
     consume_type: Value,
     message_model: Value,
+    consume_from_where: Value,
     subscription_data_set: Option<Vec<SubscriptionData>>,
 }
 
@@ -110,6 +111,7 @@ impl Connection<'_> {
                 "a client has an id of 1 to {MAX_MEMBER_BYTES} bytes, and at most {MAX_GROUPS} groups of each kind and {MAX_WISHES} subscriptions"
             )));
         }
+        self.client.release.get_or_init(|| (request.language, request.version));
         let (mut members, mut fault) = (BTreeMap::new(), None);
         for data in consumers {
             let allowed = NameKind::Group.check(&data.group_name).map_err(Failure::invalid);
@@ -222,6 +224,10 @@ impl Connection<'_> {
             client_id: client_id.into(),
             is_passive: !is(&data.consume_type, "CONSUME_ACTIVELY", 0),
             broadcasts: is(&data.message_model, "BROADCASTING", 0),
+            start: [("CONSUME_FROM_FIRST_OFFSET", 4), ("CONSUME_FROM_TIMESTAMP", 5)]
+                .into_iter()
+                .find(|(name, ordinal)| is(&data.consume_from_where, name, *ordinal))
+                .map_or("CONSUME_FROM_LAST_OFFSET", |it| it.0),
             wishes: wishes.collect(),
         }
     }

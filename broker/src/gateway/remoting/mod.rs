@@ -4,6 +4,7 @@
 //! take the connection's *turn* until the core has them. What only a master can do, any other
 //! broker relays to it, since these clients hear of a new master only when they next poll.
 
+mod admin;
 mod client;
 mod connection;
 mod desk;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use apogeemq_node::{Env, Remoting};
 use apogeemq_protocol::remoting::Failure;
 use apogeemq_protocol::remoting::code::response;
+use apogeemq_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -54,6 +56,8 @@ pub(crate) struct RemotingGateway {
     errands: Errands,
     enrolment: Arc<Enrolment>,
     roster: Roster,
+    /// For the figures that only the disk knows.
+    store: Arc<Store>,
     cluster: String,
     set: String,
     address: String,
@@ -69,7 +73,7 @@ impl RemotingGateway {
     pub fn new(
         config: &Config,
         (env, address): (Env, &str),
-        entrance: Arc<Entrance>,
+        (entrance, store): (Arc<Entrance>, Arc<Store>),
         membership: &Membership,
         stop: CancellationToken,
     ) -> Self {
@@ -80,6 +84,7 @@ impl RemotingGateway {
             errands: membership.errands(&config.nameservers),
             enrolment: membership.enrolment(),
             roster: Roster::default(),
+            store,
             cluster: config.cluster.clone(),
             set: config.name.clone(),
             address: address.into(),

@@ -243,13 +243,20 @@ impl Connection<'_> {
     }
 
     /// Returns once the directory has what the nameserver's answer shows.
-    async fn change_catalog(&self, caller: &Caller, kind: request::Kind) -> Result<(), Failure> {
+    pub async fn change_catalog(
+        &self,
+        caller: &Caller,
+        kind: request::Kind,
+    ) -> Result<(), Failure> {
         let version = match self.gateway.errands.run(caller, kind).await? {
             wire::response::Kind::Route(Route { catalog_version, .. })
             | wire::response::Kind::Subscribed(Subscribed {
                 route: Some(Route { catalog_version, .. }),
                 ..
-            }) => catalog_version,
+            })
+            | wire::response::Kind::Cluster(wire::Cluster { catalog_version, .. }) => {
+                catalog_version
+            }
             _ => 0,
         };
         let behind = |_| {

@@ -43,6 +43,8 @@ pub(super) struct Member {
     /// Whether it is a push consumer, whose pulls go by its heartbeats.
     pub is_passive: bool,
     pub broadcasts: bool,
+    /// Where it starts in a queue that has no position, as RocketMQ names it.
+    pub start: &'static str,
     /// By topic.
     pub wishes: BTreeMap<String, Arc<Wish>>,
 }
@@ -128,6 +130,13 @@ impl Roster {
         BTreeMap::from_iter(all.map(|member| (&member.client_id, member.clone())))
             .into_values()
             .collect()
+    }
+
+    /// Each once, by its newest connection and its id.
+    pub fn producers(&self, group: &str) -> BTreeMap<String, Arc<Client>> {
+        let lists = self.lists.lock();
+        let entries = lists.entries.values().filter(|it| it.producer_groups.contains(group));
+        entries.map(|it| (it.client_id.clone(), it.client.clone())).collect()
     }
 
     /// The newest connection of the client with this id.
