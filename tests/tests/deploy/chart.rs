@@ -162,9 +162,13 @@ fn answer(objects: &[Value], path: &str) -> Option<Value> {
         "/api/v1" => Some(resources("v1", &["ConfigMap", "Secret", "Service"])),
         "/apis/apps/v1" => Some(resources("apps/v1", &["StatefulSet"])),
         "/apis/policy/v1" => Some(resources("policy/v1", &["PodDisruptionBudget"])),
-        _ => objects.iter().cloned().find(|object| {
-            let (kind, name) = (plural(&text(&object["kind"])), text(&object["metadata"]["name"]));
-            path.ends_with(&format!("/namespaces/shop/{kind}/{name}"))
-        }),
+        _ => {
+            let is_asked = |object: &&Value| {
+                let (kind, name) =
+                    (plural(&text(&object["kind"])), text(&object["metadata"]["name"]));
+                path.ends_with(&format!("/namespaces/shop/{kind}/{name}"))
+            };
+            objects.iter().find(is_asked).cloned()
+        }
     }
 }
