@@ -95,6 +95,11 @@ impl Cursors {
                 Reader::Reading => waiting.attempt(serving),
                 Reader::Pulling(group) => waiting.attempt_pull(group, commits, serving),
             };
+            // A pull is counted by its gateway, which knows what has passed its filter.
+            if let Ok(Some(Outcome::Messages { runs, .. })) = &outcome {
+                let messages = runs.iter().map(|found| u64::from(found.run.count())).sum();
+                serving.meters.on_served(serving.now, topic, None, messages);
+            }
             outcome
                 .transpose()
                 .map(|outcome| serving.outbox.answer(waiting.ticket, outcome))

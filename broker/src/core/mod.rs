@@ -25,6 +25,7 @@ mod journal;
 mod lag;
 mod leases;
 mod locks;
+mod meters;
 mod moves;
 mod operation;
 mod orders;
@@ -67,6 +68,7 @@ use self::journal::Journal;
 pub(crate) use self::lag::{Held, Lag, MemberLag};
 use self::leases::{Ending, Leases};
 use self::locks::Locks;
+pub(crate) use self::meters::{Flow, Meters, Reading, Subject};
 use self::moves::{Moves, Work};
 pub(crate) use self::operation::*;
 use self::outbox::Outbox;
@@ -99,6 +101,7 @@ pub(crate) struct Core {
     disk: DiskGuard,
     cache: Cache,
     stored: Traffic,
+    pub meters: Arc<Meters>,
 
     // Its place in the cluster.
     me: Arc<Peer>,
@@ -152,6 +155,7 @@ struct Serving<'a> {
     state: &'a State,
     cache: &'a mut Cache,
     outbox: &'a mut Outbox,
+    meters: &'a Meters,
 }
 
 impl Core {
@@ -166,6 +170,7 @@ impl Core {
             disk: DiskGuard::new(config.disk_reserve_bytes, log.space),
             cache: Cache::default(),
             stored: Traffic::stored(),
+            meters: Arc::new(Meters::new(now.instant)),
             me: Arc::new(me),
             timing: Timing::new(config),
             catalog: Catalog::default(),
@@ -312,6 +317,7 @@ impl Core {
             state,
             cache: &mut self.cache,
             outbox: &mut self.outbox,
+            meters: &self.meters,
         };
         // Those that waited for a load go first, or a busy topic would always take its place.
         while let Some(topic) = serving.cache.next_starved().or_else(|| self.stirred.pop_first()) {
@@ -440,6 +446,7 @@ impl Core {
             self.stirred.insert(placement.queue.topic);
         }
         self.stored.add_record(record);
+        self.meters.on_committed(now, record);
         Ok(())
     }
 

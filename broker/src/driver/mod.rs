@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::BrokerError;
 use crate::core::{
-    Cause, Core, DueLoad, Effect, Input, Now, Outcome, Outlook, Output, Rebuild, Refused,
+    Cause, Core, DueLoad, Effect, Input, Meters, Now, Outcome, Outlook, Output, Rebuild, Refused,
     SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage, Survey,
 };
 use crate::monitoring::events::{self, Outflow};
@@ -69,6 +69,7 @@ pub(crate) struct CoreHandle {
     /// The latest message for the master, with the number of the connection that it is for. Only progress is ever overwritten.
     pub to_master: watch::Receiver<Option<(u64, SlaveMessage)>>,
     position: Arc<Mutex<LogPosition>>,
+    pub meters: Arc<Meters>,
 }
 
 impl CoreHandle {
@@ -136,6 +137,7 @@ impl Driver {
             outlook: outlook.subscribe(),
             to_master: to_master.subscribe(),
             position: Arc::clone(&position),
+            meters: core.meters.clone(),
         };
         let mender = Arc::new(Mender::new(
             Peers { env: env.clone(), store: store.clone(), outlook: outlook.subscribe() },

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use apogeemq_protocol::TopicId;
 use apogeemq_protocol::limits::MAX_RUNS_PER_BATCH;
+use apogeemq_protocol::{GroupId, TopicId};
 
 use super::feed::{Feed, Member};
 use super::merge::Merge;
@@ -25,7 +25,7 @@ pub(super) struct Dispatched {
 /// Delivers until credit or messages run out.
 pub(super) fn dispatch(
     feed: &mut Feed,
-    topic: TopicId,
+    (topic, group): (TopicId, GroupId),
     generation: u64,
     serving: &mut Serving<'_>,
 ) -> Dispatched {
@@ -39,6 +39,7 @@ pub(super) fn dispatch(
     let mut merge = Merge::new((retry_end, &queues.queues), tables, filter, *order, serving.now);
     let mut dealer = Dealer {
         topic,
+        group,
         generation,
         timeout: *timeout,
         members,
@@ -78,6 +79,7 @@ pub(super) fn dispatch(
 
 struct Dealer<'a> {
     topic: TopicId,
+    group: GroupId,
     generation: u64,
     timeout: Duration,
     members: &'a mut BTreeMap<ConsumerId, Member>,
@@ -138,6 +140,7 @@ impl Dealer<'_> {
                     ordered: merge.is_ordered(),
                     runs,
                 };
+                serving.meters.on_served(serving.now, self.topic, Some(self.group), messages);
                 serving.outbox.push(holder.0, Output::Delivery(delivery));
             }
             turns.rotate_left(1);

@@ -217,7 +217,8 @@ impl Leases {
                     ..key.settlement()
                 }));
             }
-            let dispatched = dispatch::dispatch(feed, topic, subscription.generation(), serving);
+            let dispatched =
+                dispatch::dispatch(feed, (topic, key.group), subscription.generation(), serving);
             if !dispatched.passed_over.is_empty() {
                 let acked = ranges(&dispatched.passed_over);
                 self.owed

@@ -58,6 +58,7 @@ pub(crate) struct RemotingGateway {
     roster: Roster,
     /// For the figures that only the disk knows.
     store: Arc<Store>,
+    config: Config,
     cluster: String,
     set: String,
     address: String,
@@ -85,6 +86,7 @@ impl RemotingGateway {
             enrolment: membership.enrolment(),
             roster: Roster::default(),
             store,
+            config: config.clone(),
             cluster: config.cluster.clone(),
             set: config.name.clone(),
             address: address.into(),

@@ -8,6 +8,7 @@ use apogeemq_protocol::filter::Filter;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::remoting::code::response;
 use apogeemq_protocol::remoting::standard::Standard;
+use apogeemq_protocol::remoting::terms::{READ, Shape};
 use apogeemq_protocol::remoting::{Command, Failure};
 use apogeemq_protocol::wire::{
     self, Group, Route, Sharing, Start, Subscribe, Subscribed, UseTopic, request,
@@ -28,11 +29,21 @@ const CATALOG_WAIT: Duration = Duration::from_secs(3);
 pub(super) struct Local {
     pub id: TopicId,
     pub queues: u32,
+    /// Its `perm`.
+    pub permissions: u32,
     /// The version of the catalog to wait for.
     pub since: u64,
 }
 
 impl Local {
+    /// Refuses to read or to write, if its `perm` lacks that bit.
+    pub fn open_to(self, bit: u32) -> Result<Self, Failure> {
+        let deed = if bit == READ { "pulls" } else { "sends" };
+        let closed =
+            || Failure::denied(format_args!("the topic's `perm` allows no {deed} on this set"));
+        (self.permissions & bit != 0).then_some(self).ok_or_else(closed)
+    }
+
     pub fn queue(&self, number: u32) -> Result<QueueId, Failure> {
         let missing = || {
             Failure::invalid(format_args!(
@@ -47,8 +58,9 @@ impl Local {
 impl Connection<'_> {
     pub fn local(&self, name: &str) -> Option<Local> {
         let Listed { entry, since } = &*self.gateway.directory.topic(name)?;
-        let queues = entry.shares.iter().find(|share| share.set == self.gateway.set)?.queues;
-        Some(Local { id: TopicId(entry.id), queues, since: *since })
+        let share = entry.shares.iter().find(|share| share.set == self.gateway.set)?;
+        let Shape { read_queues: queues, permissions, .. } = Shape::of(share, None);
+        Some(Local { id: TopicId(entry.id), queues, permissions, since: *since })
     }
 
     /// `None` means that this set really lacks it. The broker may hear of a new topic after the

@@ -12,6 +12,7 @@ use apogeemq_protocol::batch::Entry;
 use apogeemq_protocol::filter::Filter;
 use apogeemq_protocol::names::RETRY_PREFIX;
 use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::terms::READ;
 use apogeemq_protocol::remoting::{Command, Failure, Recipient, Served};
 use apogeemq_protocol::{GroupId, Handle, QueueOffset};
 use apogeemq_store::Found;
@@ -129,6 +130,7 @@ impl Connection<'_> {
                 if from.0 == 0 { response::PULL_NOT_FOUND } else { response::PULL_OFFSET_MOVED };
             return Ok(pulled(code, QueueOffset(0), QueueOffset(0)..QueueOffset(0)));
         };
+        local.open_to(READ)?;
         let (version, group) = group.map_or((local.since, None), |it| {
             (it.since.max(local.since), Some(GroupId(it.entry.id)))
         });
@@ -169,6 +171,7 @@ impl Connection<'_> {
                 unreachable!("a pull is answered with what it pulled")
             };
             if moved {
+                self.count_pull(group, queue, 0, next);
                 return Ok(pulled(response::PULL_OFFSET_MOVED, next, span));
             }
             // While the pull was held, the members or their filters may have changed.
@@ -179,6 +182,7 @@ impl Connection<'_> {
             };
             offset = stopped_at.unwrap_or(next);
             if records.count > 0 {
+                self.count_pull(group, queue, records.count, offset);
                 return Ok(pulled(response::SUCCESS, offset, span).with_body(records.bytes));
             }
             match obstacle {

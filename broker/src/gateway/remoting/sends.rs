@@ -9,6 +9,7 @@ use apogeemq_protocol::names::{DEAD_PREFIX, NameKind, RETRY_PREFIX};
 use apogeemq_protocol::remoting::code::{request, response};
 use apogeemq_protocol::remoting::properties::{self, MSG_REGION, PGROUP, REGION, TRACE_ON};
 use apogeemq_protocol::remoting::standard::{Standard, TEMPLATE_TOPIC};
+use apogeemq_protocol::remoting::terms::WRITE;
 use apogeemq_protocol::remoting::{
     Command, Failure, Posted, Timing, batch_entries, offset_message_id,
 };
@@ -110,7 +111,11 @@ impl Connection<'_> {
     /// Answers each of `requests`, which are to one ordinary topic.
     pub async fn store(&self, caller: &Arc<Caller>, requests: &[Command]) -> Vec<Answer> {
         let (since, turn) = (Instant::now(), self.turn.lock().await);
-        let local = match self.destination(caller, Header(&requests[0])).await {
+        let local = match self
+            .destination(caller, Header(&requests[0]))
+            .await
+            .and_then(|it| it.open_to(WRITE))
+        {
             Ok(local) => local,
             Err(failure) => {
                 self.count(

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::super::heartbeats::parse_body;
-use super::{Answer, Connection, reply, require, require_for, unsupported};
+use super::{Answer, Connection, page, reply, require, require_for, unsupported};
 
 const MINUTE_MS: u64 = 60_000;
 /// What RocketMQ's tools send unless told otherwise. It stands for the broker's own time-out.
@@ -108,15 +108,15 @@ impl Connection<'_> {
         reply(&config_of(&self.reader(name)?.map_or_else(new, |it| it.entry.clone())))
     }
 
-    pub(super) async fn all_group_configs(&self, caller: &Caller) -> Answer {
+    pub(super) async fn all_group_configs(&self, caller: &Caller, request: &Command) -> Answer {
         require(caller, Need::Any)?;
         self.refresh_catalog(caller).await;
-        let groups = self.gateway.directory.groups();
-        let table =
-            Map::from_iter(groups.iter().map(|it| (it.entry.name.clone(), config_of(&it.entry))));
-        reply(
-            &json!({ "subscriptionGroupTable": table, "forbiddenTable": {}, "dataVersion": self.data_version() }),
-        )
+        let (version, mut groups) = (self.data_version(), self.gateway.directory.groups());
+        groups.sort_unstable_by_key(|it| it.entry.id);
+        let wanted = page(&groups, request, ["groupSeq", "maxGroupNum"])?.iter();
+        let table = Map::from_iter(wanted.map(|it| (it.entry.name.clone(), config_of(&it.entry))));
+        let body = json!({ "subscriptionGroupTable": table, "forbiddenTable": {}, "dataVersion": version });
+        Ok(reply(&body)?.with("totalGroupNum", groups.len()))
     }
 }
 

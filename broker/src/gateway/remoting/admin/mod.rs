@@ -2,11 +2,15 @@
 //!
 //! A change of the catalog goes to a nameserver as the caller, which checks the right and audits it.
 
+mod acls;
 mod assignment;
 mod clients;
+mod figures;
 mod groups;
 mod progress;
+mod settings;
 mod topics;
+mod users;
 
 use std::sync::Arc;
 
@@ -39,6 +43,10 @@ pub(super) fn is_for_any_broker(code: i32) -> bool {
             | ALL_GROUP_CONFIGS
             | DELETE_GROUP
             | SET_CONSUME_MODE
+            | RUNTIME
+            | GET_CONFIG
+            | UPDATE_CONFIG
+            | CREATE_USER..=LIST_ACLS
     )
 }
 
@@ -51,13 +59,13 @@ impl Connection<'_> {
         match request.code {
             PUT_TOPIC => self.put_topic(caller, request).boxed(),
             TOPIC_CONFIG => self.topic_config(caller, request).boxed(),
-            ALL_TOPIC_CONFIGS => self.all_topic_configs(caller).boxed(),
+            ALL_TOPIC_CONFIGS => self.all_topic_configs(caller, request).boxed(),
             SYSTEM_TOPICS_OF_BROKER => async { self.system_topics(caller) }.boxed(),
             DELETE_TOPIC => self.delete_topic(caller, request).boxed(),
             GROUPS_OF_TOPIC => self.groups_of_topic(caller, request).boxed(),
             PUT_GROUP => self.put_group(caller, request).boxed(),
             GROUP_CONFIG => self.group_config(caller, request).boxed(),
-            ALL_GROUP_CONFIGS => self.all_group_configs(caller).boxed(),
+            ALL_GROUP_CONFIGS => self.all_group_configs(caller, request).boxed(),
             DELETE_GROUP => self.delete_group(caller, request).boxed(),
             TOPIC_STATS => self.topic_stats(caller, request).boxed(),
             CONSUME_STATS => self.consume_stats(caller, request).boxed(),
@@ -68,6 +76,18 @@ impl Connection<'_> {
             CONSUME_DIRECTLY => self.consume_directly(caller, request).boxed(),
             ASSIGNMENT => self.assignment(caller, request).boxed(),
             SET_CONSUME_MODE => self.set_consume_mode(caller, request).boxed(),
+            RUNTIME => self.runtime(caller).boxed(),
+            COUNTERS => async { self.counters(caller, request) }.boxed(),
+            GET_CONFIG => async { self.get_config(caller) }.boxed(),
+            UPDATE_CONFIG => self.update_config(caller, request).boxed(),
+            CREATE_USER | UPDATE_USER => self.put_user(caller, request).boxed(),
+            DELETE_USER => self.delete_user(caller, request).boxed(),
+            GET_USER => self.get_user(caller, request).boxed(),
+            LIST_USERS => self.list_users(caller, request).boxed(),
+            CREATE_ACL | UPDATE_ACL => self.put_acl(caller, request).boxed(),
+            DELETE_ACL => self.delete_acl(caller, request).boxed(),
+            GET_ACL => self.get_acl(caller, request).boxed(),
+            LIST_ACLS => self.list_acls(caller, request).boxed(),
             code => async move { Err(unsupported(format_args!("request {code}"))) }.boxed(),
         }
     }
@@ -120,6 +140,19 @@ fn require(caller: &Caller, need: Need<'_>) -> Result<(), Failure> {
 fn require_for(caller: &Caller, need: Need<'_>, change: &str) -> Result<(), Failure> {
     let change: String = change.chars().take(1024).collect();
     require(caller, need).inspect_err(|denied| caller.principal().audit(change, Err(denied)))
+}
+
+/// The part of a sorted list that a request asks for, by the fields with these names. A tool that
+/// knows no pages gets it all.
+fn page<'a, T>(
+    all: &'a [T],
+    request: &Command,
+    [first, most]: [&'static str; 2],
+) -> Result<&'a [T], Failure> {
+    let rest = all.get(request.fields.number_or(first, 0)?..).unwrap_or_default();
+    let most = request.fields.number_or(most, usize::MAX)?.max(1);
+    // Java's tools do not come back for a last page that has only one.
+    Ok(if rest.len().saturating_sub(1) <= most { rest } else { &rest[..most] })
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Failure {

@@ -1,5 +1,7 @@
 //! How far queues and groups have come, and moving a group.
 
+use std::collections::BTreeSet;
+
 use apogeemq_node::{Caller, Need};
 use apogeemq_protocol::remoting::code::response;
 use apogeemq_protocol::remoting::{Command, Failure};
@@ -17,8 +19,8 @@ struct Row {
     queue: QueueId,
     floor: QueueOffset,
     end: QueueOffset,
-    /// The messages that members hold leases for.
-    leased: u64,
+    /// The messages that members hold.
+    in_flight: u64,
 }
 
 impl Connection<'_> {
@@ -44,17 +46,18 @@ impl Connection<'_> {
             .zip(queues)
             .zip(times)
             .map(|((number, it), time)| row(number, it.start.0, it.end.0, time));
-        reply(&json!({ "offsetTable": Map::from_iter(rows) }))
+        let rate = self.readings((local.id, None))[0].rate();
+        reply(&json!({ "offsetTable": Map::from_iter(rows), "topicPutTps": rate }))
     }
 
     pub(super) async fn consume_stats(&self, caller: &Caller, request: &Command) -> Answer {
         let (fields, name) = (&request.fields, request.fields.text("consumerGroup")?);
         require(caller, Need::SeeGroup(name))?;
         let wanted = fields.get("topicList").or(fields.get("topic"));
-        let mut rows = match self.find_group(caller, name).await {
-            Some(group) => self.rows_of(caller, &group).await?,
-            None => Vec::new(),
+        let Some(group) = self.find_group(caller, name).await else {
+            return reply(&json!({ "offsetTable": {}, "consumeTps": 0.0 }));
         };
+        let mut rows = self.rows_of(caller, &group).await?;
         let topic_of = |row: &Row| self.gateway.directory.topic_with(row.queue.topic);
         rows.retain(|row| {
             wanted.is_none_or(|names| {
@@ -67,12 +70,18 @@ impl Connection<'_> {
             let offsets = json!({
                 "brokerOffset": row.end.0,
                 "consumerOffset": row.floor.0,
-                "pullOffset": row.floor.0 + row.leased,
+                "pullOffset": row.floor.0 + row.in_flight,
                 "lastTimestamp": time,
             });
             Some((self.queue_key(&topic_of(row)?.entry.name, row.queue.number), offsets))
         });
-        reply(&json!({ "offsetTable": Map::from_iter(table) }))
+        let topics = BTreeSet::from_iter(rows.iter().map(|row| row.queue.topic));
+        let rates = topics
+            .into_iter()
+            .map(|topic| self.readings((topic, Some(GroupId(group.entry.id))))[0].rate());
+        reply(
+            &json!({ "offsetTable": Map::from_iter(table), "consumeTps": rates.fold(0.0, |a, b| a + b) }),
+        )
     }
 
     pub(super) async fn reset_offset(&self, caller: &Caller, request: &Command) -> Answer {
@@ -167,7 +176,7 @@ impl Connection<'_> {
             queue: it.queue,
             floor: it.floor,
             end: it.end,
-            leased: it.in_flight,
+            in_flight: it.in_flight,
         }));
         for lag in lag.subscriptions.iter().filter(|_| !broadcasts) {
             let Some(subscription) =
@@ -182,7 +191,19 @@ impl Connection<'_> {
             if let Outcome::Cursor { span, .. } =
                 self.desk.ask(caller.principal(), group.since, ask).await?
             {
-                rows.push(Row { queue, floor: span.start, end: span.end, leased: lag.in_flight });
+                rows.push(Row {
+                    queue,
+                    floor: span.start,
+                    end: span.end,
+                    in_flight: lag.in_flight,
+                });
+            }
+        }
+        if !self.gateway.roster.members(&entry.name).is_empty() {
+            for row in &mut rows {
+                let pulled = self.gateway.entrance.core.meters.pulled(GroupId(entry.id), row.queue);
+                let ahead = pulled.map_or(0, |it| it.min(row.end).0.saturating_sub(row.floor.0));
+                row.in_flight = row.in_flight.max(ahead);
             }
         }
         Ok(rows)

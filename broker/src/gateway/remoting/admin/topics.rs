@@ -10,7 +10,7 @@ use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::{PutShare, StockTerms, WithdrawShare};
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Connection, reply, require, require_for, unsupported};
+use super::{Answer, Connection, page, reply, require, require_for, unsupported};
 
 const MESSAGE_TYPE: &str = "message.type";
 const MESSAGE_TYPES: [&str; 6] = ["NORMAL", "FIFO", "DELAY", "TRANSACTION", "MIXED", "UNSPECIFIED"];
@@ -88,18 +88,18 @@ impl Connection<'_> {
         reply(&self.config_of(name).ok_or_else(|| self.no_topic(name))?)
     }
 
-    /// They come in one page, which the lack of a total says.
-    pub(super) async fn all_topic_configs(&self, caller: &Caller) -> Answer {
+    pub(super) async fn all_topic_configs(&self, caller: &Caller, request: &Command) -> Answer {
         require(caller, Need::Any)?;
         self.refresh_catalog(caller).await;
-        let listed = self.gateway.directory.topics().into_iter().map(|it| it.entry.name.clone());
-        let configs = listed.chain(self.standard_names()).filter_map(|name| {
-            let config = self.config_of(&name)?;
-            Some((name, config))
-        });
-        reply(
-            &json!({ "topicConfigTable": Map::from_iter(configs), "dataVersion": self.data_version() }),
-        )
+        let (version, topics) = (self.data_version(), self.gateway.directory.topics());
+        let listed = topics.iter().map(|it| it.entry.name.clone()).chain(self.standard_names());
+        let mut names = Vec::from_iter(BTreeSet::from_iter(listed));
+        names.retain(|name| self.settings_of(name).is_some());
+        let wanted = page(&names, request, ["topicSeq", "maxTopicNum"])?.iter();
+        let table =
+            Map::from_iter(wanted.filter_map(|name| Some((name.clone(), self.config_of(name)?))));
+        Ok(reply(&json!({ "topicConfigTable": table, "dataVersion": version }))?
+            .with("totalTopicNum", names.len()))
     }
 
     pub(super) fn system_topics(&self, caller: &Caller) -> Answer {
