@@ -1,0 +1,124 @@
+//! Members, their positions and their locks.
+
+use apogeemq_protocol::remoting::Command;
+use apogeemq_protocol::remoting::code::{push, request, response};
+use apogeemq_tests::{Cluster, wait_until};
+use serde_json::json;
+
+use crate::stock::*;
+use crate::{TOPIC, apogee, start};
+
+#[test]
+fn a_new_group_starts_as_it_does_on_rocketmq_and_a_commit_outlasts_a_crash() {
+    let cluster = start(Cluster::builder());
+    let (mut stock, query) =
+        (Stock::to(cluster.broker(0)), || on_queue(request::QUERY_OFFSET, TOPIC));
+    stock.join("one", "*");
+    stock.expect(response::QUERY_NOT_FOUND, query());
+    stock.send_tagged(&["a", "b", "c"]);
+    assert_eq!(stock.committed(), 0);
+    stock.expect(response::QUERY_NOT_FOUND, query().with("setZeroIfNotFound", false));
+
+    stock.ok(commit(TOPIC, 0));
+    stock.ok(query().with("setZeroIfNotFound", false));
+    stock.post([
+        commit(TOPIC, 3).one_way(),
+        commit(TOPIC, 1).one_way(),
+        commit(TOPIC, 2).one_way(),
+    ]);
+    assert_eq!(stock.committed(), 2);
+    let lag = apogee(&cluster, "lag --group billing");
+    assert_eq!(lag["total"], 1);
+    assert_eq!(apogee(&cluster, "group show billing")["members"][0]["name"], "one");
+
+    for stop in
+        [|it: &apogeemq_tests::Server| it.kill(), |it: &apogeemq_tests::Server| _ = it.terminate()]
+    {
+        stop(cluster.broker(0));
+        cluster.broker(0).start();
+        assert_eq!(Stock::to(cluster.broker(0)).committed(), 2);
+    }
+}
+
+#[test]
+fn a_pull_says_where_to_go_on() {
+    let cluster = start(Cluster::builder());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.expect(response::SUBSCRIPTION_NOT_EXIST, pull(TOPIC, 0));
+    stock.join("one", "*");
+    let held = stock.post([held_pull(TOPIC, 0)])[0];
+    stock.expect(response::PULL_NOT_FOUND, pull(TOPIC, 0));
+    let large = "x".repeat(100 << 10);
+    (0..4).for_each(|_| _ = stock.ok(send(TOPIC, &large, &[])));
+    assert_eq!(messages(&stock.response(held)).len(), 1);
+
+    let mut next =
+        |code, offset| number(&stock.expect(code, pull(TOPIC, offset)), "nextBeginOffset");
+    assert_eq!(next(response::SUCCESS, 0), 2);
+    assert_eq!(next(response::PULL_NOT_FOUND, 4), 4);
+    assert_eq!(next(response::PULL_OFFSET_MOVED, 9), 4);
+    stock.expect(response::TOPIC_NOT_EXIST, pull("missing", 0));
+    apogee(&cluster, "group pause billing");
+    wait_until("the pause", || stock.ask(pull(TOPIC, 0)).code == response::NO_PERMISSION);
+}
+
+#[test]
+fn a_reset_moves_a_waiting_member_and_its_old_cursor_does_not_undo_it() {
+    let cluster = start(Cluster::builder());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.join("one", "*");
+    stock.send_tagged(&["a", "b"]);
+    stock.ok(commit(TOPIC, 2));
+    apogee(&cluster, "group reset billing --topic orders --to first --yes");
+    stock.ok(commit(TOPIC, 2));
+    assert_eq!(stock.committed(), 0);
+    assert_eq!(
+        number(&stock.expect(response::PULL_OFFSET_MOVED, pull(TOPIC, 2)), "nextBeginOffset"),
+        0
+    );
+    stock.ok(commit(TOPIC, 2));
+    assert_eq!(stock.committed(), 2);
+
+    let held = stock.post([held_pull(TOPIC, 2)])[0];
+    apogee(&cluster, "group reset billing --topic orders --to first --yes");
+    assert_eq!(stock.response(held).code, response::PULL_OFFSET_MOVED);
+}
+
+#[test]
+fn members_are_listed_once_and_told_of_each_other() {
+    let cluster = start(Cluster::builder());
+    let [mut one, mut again, mut two] = [(); 3].map(|()| Stock::to(cluster.broker(0)));
+    one.join("one", "*");
+    one.pushed(push::MEMBERS_CHANGED);
+    Stock::to(cluster.nameserver(0))
+        .ok(Command::new(request::GET_ROUTE).with("topic", "%RETRY%billing"));
+    two.join("two", "*");
+    one.pushed(push::MEMBERS_CHANGED);
+    again.join("one", "*");
+    assert_eq!(one.members(), json!(["one", "two"]));
+
+    two.ok(Command::new(request::UNREGISTER)
+        .with("clientID", "two")
+        .with("consumerGroup", "billing"));
+    assert_eq!(one.members(), json!(["one"]));
+    two.join("two", "*");
+    drop((one, again));
+    wait_until("the closed connections to leave", || two.members() == json!(["two"]));
+}
+
+#[test]
+fn a_lock_has_one_holder_even_after_a_restart() {
+    let cluster = start(Cluster::builder());
+    let takes = |member| {
+        let response = Stock::to(cluster.broker(0)).ok(lock(request::LOCK_QUEUES, member));
+        body(&response)["lockOKMQSet"] != json!([])
+    };
+    let unlock = |member| _ = Stock::to(cluster.broker(0)).ok(lock(request::UNLOCK_QUEUES, member));
+    assert_eq!(["one", "two", "one"].map(takes), [true, false, true]);
+    unlock("two");
+    assert!(!takes("two"));
+    unlock("one");
+    assert!(takes("two"));
+    cluster.broker(0).restart();
+    assert_eq!(["one", "two"].map(takes), [false, true]);
+}
