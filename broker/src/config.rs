@@ -89,6 +89,8 @@ pub struct Config {
     pub retention: Duration,
     /// The size above which the oldest messages go early.
     pub retention_bytes: Option<u64>,
+    /// A new group of RocketMQ clients gets all of a queue that began within this much of the log's end.
+    pub recent_log_bytes: u64,
     /// The free space below which sends are refused. At most a quarter of the disk is reserved.
     pub disk_reserve_bytes: u64,
     /// The limit on a body.
@@ -146,6 +148,7 @@ impl Config {
             segment_bytes: 128 << 20,
             retention: Duration::from_secs(72 * 3600),
             retention_bytes: None,
+            recent_log_bytes: 8 << 30,
             disk_reserve_bytes: 256 << 20,
             max_body_bytes,
             max_attribute_bytes,
@@ -211,6 +214,8 @@ impl Config {
                 at_least_ms(1000), |c| &mut c.retention)
             .add("retention_size", "The log size above which the oldest messages go early",
                 Kind::size(4 * MIN_SEGMENT_BYTES..).optional(), |c| &mut c.retention_bytes)
+            .add("recent_log_size", "A new group of RocketMQ clients gets all of a queue that began within this much log",
+                Kind::size(0..), |c| &mut c.recent_log_bytes)
             .add("disk_reserve", "The free space below which sends are refused",
                 Kind::size(0..), |c| &mut c.disk_reserve_bytes)
             .add("max_body_size", "The largest body",

@@ -1,6 +1,6 @@
 //! A server's one address: binding it, advertising it and accepting connections on it.
 
-mod opening;
+pub(crate) mod opening;
 mod second_port;
 
 use std::io;
@@ -207,6 +207,7 @@ pub(crate) fn is_wildcard(address: &str) -> bool {
 }
 
 /// Keeps a flood of connections from becoming a flood of log lines. Holds when the next is due.
+#[derive(Debug)]
 struct Warnings(Mutex<Instant>);
 
 impl Warnings {

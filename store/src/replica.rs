@@ -99,6 +99,13 @@ impl Store {
         segments[segments.partition_point(|segment| segment.first() <= sequence).max(1) - 1].start
     }
 
+    /// The size of the segments that follow the one which holds `sequence`.
+    pub fn bytes_after(&self, sequence: Sequence) -> u64 {
+        let segments = self.table.all();
+        let later = segments.iter().filter(|segment| segment.first() > sequence);
+        later.map(|segment| segment.extent().bytes).sum()
+    }
+
     /// Reads the segment at `path` up to its first damage, if it is still part of the log.
     pub fn find_hole(&self, path: &Path) -> Result<Option<Hole>> {
         let segments = self.table.all();

@@ -201,10 +201,15 @@ impl Server {
         self.wait_for_exit();
     }
 
+    /// Sends SIGTERM.
+    pub fn ask_to_stop(&self) {
+        self.process().signal(Signal::TERM);
+    }
+
     /// Sends SIGTERM and waits for it to end.
     #[track_caller]
     pub fn terminate(&self) -> ExitStatus {
-        self.process().signal(Signal::TERM);
+        self.ask_to_stop();
         self.wait_for_exit()
     }
 

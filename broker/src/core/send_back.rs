@@ -3,7 +3,7 @@
 use apogeemq_node::{Need, Principal};
 use apogeemq_protocol::Handle;
 use apogeemq_protocol::batch::Batch;
-use apogeemq_store::{Draft, Found};
+use apogeemq_store::{Draft, Found, Pins};
 
 use super::roles::not_master;
 use super::waiters::{Promise, Waiter};
@@ -17,7 +17,9 @@ impl Core {
     pub(super) fn locate(&mut self, ticket: Ticket, principal: &Principal, handle: Handle) {
         let principal = principal.clone();
         if handle.sequence() < self.state.tip.next && self.has_whole_log() {
-            let pins = self.state.pins.clone();
+            // While a copy of the pins is out, each change of them copies a bitmap.
+            let is_in_log = handle.sequence() >= self.log_start.next;
+            let pins = if is_in_log { Pins::default() } else { self.state.pins.clone() };
             self.outbox.effect(Effect::Locate(Locate { ticket, principal, handle }, pins));
         } else {
             self.on_located(Locate { ticket, principal, handle }, Ok(None));

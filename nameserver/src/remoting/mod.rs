@@ -39,6 +39,7 @@ async fn converse(service: &Service, connection: Remoting, limits: &ReadLimits) 
                 Option::iter(&answer).for_each(|answer: &Command| writer.push_encoded(&answer.encode()));
             }
             written = writer.write_some(), if !writer.is_empty() => written?,
+            () = signer.dismissal(), if running.is_empty() && writer.is_empty() => return Ok(()),
             frame = reader.next_encoded(), if has_room && running.len() < MAX_RUNNING => {
                 let Some(frame) = frame.map_err(io::Error::other)? else { return Ok(()) };
                 let request = Command::parse(frame).map_err(io::Error::other)?;

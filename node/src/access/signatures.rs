@@ -10,8 +10,10 @@ use apogeemq_protocol::wire::Refusal;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
 use subtle::ConstantTimeEq;
+use tokio::time::{Instant, sleep_until};
 
 use super::{Access, Caller};
+use crate::endpoint::opening::{DEADLINE, DoorLog};
 
 /// Who has last signed on one connection.
 #[derive(Debug)]
@@ -20,12 +22,14 @@ pub struct Signer {
     peer: SocketAddr,
     /// With the access key that it gave, or none.
     last: Option<(String, Arc<Caller>)>,
+    /// Since when there has been none.
+    nameless_since: Instant,
+    log: Arc<DoorLog>,
 }
 
 impl Signer {
-    /// For a connection from `peer`.
-    pub fn new(access: Arc<Access>, peer: SocketAddr) -> Self {
-        Self { access, peer, last: None }
+    pub(crate) fn new(access: Arc<Access>, peer: SocketAddr, log: Arc<DoorLog>) -> Self {
+        Self { access, peer, last: None, nameless_since: Instant::now(), log }
     }
 
     /// The sender of `request`, if it is let in.
@@ -39,19 +43,23 @@ impl Signer {
         {
             return Ok(caller.clone());
         }
-        self.last = None;
-        let caller = Arc::new(match user {
-            "" => self.access.admit_anonymous(self.peer)?,
-            user => self.access.admit(user, proves, self.peer)?,
-        });
+        if self.last.take().is_some() {
+            self.nameless_since = Instant::now();
+        }
+        let admitted = match user {
+            "" => self.access.admit_anonymous(self.peer),
+            user => self.access.admit(user, proves, self.peer),
+        };
+        let caller = Arc::new(admitted.inspect_err(|refusal| self.log.note(self.peer, refusal))?);
         Ok(self.last.insert((user.into(), caller)).1.clone())
     }
 
-    /// Waits until the last signer has lost a right or its secret, when the connection must end.
-    pub async fn dismissal(&self) -> Refusal {
+    /// Waits until the connection must end: its last signer has lost a right or its secret, or
+    /// nobody who is let in has signed for as long as a login may take.
+    pub async fn dismissal(&self) {
         match &self.last {
-            Some((_, caller)) => caller.dismissal().await,
-            None => std::future::pending().await,
+            Some((_, caller)) => _ = caller.dismissal().await,
+            None => sleep_until(self.nameless_since + DEADLINE).await,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! From an accepted socket to a connection whose caller is known: TLS, the handshake and the login.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_protocol::handshake::{HandshakeError, welcome};
@@ -18,11 +19,12 @@ use super::Warnings;
 use crate::tls::Admitted;
 use crate::{Caller, Env, Metric, ReadLimits, RequestReader, ResponseWriter, Signer};
 
-const DEADLINE: Duration = Duration::from_secs(10);
+/// How long a peer has to show who it is.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 
 const STRANGERS: Metric = Metric::counter(
     "apogee_logins_refused_total",
-    "Connections that named no user or a wrong secret",
+    "Logins and signed requests that named no user or a wrong secret",
 );
 
 /// A connection that has been let in, by the protocol that it speaks.
@@ -61,6 +63,12 @@ impl Remoting {
 pub(super) struct Door {
     env: Env,
     stop: CancellationToken,
+    log: Arc<DoorLog>,
+}
+
+/// Counts and reports those who are not let in.
+#[derive(Debug)]
+pub(crate) struct DoorLog {
     strangers: Counter,
     warnings: Warnings,
 }
@@ -68,7 +76,7 @@ pub(super) struct Door {
 impl Door {
     pub fn new(env: Env, stop: CancellationToken) -> Self {
         let strangers = env.monitor.enter(|| counter!(STRANGERS.describe()));
-        Self { env, stop, strangers, warnings: Warnings::new() }
+        Self { env, stop, log: Arc::new(DoorLog { strangers, warnings: Warnings::new() }) }
     }
 
     /// Tells the peer why if it is not let in, as it is not if there is an `obstacle`.
@@ -104,9 +112,9 @@ impl Door {
         if remoting::begins_with(first_byte) {
             // It is only closed, since some of these clients skip messages after an error reply.
             obstacle.iter().for_each(|it| {
-                self.warnings.give(format_args!("refused a RocketMQ client at {peer}: {it}"))
+                self.log.warnings.give(format_args!("refused a RocketMQ client at {peer}: {it}"))
             });
-            let signer = Signer::new(access.clone(), peer);
+            let signer = Signer::new(access.clone(), peer, self.log.clone());
             return Ok(obstacle.is_none().then_some(Accepted::Remoting(Remoting {
                 stream,
                 first_byte,
@@ -120,22 +128,24 @@ impl Door {
             let claim = Claim::hear(&mut stream).await?;
             let admitted = is_clear
                 .and_then(|()| access.admit(claim.user(), |secret| claim.proves(secret), peer))
-                .inspect_err(|refusal| self.note(peer, refusal));
+                .inspect_err(|refusal| self.log.note(peer, refusal));
             claim.answer(&mut stream, admitted.as_ref().map(Caller::secret)).await?;
             return Ok(admitted.ok().map(|caller| Accepted::Native(stream, caller)));
         }
         match is_clear.and_then(|()| access.admit_anonymous(peer)) {
             Ok(caller) => Ok(Some(Accepted::Native(stream, caller))),
             Err(refusal) => {
-                self.note(peer, &refusal);
+                self.log.note(peer, &refusal);
                 let (reader, writer) = tokio::io::split(stream);
                 ResponseWriter::new(writer).goodbye(reader, refusal).await;
                 Ok(None)
             }
         }
     }
+}
 
-    fn note(&self, peer: SocketAddr, refusal: &Refusal) {
+impl DoorLog {
+    pub fn note(&self, peer: SocketAddr, refusal: &Refusal) {
         if refusal.code() == RefusalCode::Unauthenticated {
             self.strangers.increment(1);
             self.warnings.give(format_args!("refused a connection from {peer}: {refusal}"));

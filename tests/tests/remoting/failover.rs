@@ -2,7 +2,7 @@
 
 use apogeemq_protocol::remoting::code::{request, response};
 use apogeemq_protocol::remoting::sys_flag::COMMITTED;
-use apogeemq_tests::{Cluster, ClusterBuilder, Signal};
+use apogeemq_tests::{Cluster, ClusterBuilder};
 use serde_json::json;
 
 use crate::stock::*;
@@ -58,7 +58,7 @@ fn a_master_that_is_told_to_stop_fails_no_send_and_goes_when_its_clients_have() 
         }
     };
     send_some(&mut stock);
-    old.signal(Signal::TERM);
+    old.ask_to_stop();
     while !old.log().contains("relaying for RocketMQ clients") {
         send_some(&mut stock);
     }
@@ -73,7 +73,7 @@ fn a_held_pull_follows_a_switch() {
     let cluster = start(shape());
     let mut stock = Stock::to(cluster.broker(0));
     let held = stock.post([held_pull(TOPIC, 0)])[0];
-    apogee(&cluster, "broker switch broker-a --to 2 --yes");
+    apogee(&cluster, "broker switch broker-a --to 2");
     stock.send_tagged(&["a"]);
     assert_eq!(texts(&stock.response(held)), ["a"]);
 }
@@ -81,11 +81,12 @@ fn a_held_pull_follows_a_switch() {
 #[test]
 fn with_no_master_a_slave_serves_pulls_and_never_calls_a_position_missing() {
     let cluster = start(shape().replicas(2).master_flags(["--auto-failover", "false"]));
-    Stock::to(cluster.broker(0)).send_tagged(&["a"]);
+    // The second tells the slave that the first is committed.
+    Stock::to(cluster.broker(0)).send_tagged(&["a", "b"]);
     let mut stock = Stock::to(cluster.replica(0, 1));
     assert!(cluster.broker(0).terminate().success());
     cluster.wait_for_set(0, "no master", |set| set.master.is_none());
-    assert_eq!(texts(&stock.ok(held_pull(TOPIC, 0))), ["a"]);
+    assert_eq!(texts(&stock.ok(held_pull(TOPIC, 0)))[0], "a");
     stock.post([on_queue(request::QUERY_OFFSET, TOPIC)]);
     stock.expect(response::SERVICE_NOT_AVAILABLE, on_queue(request::MAX_OFFSET, TOPIC));
     stock.expect(response::SERVICE_NOT_AVAILABLE, send(TOPIC, "b", &[]));

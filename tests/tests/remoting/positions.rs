@@ -41,6 +41,17 @@ fn a_new_group_starts_as_it_does_on_rocketmq_and_a_commit_outlasts_a_crash() {
 }
 
 #[test]
+fn a_new_group_chooses_its_own_start_in_a_queue_that_began_long_ago() {
+    let sizes = ["--segment-size", "1MiB", "--recent-log-size", "2MiB"];
+    let cluster = start(Cluster::builder().broker_flags(sizes));
+    let (mut stock, large) = (Stock::to(cluster.broker(0)), "x".repeat(900 << 10));
+    stock.ok(send(TOPIC, &large, &[]));
+    assert_eq!(stock.committed(), 0);
+    (0..6).for_each(|_| _ = stock.ok(send(TOPIC, &large, &[])));
+    stock.expect(response::QUERY_NOT_FOUND, on_queue(request::QUERY_OFFSET, TOPIC));
+}
+
+#[test]
 fn a_pull_says_where_to_go_on() {
     let cluster = start(Cluster::builder());
     let mut stock = Stock::to(cluster.broker(0));

@@ -19,8 +19,12 @@ fn every_request_needs_its_right_at_a_master_and_through_a_slave() {
     }
     let file = folder.path().join("cluster");
     let flags = ["--cluster-secret-file", file.to_str().unwrap()];
-    let cluster =
-        Cluster::builder().replicas(2).nameserver_flags(flags).broker_flags(flags).start();
+    let cluster = Cluster::builder()
+        .replicas(2)
+        .monitored()
+        .nameserver_flags(flags)
+        .broker_flags(flags)
+        .start();
     for line in [
         "topic create orders --queues 1",
         "user create other --new-secret-file other --publish x --consume x --group x",
@@ -87,5 +91,15 @@ fn every_request_needs_its_right_at_a_master_and_through_a_slave() {
             }
         }
         owner.ok(request);
+    }
+
+    assert!(cluster.broker(0).metrics().sum("apogee_logins_refused_total", &[]) >= Some(38.0));
+    let lingerers = [cluster.nameserver(0), cluster.broker(0)].map(|server| {
+        let mut stranger = Stock::to(server);
+        stranger.expect(response::NO_PERMISSION, on_queue(request::GET_ROUTE, TOPIC));
+        stranger
+    });
+    for mut stranger in lingerers {
+        assert_eq!(stranger.claim(|_| true).unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
     }
 }

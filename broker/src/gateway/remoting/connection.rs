@@ -95,7 +95,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
         tokio::select! {
             biased;
             () = gateway.stop.cancelled(), if is_open => closes = true,
-            _ = signer.dismissal(), if is_open => closes = true,
+            () = signer.dismissal(), if is_open => closes = true,
             () = async { sleep_until(closing_by.unwrap_or(last_read)).await }, if !is_open => break Ok(()),
             _ = ticks.tick() => {
                 connection.on_tick();

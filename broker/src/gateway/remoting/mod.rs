@@ -51,6 +51,7 @@ const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub(crate) struct RemotingGateway {
     env: Env,
+    recent_log_bytes: u64,
     entrance: Arc<Entrance>,
     directory: Arc<Directory>,
     errands: Errands,
@@ -80,6 +81,7 @@ impl RemotingGateway {
     ) -> Self {
         Self {
             env,
+            recent_log_bytes: config.recent_log_bytes,
             entrance,
             directory: membership.directory(),
             errands: membership.errands(&config.nameservers),

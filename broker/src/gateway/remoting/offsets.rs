@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use apogeemq_node::Caller;
+use apogeemq_node::{Caller, Principal};
 use apogeemq_protocol::remoting::code::{request, response};
 use apogeemq_protocol::remoting::{Command, Failure};
 use apogeemq_protocol::{GroupId, QueueOffset, Timestamp};
+use apogeemq_store::Found;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -36,27 +37,29 @@ struct MessageQueue {
 
 impl Connection<'_> {
     pub async fn query_offset(&self, caller: &Caller, request: &Command) -> Answer {
-        let offset = match self
-            .cursor(caller, request, Some(request.fields.text("consumerGroup")?))
-            .await?
-        {
-            (Some(committed), _) => committed,
-            // Applications rely on this: a new group gets all of a young queue, whatever it asks for.
-            (None, span)
-                if span.start.0 == 0
-                    && !span.is_empty()
-                    && request.fields.flag("setZeroIfNotFound") != Some(false) =>
+        let group = request.fields.text("consumerGroup")?;
+        let (committed, span) = self.cursor(caller, request, Some(group)).await?;
+        // Applications rely on this: a new group gets all of a young queue, whatever it asks for.
+        let gets_all = async || {
+            if span.start.0 > 0
+                || span.is_empty()
+                || request.fields.flag("setZeroIfNotFound") == Some(false)
             {
-                span.start
+                return false;
             }
-            (None, _) => {
-                return Err(Failure::new(
-                    response::QUERY_NOT_FOUND,
-                    "the group has no position in this queue",
-                ));
-            }
+            let first = self.first_message(caller, request, span.start).await.ok().flatten();
+            first.is_none_or(|it| {
+                self.gateway.store.bytes_after(it.sequence) <= self.gateway.recent_log_bytes
+            })
         };
-        Ok(Command::success().with("offset", offset))
+        match committed {
+            Some(offset) => Ok(Command::success().with("offset", offset)),
+            None if gets_all().await => Ok(Command::success().with("offset", 0)),
+            None => Err(Failure::new(
+                response::QUERY_NOT_FOUND,
+                "the group has no position in this queue",
+            )),
+        }
     }
 
     pub async fn commit_offset(&self, caller: &Caller, request: &Command) -> Answer {
@@ -119,17 +122,9 @@ impl Connection<'_> {
     }
 
     pub async fn earliest_time(&self, caller: &Caller, request: &Command) -> Answer {
-        let (mut time, (_, span)) = (None, self.cursor(caller, request, None).await?);
-        if let Some((local, queue)) = self.find_queue(caller, request).await? {
-            let limit = Amount { messages: 1, bytes: 1 };
-            let pull = Pull { group: None, queue, offset: span.start, limit, wait: Duration::ZERO };
-            if let Outcome::Pulled(pulled) =
-                self.desk.ask(caller.principal(), local.since, Operation::Pull(pull)).await?
-            {
-                time = pulled.runs.first().map(|found| found.time.0 as i64);
-            }
-        }
-        Ok(Command::success().with("timestamp", time.unwrap_or(-1)))
+        let (_, span) = self.cursor(caller, request, None).await?;
+        let first = self.first_message(caller, request, span.start).await?;
+        Ok(Command::success().with("timestamp", first.map_or(-1, |found| found.time.0 as i64)))
     }
 
     pub async fn lock(&self, caller: &Caller, request: &Command) -> Answer {
@@ -174,6 +169,23 @@ impl Connection<'_> {
         let body =
             if release { String::new() } else { json!({ "lockOKMQSet": granted }).to_string() };
         Ok(Command::success().with_body(body))
+    }
+
+    /// The client is shown none of it, so the right to see the queue's bounds is enough.
+    async fn first_message(
+        &self,
+        caller: &Caller,
+        request: &Command,
+        offset: QueueOffset,
+    ) -> Result<Option<Found>, Failure> {
+        let Some((local, queue)) = self.find_queue(caller, request).await? else { return Ok(None) };
+        let limit = Amount { messages: 1, bytes: 1 };
+        let pull =
+            Operation::Pull(Pull { group: None, queue, offset, limit, wait: Duration::ZERO });
+        match self.desk.ask(Principal::server(), local.since, pull).await? {
+            Outcome::Pulled(mut pulled) => Ok(pulled.runs.pop()),
+            _ => unreachable!("a pull is answered with what it pulled"),
+        }
     }
 
     /// What the group has committed in the request's queue, and what that queue holds.

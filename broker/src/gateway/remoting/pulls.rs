@@ -110,11 +110,11 @@ impl Connection<'_> {
         }
         .min(RESPONSE);
 
+        let group = self.reader(name)?;
         if let (COMMITS, Ok(offset)) = (flags & COMMITS, fields.number::<u64>("commitOffset")) {
             // The client repeats it, so the pull need not wait for it or share its fate.
             let _ = self.submit_commit(caller, request, offset).await;
         }
-        let group = self.reader(name)?;
         if group.as_ref().is_some_and(|group| group.entry.paused) {
             return Err(Failure::denied(format_args!("group {name:?} is paused")));
         }
