@@ -70,6 +70,8 @@ pub(super) struct Extras<'a> {
     pub flag: i32,
     pub is_multi_tag: bool,
     pub is_batched: bool,
+    /// It came in a batch with no id, so its producer knows it only by where it is stored.
+    pub is_unnamed: bool,
     pub born_host: SocketAddr,
     /// Those that RocketMQ itself gives a meaning.
     pub properties: &'a str,
@@ -145,6 +147,7 @@ impl<'a> Posted<'a> {
         new_id: impl FnOnce() -> MessageId,
     ) -> MessageId {
         let [id, tag, order_key, keys] = self.values([UNIQ_KEY, TAGS, SHARDING_KEY, KEYS]);
+        let is_unnamed = self.is_batched && id.is_none();
         let id = id.and_then(|id| id.parse().ok()).unwrap_or_else(new_id);
         let attributes = Attributes {
             born_at: self.born_at,
@@ -158,7 +161,8 @@ impl<'a> Posted<'a> {
             (Vec::with_capacity(64), if let Timing::At(due) = timing { Some(due.0) } else { None });
         let (flag, is_batched, born_host) = (self.flag, self.is_batched, self.born_host);
         let is_multi_tag = self.sys_flag & sys_flag::MULTI_TAG != 0;
-        Extras { flag, is_multi_tag, is_batched, born_host, properties: "" }.put(&mut extras);
+        Extras { flag, is_multi_tag, is_batched, is_unnamed, born_host, properties: "" }
+            .put(&mut extras);
         run.push_and(&id, &attributes, self.body, |more| {
             let keys = keys.unwrap_or_default().split(' ').filter(|key| !key.is_empty());
             keys.for_each(|key| more.key(key));
@@ -248,6 +252,7 @@ impl<'a> Extras<'a> {
     const MULTI_TAG: u8 = 1;
     const BATCHED: u8 = 2;
     const HOST_V6: u8 = 4;
+    const UNNAMED: u8 = 8;
     pub const NO_HOST: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
     /// Nothing in particular for a message that came through another gateway.
@@ -256,6 +261,7 @@ impl<'a> Extras<'a> {
             flag: 0,
             is_multi_tag: false,
             is_batched: false,
+            is_unnamed: false,
             born_host: Self::NO_HOST,
             properties: "",
         };
@@ -267,6 +273,7 @@ impl<'a> Extras<'a> {
         Some(Self {
             is_multi_tag: bits & Self::MULTI_TAG != 0,
             is_batched: bits & Self::BATCHED != 0,
+            is_unnamed: bits & Self::UNNAMED != 0,
             flag: bytes.try_get_i32().ok()?,
             born_host: take_host(&mut bytes, bits & Self::HOST_V6 != 0)?,
             properties: str::from_utf8(bytes).ok()?,
@@ -277,6 +284,7 @@ impl<'a> Extras<'a> {
         let bits = [
             (self.is_multi_tag, Self::MULTI_TAG),
             (self.is_batched, Self::BATCHED),
+            (self.is_unnamed, Self::UNNAMED),
             (self.born_host.is_ipv6(), Self::HOST_V6),
         ];
         out.put_u8(bits.iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum());

@@ -139,7 +139,9 @@ impl Served<'_> {
         entry.tag().into_iter().for_each(|tag| put(own + TAGS.len() + 2, TAGS, tag));
 
         let id = entry.id().to_string();
-        put(all, UNIQ_KEY, &id);
+        if !extras.is_unnamed {
+            put(all, UNIQ_KEY, &id);
+        }
         if let Some(origin) =
             entry.origin().filter(|_| properties::get(extras.properties, RETRY_TOPIC).is_none())
         {

@@ -39,11 +39,12 @@ type command struct {
 }
 
 // call makes one request on a connection of its own, and returns the reply whatever its code.
+// It does not pass for the Go client, from which ApogeeMQ keeps the errors that it would misread.
 func call(address string, code int, request fields) (reply command) {
 	connection := must(net.DialTimeout("tcp", address, timeout))
 	defer connection.Close()
 	check(connection.SetDeadline(time.Now().Add(timeout)))
-	header := must(json.Marshal(command{Code: code, Language: "GO", Fields: request}))
+	header := must(json.Marshal(command{Code: code, Language: "OTHER", Fields: request}))
 	frame := binary.BigEndian.AppendUint32(nil, uint32(4+len(header)))
 	frame = binary.BigEndian.AppendUint32(frame, uint32(len(header)))
 	must(connection.Write(append(frame, header...)))

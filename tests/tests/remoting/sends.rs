@@ -47,7 +47,8 @@ fn a_batch_is_stored_whole_or_not_at_all() {
     stock.expect(response::MESSAGE_ILLEGAL, batch().with_body(whole[..whole.len() - 1].to_vec()));
     let sent = stock.ok(batch().with_body(whole).binary());
     assert_eq!((number(&sent, "queueOffset"), sent.fields.text("msgId").unwrap().len()), (0, 65));
-    assert_eq!(texts(&stock.ok(view(handle(&sent)))), ["b"]);
+    let last = messages(&stock.ok(view(handle(&sent)))).remove(0);
+    assert_eq!((&*last.body, last.properties.get("UNIQ_KEY")), ("b", None));
 }
 
 #[test]
