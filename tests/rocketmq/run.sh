@@ -76,8 +76,10 @@ fi
 mkdir -p "$cache/runs"
 scratch=$(mktemp -d "$cache/runs/$against-XXXXXX")
 clean_up() {
-    local status=$?
-    { jobs -p | xargs -r kill -KILL || true; wait; } 2>/dev/null
+    local status=$? server
+    for server in "${servers[@]}"; do
+        { kill -KILL "$server" && wait "$server"; } 2>/dev/null || true
+    done
     if ((status == 0)); then
         rm -rf "$scratch"
     else

@@ -14,6 +14,8 @@ use crate::{Handle, Timestamp};
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// Left for the properties that say what a message is.
 const RESERVED_BYTES: usize = 2048;
+/// Expands to no bytes.
+const EMPTY_ZLIB: &[u8] = &[0x78, 0x9c, 0x03, 0, 0, 0, 0, 1];
 
 /// Who reads a record, and from whom.
 #[derive(Clone, Copy, Debug)]
@@ -93,9 +95,19 @@ impl Served<'_> {
         record.put(out);
     }
 
+    /// Java's client reads a body of no bytes as null, and a consumer that meets one stops.
+    fn body_for(&self, to: &Recipient<'_>) -> (Cow<'_, [u8]>, i32) {
+        match self.readable_body(to) {
+            (body, _) if body.is_empty() && to.language == Language::JAVA => {
+                (EMPTY_ZLIB.into(), sys_flag::COMPRESSED | sys_flag::ZLIB)
+            }
+            readable => readable,
+        }
+    }
+
     /// A body that cannot be expanded goes as it is and unmarked: on a marked one that it cannot
     /// expand, Java's client drops the rest of the response, and still moves on.
-    fn body_for(&self, to: &Recipient<'_>) -> (Cow<'_, [u8]>, i32) {
+    fn readable_body(&self, to: &Recipient<'_>) -> (Cow<'_, [u8]>, i32) {
         match self.entry.compressed() {
             Ok(Some(compressed)) if to.reads(compressed.codec) => {
                 let codec = match compressed.codec {

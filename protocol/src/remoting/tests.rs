@@ -175,6 +175,18 @@ fn a_body_is_expanded_only_for_a_client_that_lacks_its_codec() {
 }
 
 #[test]
+fn an_empty_body_takes_up_bytes_for_java() {
+    let mut run = RunBuilder::default();
+    posted("", 0, b"").push(&mut run, Timing::Now, || MessageId::from_bytes([1; 16]));
+    let run = run.finish().unwrap();
+    let (bits, body, _) = read(&run, Language::JAVA);
+    assert_eq!(bits, sys_flag::COMPRESSED | sys_flag::ZLIB);
+    let compressed = Compressed { codec: Codec::Zlib, plain_bytes: Compressed::UNSTATED };
+    assert!(!body.is_empty() && compressed.expand(&body, 100).unwrap().is_empty());
+    assert!(read(&run, Language::GO).1.is_empty());
+}
+
+#[test]
 fn properties_that_rocketmq_cannot_carry_are_left_out_and_forge_nothing() {
     let properties = [("a", "b\u{2}TAGS\u{1}forged"), ("big", &"x".repeat(32_000)), ("ok", "1")];
     let properties = properties.map(|(name, value)| (name.to_owned(), value.to_owned()));

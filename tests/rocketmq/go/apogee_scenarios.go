@@ -15,6 +15,7 @@ var apogeeScenarios = []scenario{
 	{name: "cross-over/to-the-sdk", script: toSDK("短"), only: "apogee"},
 	{name: "cross-over/to-the-sdk-zlib", script: toSDK(long), only: "apogee"},
 	{name: "cross-over/from-the-sdk", script: fromSDK("短"), only: "apogee"},
+	{name: "cross-over/from-the-sdk-empty", script: fromSDK(""), only: "apogee"},
 	// The client knows neither codec.
 	{name: "cross-over/from-the-sdk-lz4", script: fromSDK(long, "--compress", "lz4"), only: "apogee"},
 	{name: "cross-over/from-the-sdk-zstd", script: fromSDK(long, "--compress", "zstd"), only: "apogee"},

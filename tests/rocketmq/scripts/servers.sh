@@ -25,7 +25,7 @@ enter_command() {
 }
 
 # Starts the command from $2 on as the server named $1.
-declare -A servers
+declare -A servers=()
 launch() {
     local name=$1
     shift

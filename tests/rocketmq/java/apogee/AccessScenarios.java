@@ -81,12 +81,18 @@ final class AccessScenarios {
     expectDenied("a send", () -> shop.producer().send(message(other.getTopic(), "m"), other));
     expectDenied("a pull", () -> shop.reader().pull(other, "*", 0, 1));
     var stranger = admin.as(signer("shop"));
-    expectDenied("a pull in another group", () -> stranger.reader().pull(own, "*", 0, 1));
+    users.cli().one("group", "create", stranger.name("readers"));
+    eventually(
+        () ->
+            expectDenied("a pull in another group", () -> stranger.reader().pull(own, "*", 0, 1)));
     var secret = admin.read(other.getTopic(), 1).get(0);
     long handle = secret.getCommitLogOffset();
-    // These name a message by its offset alone, whatever topic they claim.
+    // 33 and 36 name a message by its offset alone, whatever topic they claim.
     Map<Integer, Map<String, ?>> requests =
         Map.of(
+            15,
+            Map.of(
+                "consumerGroup", stranger.group, "topic", topic, "queueId", 0, "commitOffset", 1),
             33,
             Map.of("topic", topic, "offset", handle),
             36,

@@ -51,6 +51,7 @@ final class DisagreementScenarios {
     var inbox = new Inbox();
     var members = List.of(join(stage, topic, "red", inbox), join(stage, topic, "blue", inbox));
     var texts = sendEverywhere(stage, topic, "red", "blue");
+    eventually(() -> that(!inbox.all().isEmpty(), "a member pulls"));
     var broker = site.brokers.get(0);
     eventually(
         () ->
@@ -64,9 +65,9 @@ final class DisagreementScenarios {
                                 .allMatch(line::contains)),
                 "the broker warns of the group and both filters"));
 
-    // A client commits what it has passed over when it leaves.
-    members.forEach(DefaultMQPushConsumer::shutdown);
+    // A rolling deployment mends it. A client commits what it has passed over when it leaves.
     var mended = join(stage, topic, "red || blue", inbox);
+    members.forEach(DefaultMQPushConsumer::shutdown);
     stage.awaitCommitted(mended, topic);
     equal("the delivered bodies", new TreeSet<>(bodies(inbox.all())), new TreeSet<>(texts));
   }

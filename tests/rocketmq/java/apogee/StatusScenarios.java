@@ -73,12 +73,13 @@ final class StatusScenarios {
     expect(stage, queue, SendStatus.SEND_OK);
 
     Files.createFile(stall);
+    // RocketMQ would answer SEND_OK at once. Here that status always means what the set promises.
     var unwaited = message(queue.getTopic(), "unwaited");
     unwaited.setWaitStoreMsgOK(false);
     equal(
         "the status of a send that asks for no wait",
         stage.producer().send(unwaited).getSendStatus(),
-        SendStatus.SEND_OK);
+        SendStatus.FLUSH_DISK_TIMEOUT);
     var result = expect(stage, queue, SendStatus.FLUSH_DISK_TIMEOUT);
     Files.delete(stall);
     expectKept(stage, result);

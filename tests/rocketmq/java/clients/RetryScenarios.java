@@ -27,6 +27,7 @@ final class RetryScenarios {
     suite.add("retry/compressed", RetryScenarios::compressed);
     suite.add("retry/filtered", RetryScenarios::filtered);
     suite.add("retry/by-an-ordinary-send", RetryScenarios::ordinarySend);
+    suite.add("retry/needs-no-second-poll", RetryScenarios::withoutPolling).only(Server.APOGEE);
   }
 
   private static Inbox failingWithLevel(int level) {
@@ -141,5 +142,15 @@ final class RetryScenarios {
         List.of(body(retried), retried.getTopic(), retried.getReconsumeTimes()),
         List.of("attempt 2", queue.getTopic(), 2));
     equal("the dead letter", body(stage.read("%DLQ%" + stage.group, 1).get(0)), "attempt 3");
+  }
+
+  /** A new group's first member looks for the retry topic just after its first heartbeat. */
+  private static void withoutPolling(Stage stage) throws Exception {
+    String topic = stage.topic();
+    stage.send(topic, numbered("m", 4));
+    var consumer = stage.consumer(topic);
+    consumer.setPollNameServerInterval(3_600_000);
+    consumer.setHeartbeatBrokerInterval(3_600_000);
+    stage.listen(consumer, Inbox.failing(1)).take(8);
   }
 }
