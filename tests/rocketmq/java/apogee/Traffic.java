@@ -42,6 +42,11 @@ final class Traffic {
 
   Traffic(Stage stage) throws Exception {
     topic = stage.topic();
+    // A new group's first member may find the retry topic only at its next poll.
+    var founder = stage.consumer(topic);
+    stage.listen(founder);
+    eventually(() -> stage.cluster.queues("%RETRY%" + stage.group));
+    founder.shutdown();
     stage.listen(
         stage.consumer(topic),
         new Inbox(

@@ -27,7 +27,6 @@ final class RetryScenarios {
     suite.add("retry/compressed", RetryScenarios::compressed);
     suite.add("retry/filtered", RetryScenarios::filtered);
     suite.add("retry/by-an-ordinary-send", RetryScenarios::ordinarySend);
-    suite.add("retry/needs-no-second-poll", RetryScenarios::withoutPolling).only(Server.APOGEE);
   }
 
   private static Inbox failingWithLevel(int level) {
@@ -144,8 +143,11 @@ final class RetryScenarios {
     equal("the dead letter", body(stage.read("%DLQ%" + stage.group, 1).get(0)), "attempt 3");
   }
 
-  /** A new group's first member looks for the retry topic just after its first heartbeat. */
-  private static void withoutPolling(Stage stage) throws Exception {
+  /**
+   * Client 4.9 looks for a new group's retry topic just after its first heartbeat; 5.5.0 only at
+   * its next poll.
+   */
+  static void withoutPolling(Stage stage) throws Exception {
     String topic = stage.topic();
     stage.send(topic, numbered("m", 4));
     var consumer = stage.consumer(topic);

@@ -6,12 +6,13 @@ import org.apache.rocketmq.common.MixAll;
 import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.protocol.heartbeat.MessageModel;
 
-/** What is spelt differently in client 4.9. */
+/** What is different in client 4.9. */
 final class Version {
   private Version() {}
 
-  /** This client has no scenarios of its own. */
-  static void fill(Suite suite) {}
+  static void fill(Suite suite) {
+    suite.add("retry/needs-no-second-poll", RetryScenarios::withoutPolling).only(Server.APOGEE);
+  }
 
   static void broadcast(DefaultMQPushConsumer consumer) {
     consumer.setMessageModel(MessageModel.BROADCASTING);

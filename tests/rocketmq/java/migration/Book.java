@@ -60,7 +60,8 @@ final class Book {
     long now = System.currentTimeMillis();
     billed
         .computeIfAbsent(number, key -> new ConcurrentLinkedQueue<>())
-        .add(new Delivery(message.getMsgId(), message.getTopic(), message.getReconsumeTimes(), now));
+        .add(
+            new Delivery(message.getMsgId(), message.getTopic(), message.getReconsumeTimes(), now));
   }
 
   void enter(MessageExt message) {

@@ -39,7 +39,9 @@ public final class Migration {
     System.setProperty("rocketmq.client.rebalance.waitInterval", "2000");
     int status = 0;
     try {
-      var it = new Migration(arguments[0], new Apogee(arguments[2], arguments[1], Path.of(arguments[3])));
+      var it =
+          new Migration(
+              arguments[0], new Apogee(arguments[2], arguments[1], Path.of(arguments[3])));
       step("clients run on RocketMQ", it::begin);
       step("messages are copied under load, across kills", it::copy);
       step("the cut-over waits until the clients have stopped", it::stopClients);
@@ -74,7 +76,8 @@ public final class Migration {
     }
     for (String topic : List.of(Load.ORDERS, Load.EVENTS)) {
       Check.eventually(
-          () -> Check.equal("brokers", admin.examineTopicRouteInfo(topic).getQueueDatas().size(), 2));
+          () ->
+              Check.equal("brokers", admin.examineTopicRouteInfo(topic).getQueueDatas().size(), 2));
     }
     startClients(oldCluster, 40_000);
     half = load.leaveHalf();
@@ -94,7 +97,8 @@ public final class Migration {
     JSONObject report = apogee.run(importing + " --messages");
     Check.equal("the groups", report.getJSONArray("groups"), List.of("billing", "ledger"));
     var topics = report.getList("topics", JSONObject.class).stream();
-    Check.equal("the topics", topics.map(it -> it.get("name")).toList(), List.of("events", "orders"));
+    Check.equal(
+        "the topics", topics.map(it -> it.get("name")).toList(), List.of("events", "orders"));
     Check.equal("the retry limit", apogee.run("group show billing").get("max_retries"), 5);
     awaitProgress();
     Check.that(apogee.run(importing + " --messages").getLong("messages") > 0, "it catches up");
