@@ -5,7 +5,7 @@ use apogeemq_node::{Caller, Need};
 use apogeemq_protocol::remoting::code::{admin, response};
 use apogeemq_protocol::remoting::{Command, Failure};
 use apogeemq_protocol::wire::request::Kind;
-use apogeemq_protocol::wire::{self, DeleteTopic, Drain, DrainSet, Request, TopicShare};
+use apogeemq_protocol::wire::{self, DeleteTopic, Drain, DrainSet, Request, Topic, TopicShare};
 
 use crate::catalog::Catalog;
 use crate::service::{Service, Session};
@@ -20,18 +20,16 @@ pub async fn delete_topic(
     if caller.principal().may(Need::AdminTopic(name)) {
         let is_other =
             request.fields.get("clusterName").is_some_and(|it| it != service.cluster_name());
-        let is_withdrawn =
-            |share: &TopicShare| share.stock_terms.as_ref().is_some_and(|it| it.withdrawn);
-        let look = |catalog: &Catalog| Some(catalog.topic(name)?.shares.iter().any(is_withdrawn));
+        let look = |catalog: &Catalog| Some(is_due_to_go(catalog, catalog.topic(name)?));
         match service.read(look).await?.filter(|_| !is_other) {
             None => return Ok(Command::success()),
             Some(true) => {}
-            // In RocketMQ this alone would lose no message.
+            // In RocketMQ this would lose no message.
             Some(false) => {
                 return Err(Failure::new(
                     response::NOT_SUPPORTED,
                     format_args!(
-                        "the route of {name:?} cannot go without its messages; delete the topic on a broker first"
+                        "the route of {name:?} cannot go without its messages; delete the topic on every master first"
                     ),
                 ));
             }
@@ -61,6 +59,15 @@ pub async fn drain(
     change(service, caller, Kind::DrainSet(DrainSet { set: set.into(), drain: drain.into() }))
         .await?;
     Ok(Command::success().with(field, topics))
+}
+
+/// Whether the topic has been deleted on some set, and on all that have a master to be asked.
+fn is_due_to_go(catalog: &Catalog, topic: &Topic) -> bool {
+    let is_withdrawn =
+        |share: &TopicShare| share.stock_terms.as_ref().is_some_and(|it| it.withdrawn);
+    let mut shares = topic.shares.iter().zip(catalog.sets_of(topic));
+    topic.shares.iter().any(is_withdrawn)
+        && shares.all(|(share, set)| is_withdrawn(share) || set.master.is_none())
 }
 
 async fn change(service: &Service, caller: &Caller, kind: Kind) -> Result<(), Failure> {

@@ -1,5 +1,6 @@
 //! RocketMQ's protocol against real servers, frame by frame. `tests/rocketmq` has its real clients.
 
+mod admin;
 mod bad_input;
 mod failover;
 mod filters;

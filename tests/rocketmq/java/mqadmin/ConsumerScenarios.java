@@ -43,6 +43,9 @@ final class ConsumerScenarios {
     String topic = stage.queue().getTopic();
     var consumer = stage.consumer(topic);
     consumer.subscribe(topic, "paid||sent");
+    // It is for an address that no server has.
+    consumer.setSocksProxyConfig(
+        "{'127.9.9.9/32':{'addr':'127.0.0.1:1','password':'open-sesame'}}".replace('\'', '"'));
     var inbox = Backlog.online(stage, consumer, topic);
     stage.producer().send(message(topic, "paid", "m"));
     inbox.take(1);
@@ -58,7 +61,12 @@ final class ConsumerScenarios {
     equal("its language and version", row.subList(2, 4), List.of("JAVA", "V5_5_0"));
     connection.row(topic, "paid||sent");
     connection.row("%RETRY%" + stage.group, "*");
-    Mqadmin.run("consumerStatus", "-g", stage.group, "-i", id)
+    var status = Mqadmin.run("consumerStatus", "-g", stage.group, "-i", id);
+    equal(
+        "whether the proxy's password is shown",
+        status.text().contains("open-sesame"),
+        !Server.APOGEE.isCurrent());
+    status
         .has("#Consumer MQ Detail#", "SubExpression: paid||sent")
         .row(topic, stage.cluster.masters.lastKey(), 0);
 

@@ -98,7 +98,9 @@ impl Connection<'_> {
         require(caller, if with_stacks { Need::AdminGroup(group) } else { Need::SeeGroup(group) })?;
         let question =
             Command::new(admin::RUNNING_INFO).with("consumerGroup", group).with("clientId", id);
-        pass_on(&*self.stock_member(group, id)?, question.with("jstackEnable", with_stacks)).await
+        let member = self.stock_member(group, id)?;
+        let info = pass_on(&member, question.with("jstackEnable", with_stacks)).await?;
+        Ok(Command::success().with_body(without_proxy_setting(&info.body)))
     }
 
     pub(super) async fn consume_directly(&self, caller: &Caller, request: &Command) -> Answer {
@@ -132,7 +134,7 @@ impl Connection<'_> {
         let question =
             Command::new(admin::CONSUME_DIRECTLY).with("consumerGroup", group).with("clientId", id);
         let question = question.with("msgId", message).with("brokerName", &self.gateway.set);
-        caller.principal().audit(&change, Ok::<_, &str>("done"));
+        caller.principal().audit(&change, Ok::<_, &str>("accepted"));
         pass_on(&member, question.with_body(records.bytes)).await
     }
 
@@ -157,6 +159,19 @@ async fn pass_on(member: &Member, question: Command) -> Answer {
             format_args!("the client answers {code}: {}", answer.remark),
         )),
     }
+}
+
+/// Java's client reports all its settings, and this one may hold a password.
+fn without_proxy_setting(info: &[u8]) -> Vec<u8> {
+    const KEY: &[u8] = br#""socksProxyConfig":""#;
+    let Some(at) = info.windows(KEY.len()).position(|it| it == KEY) else { return info.into() };
+    let ((before, value), mut is_escaped) = (info.split_at(at + KEY.len()), false);
+    let end = value.iter().position(|&byte| {
+        let was_escaped = is_escaped;
+        is_escaped = !was_escaped && byte == b'\\';
+        byte == b'"' && !was_escaped
+    });
+    [before, b"[hidden]", &value[end.unwrap_or(value.len())..]].concat()
 }
 
 fn connection(id: &str, client: Option<&Arc<Client>>) -> Value {

@@ -8,7 +8,8 @@ use apogeemq_protocol::retries::RetryPolicy;
 use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::update_group::RetryLimit;
 use apogeemq_protocol::wire::{
-    CreateGroup, DeleteGroup, GetCluster, Group, Order, PauseGroup, RetryDelays, UpdateGroup,
+    CreateGroup, DeleteGroup, GetCluster, Group, GroupSettings, Order, PauseGroup, RetryDelays,
+    UpdateGroup,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -69,12 +70,16 @@ impl Connection<'_> {
         let group = known.as_ref().map(|it| it.entry.clone()).unwrap_or_default();
         let update = config.changes(&Shown::of(&group))?;
         let paused = config.consume_enable.map(|on| !on).filter(|paused| *paused != group.paused);
+        let change = match known {
+            None => Some(Kind::CreateGroup(CreateGroup {
+                name: name.clone(),
+                settings: Some(settings_after(update)),
+            })),
+            Some(_) if update == UpdateGroup::default() => None,
+            Some(_) => Some(Kind::UpdateGroup(UpdateGroup { name: name.clone(), ..update })),
+        };
         let changes = [
-            known
-                .is_none()
-                .then(|| Kind::CreateGroup(CreateGroup { name: name.clone(), settings: None })),
-            (update != UpdateGroup::default())
-                .then(|| Kind::UpdateGroup(UpdateGroup { name: name.clone(), ..update })),
+            change,
             paused.map(|paused| Kind::PauseGroup(PauseGroup { name: name.clone(), paused })),
         ];
         if changes.iter().any(Option::is_some) {
@@ -163,6 +168,20 @@ impl Shown {
             },
             delays_ms: settings.retry_delays_ms,
         }
+    }
+}
+
+/// Of a new group.
+fn settings_after(update: UpdateGroup) -> GroupSettings {
+    GroupSettings {
+        order: update.order.unwrap_or_default(),
+        max_retries: match update.retry_limit {
+            Some(RetryLimit::MaxRetries(limit)) => Some(limit),
+            _ => None,
+        },
+        retry_delays_ms: update.retry_delays.unwrap_or_default().ms,
+        consume_timeout_ms: update.consume_timeout_ms.unwrap_or_default(),
+        ..GroupSettings::default()
     }
 }
 
