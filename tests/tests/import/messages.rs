@@ -51,6 +51,17 @@ fn each_run_adds_what_is_new_and_counts_what_expired_before_its_turn() {
 }
 
 #[test]
+fn a_queue_that_rocketmq_has_dropped_since_keeps_its_position() {
+    let scene = Scene::with_queues(2);
+    scene.old.a().put("orders", 1, numbered(0..5));
+    scene.old.a().commit("billing", "orders", 1, 3);
+    scene.import("--messages");
+    scene.old.a().add_topic("orders", 1);
+    scene.import(CUT_OVER);
+    assert_eq!(names(&scene.take("orders", "billing", 2)), ["3", "4"]);
+}
+
+#[test]
 fn unread_starts_each_queue_at_its_slowest_group_and_a_topic_can_go_alone() {
     let scene = Scene::with_queues(2);
     {

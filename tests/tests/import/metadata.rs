@@ -136,6 +136,8 @@ fn a_source_that_cannot_be_used_is_named() {
     run(format!("import rocketmq --from {} --messages", scene.old.address))
         .assert_exit(2)
         .assert_stderr("--state");
+    let own = format!("import rocketmq --from {}", scene.new.addresses());
+    run(own).assert_exit(2).assert_stderr("the same cluster");
     scene.refuse("--topic TBW102", "no topic \"TBW102\"");
 
     scene.old.broker("broker-b").has_master = false;

@@ -70,7 +70,9 @@ pub async fn tasks<'a>(
         let lanes = state.lanes.get_mut(topic).expect("the layout has every topic");
         for (index, lane) in lanes.iter_mut().enumerate() {
             let bounds = marks.get(&lane.broker).and_then(|it| it.get(topic, lane.source_queue));
-            let Some((it, bounds)) = survey.broker(&lane.broker).zip(bounds) else { continue };
+            // RocketMQ may have dropped a queue that has been copied, and groups still have places in it.
+            let is_known = bounds.is_some() || lane.first().is_some();
+            let Some(it) = survey.broker(&lane.broker).filter(|_| is_known) else { continue };
             let queue = queues.iter().find(|it| (&it.broker, it.queue) == (&lane.set, lane.queue));
             let (end, pending) = match queue {
                 Some(queue) => (queue.end, queue.pending),
@@ -87,15 +89,15 @@ pub async fn tasks<'a>(
                     "give the --state folder of the import that did, or delete the topic in ApogeeMQ",
                 ));
             }
-            if lane.first().is_none() || end == 0 && flags.unread {
+            if let Some(bounds) = bounds.as_ref().filter(|_| lane.first().is_none()) {
                 let unread = flags.unread.then(|| first_unread(survey, it, topic, lane));
                 lane.pair(unread.unwrap_or(0).clamp(bounds.start, bounds.end), 0);
             }
             let next = lane.to_source(end).expect("the lane has begun");
-            if next > bounds.end {
+            let mut rest = next..bounds.map_or(next, |bounds| bounds.end);
+            if next > rest.end {
                 return Err(differs(topic, lane));
             }
-            let mut rest = next..bounds.end;
             if !it.can_read(topic, lane.source_queue) {
                 let detail = "RocketMQ does not serve them: see the topic's `perm` and read queues";
                 left.add_messages(Kind::Messages, topic, rest.end - rest.start, detail);

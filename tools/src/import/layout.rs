@@ -33,10 +33,6 @@ pub fn plan(
     }
     for it in &survey.brokers {
         let broker = &it.broker.name;
-        if sets.iter().flat_map(|set| &set.brokers).any(|ours| ours.address == it.broker.address())
-        {
-            return Err(Failure::usage("--from and -n name the same cluster"));
-        }
         let topics = it.topics.iter().filter(|(name, _)| survey.topics.contains(*name));
         for (topic, config) in topics {
             let lanes = state.lanes.entry(topic.clone()).or_default();

@@ -36,13 +36,18 @@ impl Run<'_> {
     /// Everything up to the cut, which it saves if one is asked for.
     pub async fn copy(&self, source: &Source, state: &mut State) -> Result<Report, Failure> {
         let (Self { flags, admin, .. }, mut left) = (self, Leftovers::default());
+        let sets = admin.cluster().await?.sets;
+        let mut ours = sets.iter().flat_map(|set| &set.brokers);
+        if ours.any(|ours| source.brokers.iter().any(|theirs| theirs.address() == ours.address)) {
+            return Err(Failure::usage("--from and -n name the same cluster"));
+        }
         let survey = Survey::take(source, &flags.topics, &mut left).await?;
         let running = Vec::from_iter(survey.running_groups()).join(", ");
         if flags.cut_over && !flags.dry_run && !flags.force && !running.is_empty() {
             let cause = format!("these groups still have consumers in RocketMQ: {running}");
             return Err(Failure::new(cause).hint(STOP_CLIENTS));
         }
-        layout::plan(&survey, &admin.cluster().await?.sets, &flags.map, state, &mut left)?;
+        layout::plan(&survey, &sets, &flags.map, state, &mut left)?;
         let mut report = Report::new(&survey, state, flags.dry_run);
         // The layout is saved first, so that a later run gives no queue another meaning.
         self.folder.iter().try_for_each(|folder| folder.save(state))?;

@@ -9,8 +9,9 @@
 //! ```
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use apogeemq_protocol::checksum::{crc32c, crc32c_of_parts};
@@ -69,7 +70,9 @@ pub struct Entry<'a> {
 
 impl Writer {
     pub fn create(path: Option<PathBuf>) -> Result<Self, Failure> {
-        let open = |path: PathBuf| match File::create(&path) {
+        let mut private = OpenOptions::new();
+        private.write(true).create(true).truncate(true).mode(0o600);
+        let open = |path: PathBuf| match private.open(&path) {
             Ok(file) => Ok((path, BufWriter::new(file))),
             Err(error) => Err(cannot("create", &path, error)),
         };

@@ -96,12 +96,11 @@ pub fn refusal(answer: &Command) -> Failure {
     let remark = answer.remark.lines().next().unwrap_or("no reason given");
     let remark: String = remark.chars().take(400).collect();
     let failure = Failure::new(format!("it answers with code {}: {remark}", answer.code));
-    match answer.code {
-        response::NO_PERMISSION => {
-            failure.hint("name an admin of RocketMQ's with --access-key and --secret-key-file")
-        }
-        _ => failure,
+    // Release 4 has no code for it.
+    if answer.code == response::NO_PERMISSION || remark.contains("AclException") {
+        return failure.hint("name an admin of RocketMQ's with --access-key and --secret-key-file");
     }
+    failure
 }
 
 async fn read_answer(stream: &mut Stream) -> io::Result<Command> {

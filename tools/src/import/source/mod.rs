@@ -9,7 +9,7 @@ use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 
-use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::code::{admin, request, response};
 use apogeemq_protocol::remoting::{Command, dialect};
 use serde::de::DeserializeOwned;
 
@@ -19,15 +19,9 @@ pub use scan::{Pulled, Scan};
 
 use crate::failure::Failure;
 
-const ALL_TOPICS: i32 = 21;
-const SETTINGS: i32 = 26;
-const RUNTIME: i32 = 28;
+/// Two requests that ApogeeMQ itself does not answer.
 const ALL_POSITIONS: i32 = 43;
 const DELAY_POSITIONS: i32 = 45;
-const CLUSTERS: i32 = 106;
-const ALL_GROUPS: i32 = 201;
-const MEMBERS: i32 = 203;
-const NOT_ONLINE: i32 = 206;
 /// Enough for a few hundred thousand topics or subscriptions on one broker.
 const MAX_BODY_VALUES: usize = 8_000_000;
 
@@ -56,7 +50,10 @@ impl Source {
     ) -> Result<Self, Failure> {
         let (terms, mut faults) = (Rc::new(terms), Vec::new());
         for address in nameservers.split(',') {
-            match Peer::new(address.into(), terms.clone()).ask_once(&Command::new(CLUSTERS)).await {
+            match Peer::new(address.into(), terms.clone())
+                .ask_once(&Command::new(admin::CLUSTER))
+                .await
+            {
                 Ok(answer) => {
                     let context = format!("cannot list the brokers of RocketMQ's {address}");
                     let clusters = body(&answer).map_err(|failure| failure.context(context))?;
@@ -101,17 +98,19 @@ impl Broker {
     }
 
     pub async fn topics(&self) -> Result<bodies::Topics, Failure> {
-        self.get("topics", Command::new(ALL_TOPICS), body).await
+        self.get("topics", Command::new(admin::ALL_TOPIC_CONFIGS), body).await
     }
 
     pub async fn groups(&self) -> Result<bodies::Groups, Failure> {
-        self.get("groups", Command::new(ALL_GROUPS), body).await
+        self.get("groups", Command::new(admin::ALL_GROUP_CONFIGS), body).await
     }
 
     /// `None` if it has none.
     pub async fn members(&self, group: &str) -> Result<Option<bodies::Members>, Failure> {
-        let ask = Command::new(MEMBERS).with("consumerGroup", group);
-        let read = |answer: &Command| (answer.code != NOT_ONLINE).then(|| body(answer)).transpose();
+        let ask = Command::new(admin::CONSUMER_CONNECTIONS).with("consumerGroup", group);
+        let read = |answer: &Command| {
+            (answer.code != response::CONSUMER_NOT_ONLINE).then(|| body(answer)).transpose()
+        };
         self.get("consumers", ask, read).await
     }
 
@@ -139,12 +138,13 @@ impl Broker {
             let pairs = text.lines().filter_map(|line| line.split_once('='));
             Ok(pairs.map(|(key, value)| (key.into(), value.trim().into())).collect())
         };
-        self.get("settings", Command::new(SETTINGS), read).await
+        self.get("settings", Command::new(admin::GET_CONFIG), read).await
     }
 
     /// Some of its running figures. One that it does not state is zero.
     pub async fn figures<const N: usize>(&self, names: [&str; N]) -> Result<[u64; N], Failure> {
-        let runtime: bodies::Runtime = self.get("state", Command::new(RUNTIME), body).await?;
+        let runtime: bodies::Runtime =
+            self.get("state", Command::new(admin::RUNTIME), body).await?;
         Ok(names.map(|name| runtime.table.get(name).and_then(|it| it.parse().ok()).unwrap_or(0)))
     }
 
