@@ -145,7 +145,8 @@ impl Mock {
 impl Broker {
     pub fn add_topic(&mut self, name: &str, queues: u32) -> &mut Value {
         let config = json!({"readQueueNums": queues, "writeQueueNums": queues, "perm": 6});
-        self.topics.entry(name.into()).insert_entry(config).into_mut()
+        self.topics.insert(name.into(), config);
+        self.topics.get_mut(name).unwrap()
     }
 
     pub fn add_group(&mut self, name: &str) -> &mut Value {
@@ -153,7 +154,8 @@ impl Broker {
         self.add_topic(&format!("%DLQ%{name}"), 1);
         let config =
             json!({"consumeEnable": true, "retryMaxTimes": 16, "consumeTimeoutMinute": 15});
-        self.groups.entry(name.into()).insert_entry(config).into_mut()
+        self.groups.insert(name.into(), config);
+        self.groups.get_mut(name).unwrap()
     }
 
     pub fn commit(&mut self, group: &str, topic: &str, queue: u32, offset: u64) {
