@@ -23,3 +23,4 @@ done
 bash tests/rocketmq/run.sh lint
 bash tests/rocketmq/run.sh
 bash tests/rocketmq/run.sh --against rocketmq
+bash tests/rocketmq/migration.sh
