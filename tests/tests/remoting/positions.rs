@@ -52,6 +52,22 @@ fn a_new_group_chooses_its_own_start_in_a_queue_that_began_long_ago() {
 }
 
 #[test]
+fn a_pull_is_full_even_if_its_messages_take_several_reads_of_the_disk() {
+    let cluster = start(Cluster::builder());
+    // The more queues a topic has, the less is read of each at a time.
+    apogee(&cluster, "topic create wide --queues 1024");
+    let (mut stock, text) = (Stock::to(cluster.broker(0)), "x".repeat(2000));
+    (0..40).for_each(|_| _ = stock.ok(send("wide", &text, &[("TAGS", "a")])));
+    for tags in ["*", "a"] {
+        cluster.broker(0).terminate();
+        cluster.broker(0).start();
+        let request = pull("wide", 3).with("sysFlag", 4).with("subscription", tags);
+        let response = Stock::to(cluster.broker(0)).ok(request);
+        assert_eq!((messages(&response).len(), number(&response, "nextBeginOffset")), (32, 35));
+    }
+}
+
+#[test]
 fn a_pull_says_where_to_go_on() {
     let cluster = start(Cluster::builder());
     let mut stock = Stock::to(cluster.broker(0));

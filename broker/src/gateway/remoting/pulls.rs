@@ -146,7 +146,10 @@ impl Connection<'_> {
             (self.records(request, topic), from, Instant::now() + hold);
         let mut limit = if self.sieve(request, flags)?.own.takes_all() { most } else { SCAN };
         loop {
-            let wait = deadline.saturating_duration_since(Instant::now());
+            let wait = match records.count {
+                0 => deadline.saturating_duration_since(Instant::now()),
+                _ => Duration::ZERO,
+            };
             let asked = self
                 .desk
                 .submit(
@@ -181,6 +184,13 @@ impl Connection<'_> {
                 self.sieve(request, flags)?.sift(&runs, most, &mut records)
             };
             offset = stopped_at.unwrap_or(next);
+            // A read ends with what is in memory, but applications count on a full response.
+            limit = runs.iter().map(Amount::of).fold(limit, Amount::minus);
+            let has_room =
+                records.count < most.messages && limit.messages > 0 && limit.bytes > most.bytes / 2;
+            if has_room && stopped_at.is_none() && !runs.is_empty() && offset < span.end {
+                continue;
+            }
             if records.count > 0 {
                 self.count_pull(group, queue, records.count, offset);
                 return Ok(pulled(response::SUCCESS, offset, span).with_body(records.bytes));
