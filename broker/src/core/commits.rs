@@ -10,7 +10,7 @@ use apogeemq_protocol::{GroupId, QueueId, QueueOffset, Sequence};
 
 use super::leases::FeedKey;
 use super::roles::not_master;
-use super::{Core, Now, Outcome, Refused, Ticket, queries};
+use super::{Cause, Core, Now, Outcome, Refused, Ticket, queries};
 use crate::state::stored::change::Kind;
 use crate::state::{Progress, State, stored};
 
@@ -70,7 +70,13 @@ impl Core {
         (group, id): (GroupId, QueueId),
         offset: QueueOffset,
     ) -> Result<(), Refused> {
-        let offset = offset.min(queries::queue(&self.state, id)?.end);
+        let end = queries::queue(&self.state, id)?.end;
+        // Such a cursor is of messages that are gone, and those that have their offsets are unread.
+        if offset > self.admission.end(&self.state, id) {
+            let reason = format_args!("offset {offset} is past the queue's end, which is {end}");
+            return Err(Cause::Invalid.because(reason));
+        }
+        let offset = offset.min(end);
         let Some((topic, number)) = queries::subscribed_as(&self.state, group, id) else {
             // A retry queue stays when its subscription has gone.
             if !self.state.is_orphaned(id) {

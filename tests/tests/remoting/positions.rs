@@ -83,10 +83,49 @@ fn a_pull_says_where_to_go_on() {
         |code, offset| number(&stock.expect(code, pull(TOPIC, offset)), "nextBeginOffset");
     assert_eq!(next(response::SUCCESS, 0), 2);
     assert_eq!(next(response::PULL_NOT_FOUND, 4), 4);
-    assert_eq!(next(response::PULL_OFFSET_MOVED, 9), 4);
     stock.expect(response::TOPIC_NOT_EXIST, pull("missing", 0));
     apogee(&cluster, "group pause billing");
     wait_until("the pause", || stock.ask(pull(TOPIC, 0)).code == response::NO_PERMISSION);
+}
+
+/// Where the broker sends a client whose pull it does not follow.
+#[track_caller]
+fn moved_to(stock: &mut Stock, pull: Command) -> u64 {
+    number(&stock.expect(response::PULL_OFFSET_MOVED, pull), "nextBeginOffset")
+}
+
+#[test]
+fn a_cursor_past_the_end_does_not_take_its_group_past_unread_messages() {
+    let cluster = start(Cluster::builder());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.send_tagged(&["a", "b", "c"]);
+    assert_eq!(moved_to(&mut stock, held_pull(TOPIC, 9)), 3, "a plain pull consumer");
+    stock.join("one", "*");
+    stock.ok(commit(TOPIC, 1));
+    assert_eq!(moved_to(&mut stock, pull(TOPIC, 9).with("sysFlag", 1).with("commitOffset", 9)), 1);
+    stock.expect(response::INVALID_PARAMETER, commit(TOPIC, 9));
+    assert_eq!(stock.committed(), 1);
+}
+
+#[test]
+fn a_cursor_into_a_deleted_topic_skips_nothing_of_the_next_one_with_its_name() {
+    let cluster = start(Cluster::builder());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.join("one", "*");
+    stock.send_tagged(&["a", "b"]);
+    stock.ok(pull(TOPIC, 0));
+    apogee(&cluster, "topic delete orders --yes");
+    wait_until("the deletion", || stock.ask(pull(TOPIC, 2)).code == response::TOPIC_NOT_EXIST);
+    apogee(&cluster, "topic create orders --queues 1");
+    wait_until("the new topic", || stock.ask(send(TOPIC, "c", &[])).code == response::SUCCESS);
+    stock.send_tagged(&["d", "e"]);
+
+    assert_eq!(moved_to(&mut stock, pull(TOPIC, 2).with("sysFlag", 1).with("commitOffset", 2)), 0);
+    stock.expect(response::INVALID_PARAMETER, commit(TOPIC, 2));
+    assert_eq!(Stock::to(cluster.broker(0)).committed(), 0);
+    assert_eq!(texts(&stock.ok(pull(TOPIC, 0))), ["c", "d", "e"]);
+    stock.ok(commit(TOPIC, 3));
+    assert_eq!(stock.committed(), 3);
 }
 
 #[test]

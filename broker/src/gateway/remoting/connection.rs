@@ -15,6 +15,7 @@ use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
+use super::bookmarks::Bookmarks;
 use super::client::Client;
 use super::desk::Desk;
 use super::heartbeats::Pulse;
@@ -49,6 +50,7 @@ pub(super) struct Connection<'a> {
     /// The last heartbeat.
     pub pulse: Mutex<Option<Pulse>>,
     pub transactions: Transactions,
+    pub bookmarks: Bookmarks,
 }
 
 /// Each gives the weight that it frees, and its responses.
@@ -66,7 +68,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
     let (mut reader, mut writer, mut signer) = remoting.into_parts(&entrance.read_limits);
     let (store_host, (relay, parcels)) = (gateway.store_host().await, Relay::new());
     let (session, mut outputs) = entrance.open_session().await;
-    let (turn, is_relayed, pulse, transactions) = Default::default();
+    let (turn, is_relayed, pulse, transactions, bookmarks) = Default::default();
     let (desk, client) = (Desk::new(entrance, session), Arc::new(client));
     let connection = Connection {
         gateway,
@@ -78,6 +80,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
         is_relayed,
         pulse,
         transactions,
+        bookmarks,
     };
 
     let chores =

@@ -5,6 +5,7 @@
 //! broker relays to it, since these clients hear of a new master only when they next poll.
 
 mod admin;
+mod bookmarks;
 mod client;
 mod connection;
 mod desk;

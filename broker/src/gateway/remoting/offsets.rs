@@ -11,6 +11,7 @@ use apogeemq_store::Found;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::bookmarks::Cursor;
 use super::connection::Connection;
 use super::desk::Asked;
 use super::dispatch::Answer;
@@ -39,6 +40,10 @@ impl Connection<'_> {
     pub async fn query_offset(&self, caller: &Caller, request: &Command) -> Answer {
         let group = request.fields.text("consumerGroup")?;
         let (committed, span) = self.cursor(caller, request, Some(group)).await?;
+        if let Ok(number) = request.fields.number("queueId") {
+            // The client takes a new cursor from the answer.
+            self.bookmarks.forget(Cursor::of(group, request.fields.text("topic")?, number));
+        }
         // Applications rely on this: a new group gets all of a young queue, whatever it asks for.
         let gets_all = async || {
             if span.start.0 > 0
@@ -83,8 +88,11 @@ impl Connection<'_> {
         let Some((local, queue)) = self.find_queue(caller, request).await? else {
             return self.standard(topic).map(|_| None).ok_or_else(|| self.no_topic(topic));
         };
-        let group =
-            self.subscriber(caller, request.fields.text("consumerGroup")?, (topic, local)).await?;
+        let name = request.fields.text("consumerGroup")?;
+        if self.bookmarks.is_void(Cursor::of(name, topic, queue.number), local.id) {
+            return Err(Failure::invalid("the offset is of a topic that has been deleted"));
+        }
+        let group = self.subscriber(caller, name, (topic, local)).await?;
         let commit = Operation::Commit {
             group: GroupId(group.entry.id),
             queue,
@@ -189,7 +197,7 @@ impl Connection<'_> {
     }
 
     /// What the group has committed in the request's queue, and what that queue holds.
-    async fn cursor(
+    pub async fn cursor(
         &self,
         caller: &Caller,
         request: &Command,

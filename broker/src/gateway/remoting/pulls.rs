@@ -18,10 +18,11 @@ use apogeemq_protocol::{GroupId, Handle, QueueOffset};
 use apogeemq_store::Found;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::bookmarks::Cursor;
 use super::connection::Connection;
 use super::dispatch::Answer;
 use super::heartbeats::HEARTBEAT_WAIT;
-use super::roster::Wish;
+use super::roster::{Member, Wish};
 use crate::core::{Amount, Operation, Outcome, Pull, Pulled};
 use crate::state::queue_of;
 
@@ -140,6 +141,19 @@ impl Connection<'_> {
         )
         .await;
 
+        let follower = self.follower(request, name, flags);
+        let sharer = follower.as_ref().filter(|member| !member.broadcasts).map(|_| name);
+        if follower.is_some() {
+            let cursor = Cursor::of(name, topic, queue.number);
+            if self.bookmarks.is_void(cursor, local.id) {
+                let (start, span) = self.safe_start(caller, request, sharer).await?;
+                if from > start {
+                    return Ok(pulled(response::PULL_OFFSET_MOVED, start, span));
+                }
+            }
+            self.bookmarks.set(cursor, local.id);
+        }
+
         let (mut outlook, leads) =
             (self.gateway.entrance.core.outlook.clone(), self.gateway.leads());
         let (mut records, mut offset, mut deadline) =
@@ -174,6 +188,10 @@ impl Connection<'_> {
                 unreachable!("a pull is answered with what it pulled")
             };
             if moved {
+                let (next, span) = match sharer {
+                    Some(_) if from > span.end => self.safe_start(caller, request, sharer).await?,
+                    _ => (next, span),
+                };
                 self.count_pull(group, queue, 0, next);
                 return Ok(pulled(response::PULL_OFFSET_MOVED, next, span));
             }
@@ -204,6 +222,25 @@ impl Connection<'_> {
                 _ => return Ok(pulled(response::PULL_RETRY_IMMEDIATELY, offset, span)),
             }
         }
+    }
+
+    /// The member that pulls, if its client moves the cursor. A plain pull consumer chooses its
+    /// offset and its filter for each pull, whatever its heartbeats say.
+    fn follower(&self, request: &Command, group: &str, flags: i32) -> Option<Arc<Member>> {
+        let is_lite = flags & IS_LITE != 0 || request.code == request::LITE_PULL;
+        let member = self.gateway.roster.member(group, self.desk.session);
+        member.filter(|member| member.is_passive || is_lite)
+    }
+
+    /// Where a member whose cursor means nothing misses no message, and what the queue holds.
+    async fn safe_start(
+        &self,
+        caller: &Caller,
+        request: &Command,
+        group: Option<&str>,
+    ) -> Result<(QueueOffset, Range<QueueOffset>), Failure> {
+        let (committed, span) = self.cursor(caller, request, group).await?;
+        Ok((committed.unwrap_or_default().max(span.start), span))
     }
 
     /// Whether the pull's filter is known, or the newest heartbeat cannot make it take more.
@@ -252,9 +289,7 @@ impl Connection<'_> {
             others
                 .push((Filter::default(), Failure::new(response::SUBSCRIPTION_NOT_LATEST, remark)));
         }
-        // A plain pull consumer chooses its filter for each pull, whatever its heartbeats say.
-        let is_lite = flags & IS_LITE != 0 || request.code == request::LITE_PULL;
-        if let Some(member) = member.filter(|member| member.is_passive || is_lite) {
+        if let Some(member) = self.follower(request, group, flags) {
             for (who, theirs) in self.rivals(group, topic, &member, &wish) {
                 let remark = format_args!(
                     "group {group:?} disagrees about {topic:?}: this member takes {:?}, but {who} takes {:?}; \
