@@ -79,6 +79,21 @@ fn a_held_pull_follows_a_switch() {
 }
 
 #[test]
+fn a_held_pull_that_follows_a_switch_does_not_commit_its_old_offset_again() {
+    let cluster = start(shape());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.join("one", "*");
+    stock.send_tagged(&["a", "b"]);
+    let committing = pull(TOPIC, 2).with("sysFlag", 3).with("commitOffset", 1);
+    let held = stock.post([committing.with("suspendTimeoutMillis", 25_000)])[0];
+    stock.ok(commit(TOPIC, 2));
+    apogee(&cluster, "broker switch broker-a --to 2");
+    stock.send_tagged(&["c"]);
+    assert_eq!(texts(&stock.response(held)), ["c"]);
+    assert_eq!(stock.committed(), 2);
+}
+
+#[test]
 fn with_no_master_a_slave_serves_pulls_and_never_calls_a_position_missing() {
     let cluster = start(shape().replicas(2).master_flags(["--auto-failover", "false"]));
     // The second tells the slave that the first is committed.

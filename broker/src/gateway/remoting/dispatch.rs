@@ -67,15 +67,16 @@ impl Connection<'_> {
         }
     }
 
-    async fn answer_at_master(&self, caller: &Arc<Caller>, request: &Command) -> Answer {
+    async fn answer_at_master(&self, caller: &Arc<Caller>, first: &Command) -> Answer {
         use request::*;
-        let (mut outlook, deadline) =
-            (self.gateway.entrance.core.outlook.clone(), Instant::now() + MASTER_WAIT);
+        let (mut outlook, began) = (self.gateway.entrance.core.outlook.clone(), Instant::now());
+        let (is_pull, mut repeated) = (matches!(first.code, PULL | LITE_PULL), None);
         let is_reading = matches!(
-            request.code,
+            first.code,
             PULL | LITE_PULL | QUERY_OFFSET | LIST_MEMBERS | QUERY_MESSAGE | VIEW_MESSAGE
         );
         loop {
+            let request = repeated.as_ref().unwrap_or(first);
             let (leads, master) = {
                 let now = outlook.borrow_and_update();
                 let master = now.view.master.filter(|id| !now.leads && *id != now.me.id);
@@ -95,12 +96,12 @@ impl Connection<'_> {
                 return answer;
             }
             // A held pull may meet the change long after it came.
-            let has_changed =
-                outlook.has_changed().unwrap_or(false) && matches!(request.code, PULL | LITE_PULL);
-            if Instant::now() >= deadline && !has_changed {
+            let has_changed = is_pull && outlook.has_changed().unwrap_or(false);
+            if began.elapsed() >= MASTER_WAIT && !has_changed {
                 return answer;
             }
             let _ = timeout(RETRY_PAUSE, outlook.changed()).await;
+            repeated = is_pull.then(|| super::pulls::repeat(first, began.elapsed()));
         }
     }
 

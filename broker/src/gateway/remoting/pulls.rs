@@ -42,6 +42,10 @@ const SKIP_LIMIT: Duration = Duration::from_secs(1);
 /// A standard topic comes into being with its first message, which no pull can wait for.
 const UNBORN_HOLD: Duration = Duration::from_secs(1);
 
+/// With a number of milliseconds, the remark of a pull that a broker makes again. Its fields cannot
+/// be changed, since they are signed.
+const REPEATED: &str = "repeated after ";
+
 /// What a pull takes, and what it must not pass.
 struct Sieve {
     own: Filter,
@@ -100,6 +104,7 @@ impl Connection<'_> {
         let hold =
             Duration::from_millis(fields.number_or("suspendTimeoutMillis", 0i64)?.max(0) as u64);
         let hold = if flags & MAY_HOLD != 0 { hold.min(MAX_HOLD) } else { Duration::ZERO };
+        let hold = hold.saturating_sub(waited(request).unwrap_or_default());
         let most = Amount {
             messages: fields.number_or("maxMsgNums", 1i32)?.max(1) as u32,
             bytes: fields
@@ -112,7 +117,9 @@ impl Connection<'_> {
         .min(RESPONSE);
 
         let group = self.reader(name)?;
-        if let (COMMITS, Ok(offset)) = (flags & COMMITS, fields.number::<u64>("commitOffset")) {
+        if let (COMMITS, Ok(offset)) = (flags & COMMITS, fields.number::<u64>("commitOffset"))
+            && waited(request).is_none()
+        {
             // The client repeats it, so the pull need not wait for it or share its fate.
             let _ = self.submit_commit(caller, request, offset).await;
         }
@@ -340,6 +347,18 @@ impl Sieve {
         }
         (None, None)
     }
+}
+
+/// A pull to make again when it has waited for `time`. It is held only for the rest of its time, and
+/// does not commit, since the group may have gone further meanwhile.
+pub(super) fn repeat(pull: &Command, time: Duration) -> Command {
+    let (mut again, time) = (pull.clone(), time.saturating_add(waited(pull).unwrap_or_default()));
+    again.remark = format!("{REPEATED}{}", time.as_millis());
+    again
+}
+
+fn waited(pull: &Command) -> Option<Duration> {
+    pull.remark.strip_prefix(REPEATED)?.parse().ok().map(Duration::from_millis)
 }
 
 fn pulled(code: i32, next: QueueOffset, span: Range<QueueOffset>) -> Command {
