@@ -9,6 +9,7 @@ use crc_fast::CrcAlgorithm;
 const MAGIC_V1: u32 = 0xDAA3_20A7;
 /// Its topic has two bytes of length.
 const MAGIC_V2: u32 = 0xDAA3_20AB;
+pub(super) const MAX_V1_TOPIC_BYTES: usize = i8::MAX as usize;
 
 /// The bits of a message's `sysFlag`.
 #[allow(missing_docs, reason = "each is named for what it says")]
@@ -60,7 +61,7 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// Appends it to `out`. Its topic and its properties must be within their limits.
     pub fn put(&self, out: &mut Vec<u8>) {
-        let (start, is_long) = (out.len(), self.topic.len() > i8::MAX as usize);
+        let (start, is_long) = (out.len(), self.topic.len() > MAX_V1_TOPIC_BYTES);
         let v6 = |host: SocketAddr, bit| if host.is_ipv6() { bit } else { 0 };
         out.put_u32(0);
         out.put_u32(if is_long { MAGIC_V2 } else { MAGIC_V1 });

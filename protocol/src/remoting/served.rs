@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use super::code::version;
 use super::posted::Extras;
 use super::properties::{self, *};
+use super::record::MAX_V1_TOPIC_BYTES;
 use super::{Command, Language, Record, sys_flag};
 use crate::batch::{Codec, Entry};
 use crate::{Handle, Timestamp};
@@ -76,7 +77,7 @@ impl Served<'_> {
             (Some(_), Some(_)) => sys_flag::PREPARED,
         };
         let record = Record {
-            topic: self.topic,
+            topic: self.topic_for(to),
             queue: self.queue,
             offset: self.offset,
             handle: self.handle.0,
@@ -103,6 +104,19 @@ impl Served<'_> {
             }
             readable => readable,
         }
+    }
+
+    /// A group's own topics may have names that only Java 5.1 reads, and other clients would lose
+    /// the rest of the response. They get the topic that the message came from, which is what they
+    /// put in the place of a retry topic anyway.
+    fn topic_for(&self, to: &Recipient<'_>) -> &str {
+        let reads_any = to.language == Language::JAVA && to.version >= version::V5_1_0;
+        if reads_any || self.topic.len() <= MAX_V1_TOPIC_BYTES {
+            return self.topic;
+        }
+        let first = self.entry.origin().map_or(self.topic, |origin| origin.topic);
+        let end = (0..=MAX_V1_TOPIC_BYTES).rfind(|end| first.is_char_boundary(*end));
+        &first[..end.unwrap_or(0)]
     }
 
     /// A body that cannot be expanded goes as it is and unmarked: on a marked one that it cannot

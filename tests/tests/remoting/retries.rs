@@ -1,7 +1,7 @@
 //! Messages that are sent back.
 
-use apogeemq_protocol::remoting::Language;
-use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::code::{request, response, version};
+use apogeemq_protocol::remoting::{Command, Language};
 use apogeemq_tests::Cluster;
 
 use crate::stock::*;
@@ -64,4 +64,18 @@ fn a_go_client_hears_nothing_of_a_failure_that_it_would_take_for_success() {
     stock.expect(response::SYSTEM_ERROR, send_back(1 << 60, 0, 16));
     stock.send_tagged(&["a"]);
     assert_eq!(stock.unclaimed, []);
+}
+
+#[test]
+fn a_retry_of_a_group_with_a_long_name_has_a_topic_that_its_client_can_read() {
+    let cluster = start(Cluster::builder());
+    let (mut stock, group) = (Stock::to(cluster.broker(0)), "g".repeat(121));
+    let (sent, retries) = (handle(&stock.ok(send(TOPIC, "a", &[]))), format!("%RETRY%{group}"));
+    let back = Command::new(request::SEND_BACK).with("group", &group).with("offset", sent);
+    stock.ok(back.with("delayLevel", 1));
+    for (version, topic) in [(version::V4_9_4, TOPIC), (version::V5_5_0, &retries)] {
+        let mut pull = held_pull(&retries, 0);
+        pull.version = version;
+        assert_eq!(messages(&stock.ok(pull))[0].topic, topic);
+    }
 }
