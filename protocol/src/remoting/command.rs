@@ -9,6 +9,7 @@ use super::fields::{Fields, MAX_FIELDS};
 use super::json_header;
 use crate::limits::MAX_REQUEST_HEADER_BYTES;
 
+const MAX_BROKER_HEADER_BYTES: usize = 4 << 20;
 const RESPONSE_BIT: i32 = 1;
 const ONE_WAY_BIT: i32 = 2;
 const LANGUAGES: [&str; 14] = [
@@ -126,12 +127,24 @@ impl Command {
     }
 
     /// Decodes a whole frame, its length included.
-    pub fn parse(mut frame: Bytes) -> Result<Self, MalformedFrame> {
+    pub fn parse(frame: Bytes) -> Result<Self, MalformedFrame> {
+        Self::parse_within(frame, MAX_REQUEST_HEADER_BYTES)
+    }
+
+    /// The same for a broker's frame, whose header may have an id for each message of a batch.
+    pub fn parse_from_broker(frame: Bytes) -> Result<Self, MalformedFrame> {
+        Self::parse_within(frame, MAX_BROKER_HEADER_BYTES)
+    }
+
+    fn parse_within(mut frame: Bytes, limit: usize) -> Result<Self, MalformedFrame> {
         let fault = |text: &str| MalformedFrame(text.into());
         let word = frame.try_get_u64().map_err(|_| fault("it is shorter than its prefix"))? as u32;
         let (encoding, size) = (word >> 24, (word & 0xff_ffff) as usize);
-        if size > frame.len().min(MAX_REQUEST_HEADER_BYTES) {
-            return Err(fault("its header is longer than the frame, or than 256 KiB"));
+        if size > frame.len().min(limit) {
+            return Err(fault(&format!(
+                "its header is longer than the frame, or than {} KiB",
+                limit >> 10
+            )));
         }
         let (header, mut command) = (frame.split_to(size), Self::new(0));
         command.fields = Fields::with_capacity(size);

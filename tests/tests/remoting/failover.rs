@@ -27,6 +27,16 @@ fn a_slave_relays_as_if_the_client_were_at_the_master() {
 }
 
 #[test]
+fn a_slave_relays_the_ids_of_a_large_batch() {
+    let cluster = start(shape());
+    // Its size, three unused numbers, a body of one byte, and no properties.
+    let entry = [&[0, 0, 0, 23][..], &[0; 12], &[0, 0, 0, 1, b'x', 0, 0]].concat();
+    let batch = send(TOPIC, "", &[]).with("m", true).with_body(entry.repeat(10_000));
+    let sent = Stock::to(cluster.replica(0, 1)).ok(batch);
+    assert_eq!(sent.fields.text("msgId").unwrap().split(',').count(), 10_000);
+}
+
+#[test]
 fn a_new_master_has_the_positions_locks_and_handles_of_the_old() {
     let cluster = start(shape());
     let mut stock = Stock::to(cluster.broker(0));

@@ -88,7 +88,7 @@ impl Stock {
             self.stream.read_exact(&mut frame)?;
             frame.resize(4 + u32::from_be_bytes(frame[..].try_into().unwrap()) as usize, 0);
             self.stream.read_exact(&mut frame[4..])?;
-            self.unclaimed.push(Command::parse(frame.into()).unwrap());
+            self.unclaimed.push(Command::parse_from_broker(frame.into()).unwrap());
         }
     }
 

@@ -160,7 +160,7 @@ impl Connection<'_> {
                 written = writer.write_some(), if !writer.is_empty() => written?,
                 frame = reader.next_encoded() => {
                     let frame = frame.map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
-                    let command = Command::parse(frame).map_err(io::Error::other)?;
+                    let command = Command::parse_from_broker(frame).map_err(io::Error::other)?;
                     let is_large = command.body.len() > 16 << 10;
                     if command.is_response() {
                         let asker = waiting.remove(&command.opaque);
