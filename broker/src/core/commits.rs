@@ -30,13 +30,12 @@ impl Commits {
     }
 
     /// Where the group stands, if no pull has been told since it was reset.
-    pub fn take_rewind(
-        &mut self,
-        state: &State,
-        group: GroupId,
-        id: QueueId,
-    ) -> Option<QueueOffset> {
-        self.rewound.remove(&(group, id)).then(|| self.floor(state, group, id))?
+    pub fn untold_floor(&self, state: &State, group: GroupId, id: QueueId) -> Option<QueueOffset> {
+        self.rewound.contains(&(group, id)).then(|| self.floor(state, group, id))?
+    }
+
+    pub fn on_told(&mut self, group: GroupId, id: QueueId) {
+        self.rewound.remove(&(group, id));
     }
 
     pub fn forget_committed(&mut self, committed: Sequence) {

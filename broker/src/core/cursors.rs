@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use apogeemq_protocol::limits::{MAX_QUEUES_PER_SET, MAX_RUNS_PER_BATCH};
-use apogeemq_protocol::{GroupId, QueueId, TopicId};
+use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
 use tokio::time::Instant;
 
 use super::cache::Lookup;
@@ -90,10 +90,17 @@ impl Cursors {
 
     pub fn serve(&mut self, topic: TopicId, commits: &mut Commits, serving: &mut Serving<'_>) {
         let Some(reads) = self.waiting.get_mut(&topic) else { return };
+        // Every pull that waits hears of a reset, since one may be from the queue's last owner.
+        let mut told = Vec::new();
         reads.retain_mut(|waiting| {
             let outcome = match waiting.reader {
                 Reader::Reading => waiting.attempt(serving),
-                Reader::Pulling(group) => waiting.attempt_pull(group, commits, serving),
+                Reader::Pulling(group) => {
+                    let id = QueueId { topic, number: waiting.read.positions[0].queue };
+                    let rewound = group.and_then(|it| commits.untold_floor(serving.state, it, id));
+                    told.extend(rewound.and(group).map(|group| (group, id)));
+                    waiting.attempt_pull(rewound, serving)
+                }
             };
             // A pull is counted by its gateway, which knows what has passed its filter.
             if let Ok(Some(Outcome::Messages { runs, .. })) = &outcome {
@@ -105,6 +112,7 @@ impl Cursors {
                 .map(|outcome| serving.outbox.answer(waiting.ticket, outcome))
                 .is_none()
         });
+        told.into_iter().for_each(|(group, id)| commits.on_told(group, id));
         if reads.is_empty() {
             self.waiting.remove(&topic);
         }
@@ -140,8 +148,7 @@ impl Cursors {
 impl Waiting {
     fn attempt_pull(
         &mut self,
-        group: Option<GroupId>,
-        commits: &mut Commits,
+        rewound: Option<QueueOffset>,
         serving: &mut Serving<'_>,
     ) -> Result<Option<Outcome>, Refused> {
         let (state, position) = (serving.state, &mut self.read.positions[0]);
@@ -149,7 +156,6 @@ impl Waiting {
         let span = queries::span(state, id)?;
         let pulled =
             |runs, next, moved| Outcome::Pulled(Pulled { runs, next, moved, span: span.clone() });
-        let rewound = group.and_then(|group| commits.take_rewind(state, group, id));
         if let Some(floor) = rewound.filter(|floor| *floor != position.offset) {
             return Ok(Some(pulled(Vec::new(), floor, true)));
         }

@@ -151,6 +151,23 @@ fn a_reset_moves_a_waiting_member_and_its_old_cursor_does_not_undo_it() {
 }
 
 #[test]
+fn a_reset_reaches_a_queues_owner_while_the_last_owner_still_has_a_pull_held() {
+    let cluster = start(Cluster::builder());
+    let mut members = [(); 2].map(|()| Stock::to(cluster.broker(0)));
+    members[0].send_tagged(&["a", "b"]);
+    members[0].ok(commit(TOPIC, 2));
+    let held = members.each_mut().map(|member| {
+        let held = member.post([held_pull(TOPIC, 2)])[0];
+        assert_eq!(member.committed(), 2);
+        held
+    });
+    apogee(&cluster, "group reset billing --topic orders --to first --yes");
+    for (member, held) in members.iter_mut().zip(held) {
+        assert_eq!(member.response(held).code, response::PULL_OFFSET_MOVED);
+    }
+}
+
+#[test]
 fn members_are_listed_once_and_told_of_each_other() {
     let cluster = start(Cluster::builder());
     let [mut one, mut again, mut two] = [(); 3].map(|()| Stock::to(cluster.broker(0)));
