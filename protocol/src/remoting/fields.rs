@@ -44,11 +44,6 @@ impl Fields {
         self.ends.push((name_end, self.text.len() as u32));
     }
 
-    /// The bytes of the names and values.
-    pub fn size(&self) -> usize {
-        self.text.len()
-    }
-
     /// The names and values, in their order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         let mut start = 0;

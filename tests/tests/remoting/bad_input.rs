@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use apogeemq_protocol::remoting::Command;
-use apogeemq_protocol::remoting::code::response;
+use apogeemq_protocol::remoting::code::{request, response};
 use apogeemq_tests::Cluster;
 
 use crate::stock::*;
@@ -95,4 +95,30 @@ fn extreme_fields_in_any_request_harm_nothing() {
     }
     stock.ok(send(TOPIC, "last", &[]));
     assert!(!cluster.broker(0).log().contains("panicked"));
+}
+
+/// How many of `requests` are answered before one behind them that takes no time.
+fn answered_before_the_next(stock: &mut Stock, requests: impl Iterator<Item = Command>) -> usize {
+    let opaques = stock.post(requests.chain([Command::new(200_050)]));
+    stock.response(opaques[opaques.len() - 1]);
+    stock.unclaimed.len()
+}
+
+#[test]
+fn few_requests_with_large_answers_run_at_once() {
+    let cluster = start(Cluster::builder());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.ok(send(TOPIC, "a", &[("KEYS", "k")]));
+    let query = Command::new(request::QUERY_MESSAGE).with("topic", TOPIC).with("key", "k");
+    assert!(answered_before_the_next(&mut stock, std::iter::repeat_n(query, 20)) > 16);
+}
+
+#[test]
+fn few_requests_with_padded_headers_are_held_at_once() {
+    let cluster = start(Cluster::builder());
+    let held = pull(TOPIC, 0).with("sysFlag", 6).with("suspendTimeoutMillis", 5000);
+    let mut padded = held.binary();
+    padded.remark = "x".repeat(250 << 10);
+    let mut stock = Stock::to(cluster.broker(0));
+    assert!(answered_before_the_next(&mut stock, std::iter::repeat_n(padded, 80)) > 0);
 }

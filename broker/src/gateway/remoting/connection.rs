@@ -142,10 +142,11 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
                 // One-way sends that came before the end are still stored.
                 closes = frame.is_none();
                 let more = || reader.next_encoded_buffered().ok().flatten();
-                let (works, fault) = connection.gather(&mut signer, frame.into_iter().chain(std::iter::from_fn(more)));
-                for work in works {
-                    weight += work.weight();
-                    running.push(connection.start(work));
+                let frames = frame.into_iter().chain(std::iter::from_fn(more));
+                let (works, fault) = connection.gather(&mut signer, frames, WINDOW - weight);
+                for (own, work) in works {
+                    weight += own;
+                    running.push(connection.start(own, work));
                 }
                 if let Some(fault) = fault {
                     tracing::debug!(peer = %connection.client.address(), "closing a connection: {fault}");
@@ -167,15 +168,18 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
 }
 
 impl Connection<'_> {
-    /// Parses the frames that have been read, up to the limits or a malformed one.
+    /// Parses the frames that have been read, up to the limits, the `room` in the window or a
+    /// malformed one. Each piece of work comes with its weight.
     fn gather(
         &self,
         signer: &mut Signer,
         frames: impl Iterator<Item = bytes::Bytes>,
-    ) -> (Vec<Work>, Option<MalformedFrame>) {
-        let (mut works, mut bytes) = (Vec::<Work>::new(), 0);
+        mut room: usize,
+    ) -> (Vec<(usize, Work)>, Option<MalformedFrame>) {
+        let (mut works, mut bytes) = (Vec::new(), 0);
         for frame in frames.take(MAX_GATHERED) {
-            bytes += frame.len();
+            let size = frame.len();
+            bytes += size;
             let request = match Command::parse(frame) {
                 Ok(request) => request,
                 Err(fault) => return (works, Some(fault)),
@@ -185,17 +189,18 @@ impl Connection<'_> {
             } else if request.code == request::RELAYING {
                 self.on_relaying(&request);
             } else {
-                add(&mut works, signer.identify(&request).map_err(Failure::from), request);
+                let weight = weight_of(&request, size);
+                room = room.saturating_sub(weight);
+                add(&mut works, signer.identify(&request).map_err(Failure::from), request, weight);
             }
-            if bytes >= MAX_GATHERED_BYTES {
+            if bytes >= MAX_GATHERED_BYTES || room == 0 {
                 break;
             }
         }
         (works, None)
     }
 
-    fn start(&self, work: Work) -> BoxFuture<'_, (usize, Vec<Command>)> {
-        let weight = work.weight();
+    fn start(&self, weight: usize, work: Work) -> BoxFuture<'_, (usize, Vec<Command>)> {
         match work {
             Work::Sends(caller, requests) => {
                 async move { (weight, self.respond_to_sends(&caller, &requests).await) }.boxed()
@@ -215,39 +220,40 @@ impl Connection<'_> {
     }
 }
 
-fn add(works: &mut Vec<Work>, caller: Result<Arc<Caller>, Failure>, request: Command) {
+fn add(
+    works: &mut Vec<(usize, Work)>,
+    caller: Result<Arc<Caller>, Failure>,
+    request: Command,
+    weight: usize,
+) {
     let (Ok(caller), Some(topic)) = (&caller, sends::ordinary_topic(&request)) else {
-        return works.push(Work::Other(caller, request));
+        return works.push((weight, Work::Other(caller, request)));
     };
-    let same = works.iter_mut().find_map(|work| match work {
+    let same = works.iter_mut().find_map(|(total, work)| match work {
         Work::Sends(sender, sends) => (Arc::ptr_eq(sender, caller)
             && sends::ordinary_topic(&sends[0]) == Some(topic))
-        .then_some(sends),
+        .then_some((total, sends)),
         Work::Other(..) => None,
     });
     match same {
-        Some(sends) => sends.push(request),
-        None => works.push(Work::Sends(caller.clone(), vec![request])),
+        Some((total, sends)) => {
+            *total += weight;
+            sends.push(request);
+        }
+        None => works.push((weight, Work::Sends(caller.clone(), vec![request]))),
     }
 }
 
-impl Work {
-    /// The messages of a pull are left out, because the core accounts for those.
-    fn weight(&self) -> usize {
-        use request::*;
-        let own = |request: &Command| 1 + (request.body.len() + request.fields.size()) / 1024;
-        match self {
-            Self::Sends(_, requests) => requests.iter().map(own).sum(),
-            Self::Other(_, request) => {
-                own(request)
-                    + match request.code {
-                        PULL | LITE_PULL | QUERY_OFFSET | COMMIT_OFFSET | MAX_OFFSET
-                        | MIN_OFFSET | END_TRANSACTION | REPLY | REPLY_SHORT => 0,
-                        HEARTBEAT | LIST_MEMBERS | LOCK_QUEUES | UNLOCK_QUEUES => 16,
-                        QUERY_MESSAGE => WINDOW / 4,
-                        _ => WINDOW / 32,
-                    }
-            }
-        }
-    }
+/// For its frame, and for what its answer may hold. The messages of a pull are left out, because the
+/// core accounts for those.
+fn weight_of(request: &Command, frame_bytes: usize) -> usize {
+    use request::*;
+    let answer = match request.code {
+        SEND | SEND_SHORT | SEND_BATCH | PULL | LITE_PULL | QUERY_OFFSET | COMMIT_OFFSET
+        | MAX_OFFSET | MIN_OFFSET | END_TRANSACTION | REPLY | REPLY_SHORT => 0,
+        HEARTBEAT | LIST_MEMBERS | LOCK_QUEUES | UNLOCK_QUEUES => 16,
+        QUERY_MESSAGE => WINDOW / 4,
+        _ => WINDOW / 32,
+    };
+    1 + frame_bytes / 1024 + answer
 }
