@@ -122,3 +122,18 @@ fn few_requests_with_padded_headers_are_held_at_once() {
     let mut stock = Stock::to(cluster.broker(0));
     assert!(answered_before_the_next(&mut stock, std::iter::repeat_n(padded, 80)) > 0);
 }
+
+#[test]
+fn a_client_that_names_made_up_topics_and_does_not_read_holds_up_nobody_else() {
+    let cluster = start(Cluster::builder());
+    let [mut deaf, mut other] = [(); 2].map(|()| Stock::to(cluster.broker(0)));
+    let large = handle(&other.ok(send(TOPIC, &"x".repeat(4 << 20), &[])));
+    let view = Command::new(request::VIEW_MESSAGE).with("offset", large);
+    deaf.post((0..1000).map(|n| held_pull(&format!("made-up-{n}"), 0)));
+    let views = deaf.post(std::iter::repeat_n(view, 8));
+    deaf.claim(|it| !it.body.is_empty()).map(|first| deaf.unclaimed.push(first)).unwrap();
+
+    other.ok(send("new", "a", &[]).with("c", "TBW102").with("d", 1));
+    // The other has not had to wait until this one was given up.
+    views.into_iter().for_each(|view| assert_eq!(deaf.response(view).code, 0));
+}

@@ -51,6 +51,9 @@ pub(super) struct Connection<'a> {
     pub pulse: Mutex<Option<Pulse>>,
     pub transactions: Transactions,
     pub bookmarks: Bookmarks,
+    /// A broker runs few errands at once, and a client that names made-up things, or does not read
+    /// and so is not polled, could hold them all.
+    pub errand: tokio::sync::Mutex<()>,
 }
 
 /// Each gives the weight that it frees, and its responses.
@@ -68,7 +71,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
     let (mut reader, mut writer, mut signer) = remoting.into_parts(&entrance.read_limits);
     let (store_host, (relay, parcels)) = (gateway.store_host().await, Relay::new());
     let (session, mut outputs) = entrance.open_session().await;
-    let (turn, is_relayed, pulse, transactions, bookmarks) = Default::default();
+    let (turn, is_relayed, pulse, transactions, bookmarks, errand) = Default::default();
     let (desk, client) = (Desk::new(entrance, session), Arc::new(client));
     let connection = Connection {
         gateway,
@@ -81,6 +84,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
         pulse,
         transactions,
         bookmarks,
+        errand,
     };
 
     let chores =

@@ -254,13 +254,23 @@ impl Connection<'_> {
         rivals
     }
 
+    /// Asks a nameserver as `caller`.
+    pub async fn run_errand(
+        &self,
+        caller: &Caller,
+        kind: request::Kind,
+    ) -> Result<wire::response::Kind, wire::Refusal> {
+        let _errand = self.errand.lock().await;
+        self.gateway.errands.run(caller, kind).await
+    }
+
     /// Returns once the directory has what the nameserver's answer shows.
     pub async fn change_catalog(
         &self,
         caller: &Caller,
         kind: request::Kind,
     ) -> Result<(), Failure> {
-        let version = match self.gateway.errands.run(caller, kind).await? {
+        let version = match self.run_errand(caller, kind).await? {
             wire::response::Kind::Route(Route { catalog_version, .. })
             | wire::response::Kind::Subscribed(Subscribed {
                 route: Some(Route { catalog_version, .. }),

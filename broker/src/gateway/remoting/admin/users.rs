@@ -91,8 +91,7 @@ impl Connection<'_> {
         let mut users = Vec::<User>::new();
         loop {
             let after = users.last().map(|user| user.name.clone()).unwrap_or_default();
-            let answer =
-                self.gateway.errands.run(caller, Kind::ListUsers(ListUsers { after })).await?;
+            let answer = self.run_errand(caller, Kind::ListUsers(ListUsers { after })).await?;
             let wire::response::Kind::Users(page) = answer else {
                 return Err(Failure::new(
                     response::SYSTEM_ERROR,
@@ -107,7 +106,7 @@ impl Connection<'_> {
     }
 
     pub(super) async fn change_users(&self, caller: &Caller, change: Kind) -> Answer {
-        self.gateway.errands.run(caller, change).await.map_err(|refusal| match refusal.code() {
+        self.run_errand(caller, change).await.map_err(|refusal| match refusal.code() {
             RefusalCode::UnknownUser => Failure::new(response::USER_NOT_EXIST, refusal),
             _ => refusal.into(),
         })?;
