@@ -1,7 +1,7 @@
 //! A pull passes only what nobody in its group wants.
 
 use apogeemq_protocol::remoting::Command;
-use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::code::{admin, request, response};
 use apogeemq_tests::{Cluster, wait_until};
 use serde_json::json;
 
@@ -71,4 +71,15 @@ fn a_filter_that_an_operator_gave_the_group_is_not_overruled() {
     });
     stock.join("one", "a");
     stock.expect(response::SUBSCRIPTION_PARSE_FAILED, pull(TOPIC, 0));
+}
+
+#[test]
+fn a_message_that_does_not_fit_in_a_response_is_not_counted_as_served() {
+    let cluster = start(Cluster::builder());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.send_tagged(&["a", "a"]);
+    stock.join("one", "a");
+    assert_eq!(texts(&stock.ok(pull(TOPIC, 0).with("maxMsgBytes", 1))), ["a"]);
+    let figures = body(&stock.ok(Command::new(admin::RUNTIME)));
+    assert_eq!(figures["table"]["msgGetTotalTodayNow"], "1");
 }

@@ -47,6 +47,7 @@ const UNBORN_HOLD: Duration = Duration::from_secs(1);
 const REPEATED: &str = "repeated after ";
 
 /// What a pull takes, and what it must not pass.
+#[derive(Default)]
 struct Sieve {
     own: Filter,
     /// Each with the error that a message gets which only it takes.
@@ -165,7 +166,7 @@ impl Connection<'_> {
             (self.gateway.entrance.core.outlook.clone(), self.gateway.leads());
         let (mut records, mut offset, mut deadline) =
             (self.records(request, topic), from, Instant::now() + hold);
-        let mut limit = if self.sieve(request, flags)?.own.takes_all() { most } else { SCAN };
+        let mut limit = if self.wish(request, flags)?.is_none() { most } else { SCAN };
         loop {
             let wait = match records.count {
                 0 => deadline.saturating_duration_since(Instant::now()),
@@ -253,45 +254,38 @@ impl Connection<'_> {
     /// Whether the pull's filter is known, or the newest heartbeat cannot make it take more.
     fn is_in_step(&self, request: &Command, flags: i32) -> bool {
         flags & HAS_FILTER != 0
-            || self.sieve(request, flags).is_ok_and(|sieve| {
-                sieve
-                    .others
-                    .iter()
-                    .all(|(_, failure)| failure.code != response::SUBSCRIPTION_NOT_LATEST)
-            })
+            || self
+                .wish(request, flags)
+                .is_ok_and(|it| it.is_none_or(|it| !is_behind(&it, request)))
     }
 
-    fn sieve(&self, request: &Command, flags: i32) -> Result<Sieve, Failure> {
+    /// What the pull asks for, unless that is every message.
+    fn wish(&self, request: &Command, flags: i32) -> Result<Option<Arc<Wish>>, Failure> {
         let fields = &request.fields;
         let (group, topic) = (fields.text("consumerGroup")?, fields.text("topic")?);
-        let member = self.gateway.roster.member(group, self.desk.session);
-        let wish = match member.as_ref().and_then(|member| member.wishes.get(topic)) {
-            _ if flags & HAS_FILTER != 0 => Arc::new(Wish::new(
-                fields.get("subscription").unwrap_or_default(),
-                fields.get("expressionType"),
-                i64::MAX,
-            )),
+        let wish = if flags & HAS_FILTER != 0 {
+            let expression = fields.get("subscription").unwrap_or_default();
+            Arc::new(Wish::new(expression, fields.get("expressionType"), i64::MAX))
+        } else if topic.starts_with(RETRY_PREFIX) {
             // A retry has passed the filter before.
-            _ if topic.starts_with(RETRY_PREFIX) => {
-                return Ok(Sieve { own: Filter::default(), others: Vec::new() });
-            }
-            Some(wish) => wish.clone(),
-            None => {
+            return Ok(None);
+        } else {
+            let member = self.gateway.roster.member(group, self.desk.session);
+            member.and_then(|member| member.wishes.get(topic).cloned()).ok_or_else(|| {
                 let remark = format_args!(
                     "no heartbeat on this connection has subscribed group {group:?} to {topic:?}"
                 );
-                return Err(Failure::new(response::SUBSCRIPTION_NOT_EXIST, remark));
-            }
+                Failure::new(response::SUBSCRIPTION_NOT_EXIST, remark)
+            })?
         };
-        let own = wish
-            .filter
-            .clone()
-            .map_err(|it| Failure::new(response::SUBSCRIPTION_PARSE_FAILED, it))?;
-        let mut others = Vec::new();
-        if own.takes_all() {
-            return Ok(Sieve { own, others });
-        }
-        if fields.number_or("subVersion", 0)? > wish.version {
+        Ok((!filter_of(&wish)?.takes_all()).then_some(wish))
+    }
+
+    fn sieve(&self, request: &Command, flags: i32) -> Result<Sieve, Failure> {
+        let Some(wish) = self.wish(request, flags)? else { return Ok(Sieve::default()) };
+        let (group, topic) = (request.fields.text("consumerGroup")?, request.fields.text("topic")?);
+        let (own, mut others) = (filter_of(&wish)?.clone(), Vec::new());
+        if is_behind(&wish, request) {
             let remark = "the pull is newer than the heartbeat that has its filter";
             others
                 .push((Filter::default(), Failure::new(response::SUBSCRIPTION_NOT_LATEST, remark)));
@@ -336,6 +330,7 @@ impl Sieve {
                     records.push(found, at, (entry, body), None);
                     if records.count > 1 && records.bytes.len() > most.bytes {
                         records.bytes.truncate(before);
+                        records.count -= 1;
                         return (here, None);
                     }
                 } else if let Some((_, failure)) =
@@ -347,6 +342,14 @@ impl Sieve {
         }
         (None, None)
     }
+}
+
+fn filter_of(wish: &Wish) -> Result<&Filter, Failure> {
+    wish.filter.as_ref().map_err(|it| Failure::new(response::SUBSCRIPTION_PARSE_FAILED, it))
+}
+
+fn is_behind(wish: &Wish, pull: &Command) -> bool {
+    pull.fields.number("subVersion").is_ok_and(|version: i64| version > wish.version)
 }
 
 /// A pull to make again when it has waited for `time`. It is held only for the rest of its time, and
