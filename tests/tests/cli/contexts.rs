@@ -70,7 +70,8 @@ fn contexts_are_added_chosen_and_removed_in_a_private_file() {
     run("remove 生产 --yes").assert_success().assert_stderr("No context is current");
     run("use x.y").assert_success();
     run("use --none").assert_success();
-    let left = json!({"current": null, "contexts": [{"name": "x.y", "nameservers": "d:4"}]});
+    let kept = json!({"name": "x.y", "nameservers": "d:4", "user": null, "tls": false});
+    let left = json!({"current": null, "contexts": [kept]});
     assert_eq!(run("list --json").json(), left);
 }
 
