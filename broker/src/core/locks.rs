@@ -1,13 +1,15 @@
 //! Queue locks, with which members that keep cursors consume in order.
 //!
-//! A change of holder is logged, and a renewal is not. So a new master knows who held each lock,
-//! and keeps it from others for as long as that member may still trust it.
+//! A change of holder is logged, so a new master knows who held each lock, and keeps it from others
+//! for as long as that member may still trust it. A renewal waits for an empty record, which a
+//! master that has been replaced without knowing it cannot commit.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use apogeemq_protocol::limits::MAX_MEMBER_BYTES;
 use apogeemq_protocol::{GroupId, QueueId, TopicId};
+use apogeemq_store::Draft;
 use tokio::time::Instant;
 
 use super::leases::FeedKey;
@@ -72,6 +74,9 @@ impl Core {
             }
             self.locks.latest.insert((group, id), (next_holder.into(), now.instant + LIFETIME));
             granted.extend((!release).then_some(id));
+        }
+        if changes.is_empty() && !granted.is_empty() && self.view.members.len() > 1 {
+            self.write(now, Draft::default(), None);
         }
         for (topic, queues) in changes {
             let (group_id, topic_id, member) = (group.0, topic.0, next_holder.into());

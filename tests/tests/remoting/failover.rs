@@ -56,6 +56,25 @@ fn a_new_master_has_the_positions_locks_and_handles_of_the_old() {
 }
 
 #[test]
+fn a_master_that_may_have_been_replaced_renews_no_lock() {
+    let cluster = start(shape().replicas(2).partitionable());
+    let (mut stock, renewal) = (Stock::to(cluster.broker(0)), lock(request::LOCK_QUEUES, "one"));
+    stock.ok(renewal.clone());
+    assert_ne!(body(&stock.ok(renewal.clone()))["lockOKMQSet"], json!([]));
+    // It logs one more record when it is quiet, and that would hold up the renewal anyway.
+    stock.expect(
+        response::PULL_NOT_FOUND,
+        pull(TOPIC, 0).with("sysFlag", 6).with("suspendTimeoutMillis", 500),
+    );
+    cluster.broker(0).pause();
+    cluster.network().cut(cluster.broker(0), cluster.nameserver(0));
+    cluster.network().cut(cluster.broker(0), cluster.replica(0, 1));
+    cluster.wait_for_new_master(0, 0);
+    cluster.broker(0).resume();
+    assert_ne!(stock.ask(renewal).code, response::SUCCESS);
+}
+
+#[test]
 fn a_master_that_is_told_to_stop_fails_no_send_and_goes_when_its_clients_have() {
     let cluster = start(shape());
     let (old, mut stock) = (cluster.broker(0), Stock::to(cluster.broker(0)));
