@@ -98,6 +98,16 @@ fn a_master_that_is_told_to_stop_fails_no_send_and_goes_when_its_clients_have() 
 }
 
 #[test]
+fn a_broker_that_stops_answers_the_pulls_that_it_has_relayed() {
+    let cluster = start(shape());
+    let mut stock = Stock::to(cluster.replica(0, 1));
+    let held = stock.post([held_pull(TOPIC, 0)])[0];
+    stock.ok(on_queue(request::MAX_OFFSET, TOPIC));
+    cluster.replica(0, 1).ask_to_stop();
+    assert_eq!(stock.response(held).code, response::SERVICE_NOT_AVAILABLE);
+}
+
+#[test]
 fn a_held_pull_follows_a_switch() {
     let cluster = start(shape());
     let mut stock = Stock::to(cluster.broker(0));

@@ -14,6 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::bookmarks::Bookmarks;
 use super::client::Client;
@@ -51,6 +52,8 @@ pub(super) struct Connection<'a> {
     pub pulse: Mutex<Option<Pulse>>,
     pub transactions: Transactions,
     pub bookmarks: Bookmarks,
+    /// From when no more requests are read.
+    pub closing: CancellationToken,
     /// A broker runs few errands at once, and a client that names made-up things, or does not read
     /// and so is not polled, could hold them all.
     pub errand: tokio::sync::Mutex<()>,
@@ -71,7 +74,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
     let (mut reader, mut writer, mut signer) = remoting.into_parts(&entrance.read_limits);
     let (store_host, (relay, parcels)) = (gateway.store_host().await, Relay::new());
     let (session, mut outputs) = entrance.open_session().await;
-    let (turn, is_relayed, pulse, transactions, bookmarks, errand) = Default::default();
+    let (turn, is_relayed, pulse, transactions, bookmarks, errand, closing) = Default::default();
     let (desk, client) = (Desk::new(entrance, session), Arc::new(client));
     let connection = Connection {
         gateway,
@@ -85,6 +88,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
         transactions,
         bookmarks,
         errand,
+        closing,
     };
 
     let chores =
@@ -160,6 +164,7 @@ pub(super) async fn serve(gateway: &RemotingGateway, remoting: Remoting) -> io::
         }
         if closes {
             closing_by = Some(Instant::now() + entrance.closing_time);
+            connection.closing.cancel();
             connection.leave_groups();
             entrance.core.input(Input::SessionEnded { session, blameless: true }).await;
         }

@@ -62,6 +62,15 @@ impl Connection<'_> {
             HEARTBEAT => self.heartbeat(caller, request).boxed().await,
             UNREGISTER => self.unregister(request).boxed().await,
             CHECK_FILTER => super::heartbeats::check_filter(request),
+            // Go's client would wait out its 30 s for a pull that is lost with the connection.
+            PULL | LITE_PULL => {
+                let answer =
+                    self.closing.run_until_cancelled(self.answer_at_master(caller, request));
+                let closing = || {
+                    Err(Failure::new(response::SERVICE_NOT_AVAILABLE, "the connection is closing"))
+                };
+                answer.await.unwrap_or_else(closing)
+            }
             code if super::admin::is_for_any_broker(code) => self.administer(caller, request).await,
             _ => self.answer_at_master(caller, request).await,
         }
