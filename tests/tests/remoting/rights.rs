@@ -1,19 +1,23 @@
 //! Signatures, and the rights of those who sign.
 
 use apogeemq_protocol::remoting::Command;
-use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::code::{push, request, response};
 use apogeemq_protocol::remoting::sys_flag::COMMITTED;
 use apogeemq_tests::{Cluster, wait_until};
 use serde_json::json;
+use tempfile::TempDir;
 
 use crate::stock::*;
 use crate::transactions::{end, half};
 use crate::{GROUP, TOPIC};
 
-#[test]
-fn every_request_needs_its_right_at_a_master_and_through_a_slave() {
-    let (folder, secret) =
-        (tempfile::tempdir().unwrap(), |user: &str| format!("the long secret of {user}"));
+fn secret(user: &str) -> String {
+    format!("the long secret of {user}")
+}
+
+/// A set of two that knows the users `owner` and `other`, with the folder of their secrets.
+fn guarded() -> (TempDir, Cluster) {
+    let folder = tempfile::tempdir().unwrap();
     for user in ["cluster", "owner", "other"] {
         std::fs::write(folder.path().join(user), secret(user)).unwrap();
     }
@@ -38,14 +42,36 @@ fn every_request_needs_its_right_at_a_master_and_through_a_slave() {
             .run()
             .assert_success();
     }
+    for id in [0, 1] {
+        wait_until("the users", || {
+            let mut owner = Stock::to(cluster.replica(0, id)).signing("owner", &secret("owner"));
+            owner.ask(send(TOPIC, "a", &[])).code == 0
+        });
+    }
+    (folder, cluster)
+}
+
+#[test]
+fn another_user_gets_no_replies_by_stating_the_askers_id() {
+    let (_folder, cluster) = guarded();
+    let [mut asker, mut other, mut replier] = ["owner", "other", "cluster"]
+        .map(|user| Stock::to(cluster.broker(0)).signing(user, &secret(user)));
+    let hello =
+        Command::new(request::HEARTBEAT).with_body(json!({"clientID": "asker"}).to_string());
+    asker.ok(hello.clone());
+    other.ok(hello);
+    let mut reply = send("DefaultCluster_REPLY_TOPIC", "pong", &[("REPLY_TO_CLIENT", "asker")]);
+    reply.code = request::REPLY_SHORT;
+    replier.post([reply]);
+    assert_eq!(asker.pushed(push::REPLY).body, "pong");
+}
+
+#[test]
+fn every_request_needs_its_right_at_a_master_and_through_a_slave() {
+    let (_folder, cluster) = guarded();
     let connect =
         |id, user: &str, secret: &str| Stock::to(cluster.replica(0, id)).signing(user, secret);
     let mut owner = connect(0, "owner", &secret("owner"));
-    for id in [0, 1] {
-        wait_until("the users", || {
-            connect(id, "owner", &secret("owner")).ask(send(TOPIC, "a", &[])).code == 0
-        });
-    }
     let [plain, open] =
         [send(TOPIC, "b", &[("KEYS", "k")]), half("c")].map(|it| handle(&owner.ok(it)));
     let timer = owner.ok(send(TOPIC, "d", &[("TIMER_DELAY_SEC", "3600")]));

@@ -130,7 +130,8 @@ impl Connection<'_> {
             .map(|it| it.group_name)
             .filter(|it| NameKind::Group.check(it).is_ok())
             .collect();
-        let entry = Entry { client: self.client.clone(), client_id, members, producer_groups };
+        let (client, user) = (self.client.clone(), principal.name().into());
+        let entry = Entry { client, client_id, user, members, producer_groups };
         self.transactions.answer_for(caller, &entry.producer_groups);
         *self.pulse.lock() = Some(Pulse { requests: vec![request.clone()], at: Instant::now() });
         let earlier = self.gateway.roster.entry(self.desk.session);

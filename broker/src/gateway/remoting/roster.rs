@@ -1,6 +1,7 @@
 //! Who is connected, in which groups, and with which filters. Only heartbeats say so.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use apogeemq_protocol::filter::Filter;
@@ -30,6 +31,7 @@ struct Lists {
 pub(super) struct Entry {
     pub client: Arc<Client>,
     pub client_id: String,
+    pub user: String,
     /// By group.
     pub members: BTreeMap<String, Arc<Member>>,
     pub producer_groups: BTreeSet<String>,
@@ -108,7 +110,11 @@ impl Roster {
         }
         old.into_iter().for_each(|old| _ = by_client_id.remove(&(old.client_id, session)));
         if let Some(new) = new {
-            by_client_id.insert((new.client_id.clone(), session));
+            // Anyone can state an id. Its replies stay with the user who has had it first.
+            let holder = by_client_id.range(sessions_of(&new.client_id)).next();
+            if holder.and_then(|(_, it)| entries.get(it)).is_none_or(|it| it.user == new.user) {
+                by_client_id.insert((new.client_id.clone(), session));
+            }
             entries.insert(session, new);
         }
         self.changed.notify_waiters();
@@ -142,10 +148,7 @@ impl Roster {
     /// The newest connection of the client with this id.
     pub fn client(&self, id: &str) -> Option<Arc<Client>> {
         let lists = self.lists.lock();
-        let (_, session) = lists
-            .by_client_id
-            .range((id.to_owned(), SessionId(0))..=(id.to_owned(), SessionId(u64::MAX)))
-            .next_back()?;
+        let (_, session) = lists.by_client_id.range(sessions_of(id)).next_back()?;
         Some(lists.entries.get(session)?.client.clone())
     }
 
@@ -159,4 +162,8 @@ impl Roster {
             changed.await;
         }
     }
+}
+
+fn sessions_of(client_id: &str) -> RangeInclusive<(String, SessionId)> {
+    (client_id.into(), SessionId(0))..=(client_id.into(), SessionId(u64::MAX))
 }
