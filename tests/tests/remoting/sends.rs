@@ -81,7 +81,7 @@ async fn messages_cross_over_in_both_directions() {
         (&*got.id().to_string(), got.tag(), got.property("city")),
         ("id-1", Some("paid"), Some("杭州"))
     );
-    assert_eq!((Vec::from_iter(got.keys()), &got.body()[..]), (vec!["k1", "k2"], &b"theirs"[..]));
+    assert_eq!((Vec::from_iter(got.keys()), got.body()), (vec!["k1", "k2"], &b"theirs"[..]));
 
     let ours = Message::new("ours").tag("due").key("k2").property("city", "Oslo");
     client.producer(TOPIC).send(ours).await.unwrap();
