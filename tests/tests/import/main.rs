@@ -6,6 +6,7 @@ mod messages;
 mod metadata;
 mod mock;
 mod resuming;
+mod sdk;
 
 use std::ops::Range;
 

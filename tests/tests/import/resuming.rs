@@ -58,6 +58,27 @@ fn a_copy_goes_on_after_kills_and_a_crash_of_the_target() {
 }
 
 #[test]
+fn a_copy_outlasts_a_failover_of_the_target() {
+    let shape = Cluster::builder().replicas(3).master_flags(["--role", "SYNC_MASTER"]);
+    let scene = Scene::on(shape.start(), 1);
+    scene.new.wait_in_sync(0, &[0, 1, 2]);
+    scene.old.a().put("orders", 0, large(0..1000));
+    let halfway = Arc::new(AtomicBool::new(false));
+    let flag = halfway.clone();
+    scene.old.a().hook = Some(Box::new(move |_, request| {
+        let is_held = request.fields.number("queueOffset").is_ok_and(|offset: u64| offset > 500);
+        flag.fetch_or(is_held, SeqCst);
+        is_held.then(|| Answer::With(Command::error(2, "busy")))
+    }));
+    let import = scene.importing("--messages").spawn();
+    wait_until("half of the copy", || halfway.load(SeqCst));
+    scene.new.broker(0).kill();
+    scene.old.a().hook = None;
+    assert_eq!(import.finish().assert_success().json()["messages"], 1000);
+    scene.assert_holds(0..1000);
+}
+
+#[test]
 fn what_the_target_has_lost_is_copied_again() {
     let scene = Scene::with_queues(1);
     let broker = scene.new.broker(0);
