@@ -9,6 +9,7 @@ import java.util.TreeSet;
 import java.util.stream.Collectors;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
@@ -66,14 +67,9 @@ public final class Migration {
   private void begin() throws Exception {
     admin.setNamesrvAddr(oldCluster);
     admin.start();
-    var group = new SubscriptionGroupConfig();
-    group.setGroupName(Consumers.BILLING);
-    group.setRetryMaxTimes(5);
-    for (String broker : BROKERS) {
-      admin.createAndUpdateTopicConfig(broker, new TopicConfig(Load.ORDERS, 4, 4));
-      admin.createAndUpdateTopicConfig(broker, new TopicConfig(Load.EVENTS, 2, 2));
-      admin.createAndUpdateSubscriptionGroupConfig(broker, group);
-    }
+    subscribe(Consumers.BILLING, Load.EVENTS, 2);
+    subscribe(Consumers.BILLING, Load.ORDERS, 4);
+    subscribe(Consumers.LEDGER, Load.ORDERS, 4);
     for (String topic : List.of(Load.ORDERS, Load.EVENTS)) {
       Check.eventually(
           () ->
@@ -86,6 +82,20 @@ public final class Migration {
     farTimer = load.sendTimer(DAY_MS * 5 / 2, false);
     load.sendBacklog(75);
     awaitProgress();
+  }
+
+  /** Without a position, a group would skip what is sent while its first consumer starts. */
+  private void subscribe(String name, String topic, int queues) throws Exception {
+    var group = new SubscriptionGroupConfig();
+    group.setGroupName(name);
+    group.setRetryMaxTimes(5);
+    for (String broker : BROKERS) {
+      admin.createAndUpdateTopicConfig(broker, new TopicConfig(topic, queues, queues));
+      admin.createAndUpdateSubscriptionGroupConfig(broker, group);
+      for (int queue = 0; queue < queues; queue++) {
+        admin.updateConsumeOffset(broker, name, new MessageQueue(topic, null, queue), 0);
+      }
+    }
   }
 
   private void copy() throws Exception {
