@@ -115,25 +115,15 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn cursor(
-        &mut self,
-        now: Now,
-        ticket: Ticket,
-        group: Option<GroupId>,
-        id: QueueId,
-    ) -> Result<(), Refused> {
+    /// It does not wait for a floor to be committed. That floor is true all the same, and a client
+    /// that times out here may go on from the queue's end.
+    pub(super) fn cursor(&self, group: Option<GroupId>, id: QueueId) -> Result<Outcome, Refused> {
         let span = queries::span(&self.state, id)?;
         let committed = group.and_then(|group| self.commits.floor(&self.state, group, id));
         // A slave that knows of no commit may just be behind, and a reader would skip to the end.
         if committed.is_none() && self.serving_master().is_none() {
             return Err(not_master());
         }
-        let outcome = Outcome::Cursor { committed, span };
-        if group.is_some_and(|group| self.commits.logged.contains_key(&(group, id))) {
-            self.answer_once_committed(now, ticket, outcome);
-        } else {
-            self.outbox.answer(ticket, Ok(outcome));
-        }
-        Ok(())
+        Ok(Outcome::Cursor { committed, span })
     }
 }

@@ -134,7 +134,7 @@ impl Core {
             }
             Operation::Cursor { group, queue } => {
                 self.check_readable(queue.topic)?;
-                self.cursor(now, ticket, group, queue)?;
+                return self.cursor(group, queue).map(Some);
             }
             Operation::Lock(lock) => {
                 self.check_writable()?;

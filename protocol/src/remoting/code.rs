@@ -122,6 +122,7 @@ pub mod response {
 pub mod version {
     pub const V4_9_3: i32 = 399;
     pub const V4_9_4: i32 = 401;
+    pub const V5_0_0: i32 = 413;
     pub const V5_1_0: i32 = 433;
     /// The one that ApogeeMQ's servers state.
     pub const V5_5_0: i32 = 513;

@@ -146,3 +146,16 @@ fn with_no_master_a_slave_serves_pulls_and_never_calls_a_position_missing() {
     stock.expect(response::SERVICE_NOT_AVAILABLE, send(TOPIC, "b", &[]));
     assert_eq!(stock.unclaimed, []);
 }
+
+#[test]
+fn a_query_for_a_position_does_not_wait_for_a_frozen_slave() {
+    let cluster = start(shape());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.send_tagged(&["a", "b"]);
+    stock.ok(commit(TOPIC, 1));
+    // With no quorum to remove it, the slave holds up every commit.
+    cluster.nameserver(0).pause();
+    cluster.replica(0, 1).pause();
+    stock.post([commit(TOPIC, 2).one_way()]);
+    assert_eq!(stock.committed(), 2);
+}

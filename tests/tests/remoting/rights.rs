@@ -1,7 +1,7 @@
 //! Signatures, and the rights of those who sign.
 
 use apogeemq_protocol::remoting::Command;
-use apogeemq_protocol::remoting::code::{push, request, response};
+use apogeemq_protocol::remoting::code::{push, request, response, version};
 use apogeemq_protocol::remoting::sys_flag::COMMITTED;
 use apogeemq_tests::{Cluster, wait_until};
 use serde_json::json;
@@ -118,6 +118,13 @@ fn every_request_needs_its_right_at_a_master_and_through_a_slave() {
         }
         owner.ok(request);
     }
+
+    let (mut old, mut query) =
+        (connect(0, "other", &secret("other")), on_queue(request::QUERY_OFFSET, TOPIC));
+    query.version = version::V4_9_4;
+    old.post([query]);
+    old.expect(response::NO_PERMISSION, on_queue(request::MAX_OFFSET, TOPIC));
+    assert_eq!(old.unclaimed, [], "an old client takes any error for a missing position");
 
     assert!(cluster.broker(0).metrics().sum("apogee_logins_refused_total", &[]) >= Some(38.0));
     let lingerers = [cluster.nameserver(0), cluster.broker(0)].map(|server| {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use apogeemq_node::Caller;
-use apogeemq_protocol::remoting::code::{request, response};
+use apogeemq_protocol::remoting::code::{request, response, version};
 use apogeemq_protocol::remoting::{Command, Failure, Language};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
@@ -165,10 +165,12 @@ fn is_worse_than_silence(request: &Command, failure: &Failure) -> bool {
     match (request.code, failure.code) {
         // Go's client goes on as if the message had been sent back.
         (request::SEND_BACK, _) => is_go,
-        // Such a client can commit nothing.
-        (_, response::NO_PERMISSION | response::INVALID_PARAMETER) => false,
+        (request::QUERY_OFFSET, response::QUERY_NOT_FOUND) => false,
         // Older clients go on as if the group had no position, from the queue's end.
-        (request::QUERY_OFFSET, code) => code != response::QUERY_NOT_FOUND,
+        (request::QUERY_OFFSET, _) if request.version < version::V5_0_0 => true,
+        // These will not pass by themselves, so the client had better say them.
+        (_, response::NO_PERMISSION | response::INVALID_PARAMETER) => false,
+        (request::QUERY_OFFSET, _) => true,
         // Go's client goes on as if the group were empty.
         (request::LIST_MEMBERS, _) => is_go,
         _ => false,
