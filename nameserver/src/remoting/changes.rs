@@ -17,6 +17,13 @@ pub async fn delete_topic(
     request: &Command,
 ) -> Result<Command, Failure> {
     let name = request.fields.text("topic")?;
+    // Whoever deletes a group goes on to delete its topics, which have gone with it.
+    if name.starts_with('%')
+        && caller.principal().may(Need::SeeTopic(name))
+        && service.read(|catalog| catalog.topic(name).is_none()).await?
+    {
+        return Ok(Command::success());
+    }
     if caller.principal().may(Need::AdminTopic(name)) {
         let is_other =
             request.fields.get("clusterName").is_some_and(|it| it != service.cluster_name());

@@ -206,3 +206,22 @@ fn a_policy_is_never_widened_and_no_reply_has_a_secret() {
     let settings = String::from_utf8(ops.ok(Command::new(admin::GET_CONFIG)).body.into()).unwrap();
     assert!(!settings.to_lowercase().contains("secret") && !settings.contains('/'), "{settings}");
 }
+
+#[test]
+fn whoever_may_delete_a_group_may_make_the_requests_that_follow() {
+    let (_folder, cluster, mut ops) = guarded();
+    ops.ok(create_user("owner"));
+    ops.ok(allow("owner", "Group:billing", "All"));
+    ops.ok(commit(TOPIC, 0));
+    let [mut broker, mut nameserver] =
+        [cluster.broker(0), cluster.nameserver(0)].map(|server| connect(server, "owner"));
+    nameserver.expect(response::NO_PERMISSION, about(admin::DELETE_ROUTE, "%RETRY%billing"));
+    broker.ok(of_group(admin::DELETE_GROUP));
+    for topic in ["%RETRY%billing", "%DLQ%billing"] {
+        broker.ok(about(admin::DELETE_TOPIC, topic));
+        nameserver.ok(about(admin::DELETE_ROUTE, topic));
+        let order = Command::new(admin::DELETE_VALUE).with("namespace", "ORDER_TOPIC_CONFIG");
+        nameserver.ok(order.with("key", topic));
+    }
+    nameserver.expect(response::NO_PERMISSION, about(admin::DELETE_ROUTE, "%DLQ%other"));
+}
