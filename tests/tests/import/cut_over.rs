@@ -184,3 +184,56 @@ fn force_cuts_over_at_once_and_lists_what_came_later() {
     assert_eq!(left_behind(&report), json!([["late_messages", "orders", 2]]));
     scene.assert_holds(0..2);
 }
+
+#[test]
+fn a_broker_that_is_down_is_missed_even_if_no_other_has_its_topics() {
+    let scene = Scene::new(&["broker-a", "broker-b"], Cluster::start());
+    scene.old.a().add_topic("audit", 1);
+    scene.old.broker("broker-b").add_topic("orders", 1);
+    let set_cluster = |name: &str| scene.old.broker("broker-b").cluster = name.into();
+    let cut_over = format!("{CUT_OVER} --cluster DefaultCluster");
+    for flags in ["", "--messages"] {
+        scene.import(flags);
+        set_cluster("Gone");
+        scene.refuse(&cut_over, "no longer lists its broker \"broker-b\"");
+        set_cluster("DefaultCluster");
+    }
+    scene.old.broker("broker-b").put("orders", 0, numbered(0..3));
+    scene.import(&cut_over);
+    scene.assert_holds(0..3);
+    set_cluster("Gone");
+    scene.refuse(&cut_over, "the cut-over is complete, but is not checked");
+}
+
+#[test]
+fn what_a_group_has_in_topics_that_stay_is_listed() {
+    let scene = Scene::with_queues(1);
+    {
+        let mut a = scene.old.a();
+        a.add_topic("refunds", 1);
+        a.commit("billing", "orders", 0, 0);
+        a.commit("billing", "refunds", 0, 0);
+        a.put("%RETRY%billing", 0, [message("retry").failed_in("refunds", 1)]);
+        a.put("%DLQ%billing", 0, [message("dead").failed_in("refunds", 17)]);
+    }
+    let expected = json!([
+        ["retries", "billing", 1],
+        ["dead_letters", "billing", 1],
+        ["position", "billing", null]
+    ]);
+    assert_eq!(left_behind(&scene.import(&format!("{CUT_OVER} --topic orders"))), expected);
+}
+
+#[test]
+fn a_paused_group_gets_its_dead_letters_and_those_of_a_deleted_one_are_listed() {
+    let scene = Scene::with_queues(1);
+    for group in ["paused", "deleted"] {
+        let mut a = scene.old.a();
+        a.add_group(group)["consumeEnable"] = json!(false);
+        a.commit(group, "orders", 0, 0);
+        a.put(&format!("%DLQ%{group}"), 0, [message(group).failed_in("orders", 17)]);
+    }
+    scene.old.a().groups.remove("deleted");
+    assert_eq!(left_behind(&scene.import(CUT_OVER)), json!([["dead_letters", "deleted", null]]));
+    assert_eq!(names(&scene.listed("dlq list paused")), ["paused"]);
+}

@@ -125,3 +125,33 @@ fn a_queue_that_is_not_a_copy_is_never_added_to() {
     other.import("--messages");
     other.assert_holds(0..10);
 }
+
+#[test]
+fn a_gap_before_a_queues_first_message_is_counted_too() {
+    let scene = Scene::with_queues(2);
+    scene.import("--messages");
+    scene.old.a().put("orders", 0, numbered(0..3));
+    scene.old.a().queue("orders", 0).records.get_mut(&0).unwrap()[88] ^= 1;
+    scene.old.a().put("orders", 1, numbered(3..9));
+    scene.old.a().expire("orders", 1, 4);
+    scene.old.a().commit("billing", "orders", 1, 5);
+    let report = scene.import("--cut-over --force");
+    assert_eq!(left_behind(&report), json!([["messages", "orders", 5]]));
+    scene.assert_holds([1, 2, 7, 8]);
+    assert_eq!(names(&scene.take("orders", "billing", 3)), ["1", "2", "8"]);
+}
+
+#[test]
+fn what_a_dropped_queue_has_taken_is_listed_and_what_waits_for_it_is_copied() {
+    let (scene, now) = (Scene::with_queues(2), now_ms());
+    let timer = |name, due| message(name).due_at(due).bound_for("orders", 1);
+    let fired = timer("fired", now - 5000);
+    scene.old.a().put(TIMERS, 0, [fired.clone(), timer("waiting", now + HOUR_MS)]);
+    scene.old.a().put("orders", 1, [fired]);
+    scene.import("--messages");
+    scene.old.a().put("orders", 1, numbered(0..2));
+    scene.old.a().add_topic("orders", 1);
+    assert_eq!(left_behind(&scene.import(CUT_OVER)), json!([["messages", "orders", 2]]));
+    assert_eq!(names(&scene.listed("timer list orders")), ["waiting"]);
+    scene.assert_holds(["fired"]);
+}

@@ -178,3 +178,19 @@ fn a_cut_over_goes_on_after_kills() {
     scene.import(CUT_OVER);
     assert_parked_once(&scene, 1200);
 }
+
+#[test]
+fn a_cut_over_is_not_finished_on_a_target_that_has_lost_what_was_copied() {
+    let scene = Scene::on(Cluster::builder().broker_flags(["--max-body-size", "8KiB"]).start(), 1);
+    scene.old.a().put("orders", 0, numbered(0..10));
+    let timer = message("large").padded(20_000).due_at(now_ms() + HOUR_MS);
+    scene.old.a().add_topic("reminders", 1);
+    scene.old.a().put(TIMERS, 0, [timer.bound_for("reminders", 0)]);
+    scene.refuse(CUT_OVER, "max_body_size");
+
+    scene.new.broker(0).set_flag("--max-body-size", "1MiB");
+    scene.new.broker(0).restart();
+    scene.ask("topic delete orders --yes");
+    scene.ask("topic create orders --queues 1");
+    scene.refuse(CUT_OVER, "queue 0 of \"orders\" on broker-a lacks some of what it took");
+}

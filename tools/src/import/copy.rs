@@ -94,7 +94,11 @@ pub async fn tasks<'a>(
                 lane.pair(unread.unwrap_or(0).clamp(bounds.start, bounds.end), 0);
             }
             let next = lane.to_source(end).expect("the lane has begun");
-            let mut rest = next..bounds.map_or(next, |bounds| bounds.end);
+            let last = match bounds {
+                Some(bounds) => bounds.end,
+                None => it.broker.bounds(topic, lane.source_queue).await?.end.max(next),
+            };
+            let mut rest = next..last;
             if next > rest.end {
                 return Err(differs(topic, lane));
             }
@@ -147,8 +151,14 @@ impl Copier<'_> {
             let count = self.state.borrow().lanes[task.topic].len();
             ends.entry(task.topic.into()).or_insert_with(|| vec![0; count])[task.index] = task.end;
         }
-        for (topic, ends) in &ends {
-            self.await_ends(topic, ends).await?;
+        // A set may answer a send before it has committed it, and would not take a position beyond that.
+        let (id, lanes) = (self.state.borrow().id, self.state.borrow().lanes.clone());
+        let deadline = Instant::now() + self.timeout;
+        while let Some(cause) = shortfall(self.admin, id, &lanes, &ends).await? {
+            if Instant::now() >= deadline {
+                return Err(Failure::new(cause).hint(GO_ON));
+            }
+            sleep(POLL).await;
         }
         Ok((meter.done(), ends))
     }
@@ -203,29 +213,6 @@ impl Copier<'_> {
         Ok(())
     }
 
-    /// A set may answer a send before it has committed it, and would not take a position beyond that.
-    async fn await_ends(&self, topic: &str, ends: &[u64]) -> Result<(), Failure> {
-        let (lanes, id) = (self.state.borrow().lanes[topic].clone(), self.state.borrow().id);
-        for set in layout::shape(&lanes).0 {
-            let importer = self.admin.importer(topic, set, id).await?;
-            let deadline = Instant::now() + self.timeout;
-            loop {
-                let queues = importer.queues().await?;
-                let mut here = lanes.iter().zip(ends).filter(|(lane, _)| lane.set == set);
-                let is_short = |(lane, end): &(&Lane, &u64)| {
-                    queues.get(lane.queue as usize).is_none_or(|queue| queue.end < **end)
-                };
-                let Some((lane, _)) = here.find(is_short) else { break };
-                if Instant::now() >= deadline {
-                    let cause = format!("{} has not committed what it took", place(topic, lane));
-                    return Err(Failure::new(cause).hint(GO_ON));
-                }
-                sleep(POLL).await;
-            }
-        }
-        Ok(())
-    }
-
     async fn importer(&self, task: &Task<'_>) -> Result<Importer, Error> {
         let id = self.state.borrow().id;
         self.admin.importer(task.topic, &self.lane(task).set, id).await
@@ -240,6 +227,29 @@ impl Copier<'_> {
         let lanes = state.lanes.get_mut(task.topic).expect("the layout has every topic");
         lanes[task.index].pair(source, task.end)
     }
+}
+
+/// Names a queue that has not committed all that was copied to it, if there is one.
+pub async fn shortfall(
+    admin: &Admin,
+    id: u32,
+    lanes: &BTreeMap<String, Vec<Lane>>,
+    ends: &Ends,
+) -> Result<Option<String>, Error> {
+    for (topic, lanes) in lanes {
+        let Some(ends) = ends.get(topic) else { continue };
+        for set in layout::shape(lanes).0 {
+            let queues = admin.importer(topic, set, id).await?.queues().await?;
+            let mut here = lanes.iter().zip(ends).filter(|(lane, _)| lane.set == set);
+            let is_short = |(lane, end): &(&Lane, &u64)| {
+                queues.get(lane.queue as usize).is_none_or(|queue| queue.end < **end)
+            };
+            if let Some((lane, _)) = here.find(is_short) {
+                return Ok(Some(format!("{} lacks some of what it took", place(topic, lane))));
+            }
+        }
+    }
+    Ok(None)
 }
 
 pub const GO_ON: &str = "once that is put right, the same command goes on where this one stopped";

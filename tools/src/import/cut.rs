@@ -26,6 +26,7 @@ pub struct Cut {
     /// The topics that the user has named.
     pub wanted: Vec<String>,
     pub seen: Seen,
+    pub ends: Ends,
     pub places: Vec<Place>,
     pub lots: Vec<Lot>,
     pub report: Report,
@@ -88,6 +89,7 @@ impl Seen {
         now: &Survey<'_>,
         left: &mut Leftovers,
     ) -> Result<(), Failure> {
+        now.check_has(self.marks.keys())?;
         for (key, group, topic, offsets) in positions(now) {
             if self.positions.get(&key) != Some(offsets) {
                 left.add(

@@ -7,8 +7,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::remoting::Record;
 use apogeemq_protocol::remoting::properties::{
     ORIGIN_MESSAGE_ID, REAL_QID, REAL_TOPIC, TIMER_DELIVER_MS, TIMER_OUT_MS, UNIQ_KEY,
@@ -118,7 +119,7 @@ pub fn due_ms(it: &Holdings<'_>, record: &Record<'_>) -> u64 {
     number(record, TIMER_DELIVER_MS).filter(|due| within.contains(due)).unwrap_or(*within.end())
 }
 
-/// Finds those that wait for a queue which has marks.
+/// Finds those that wait for a topic which has marks.
 pub async fn find_waiting(
     it: &Holdings<'_>,
     (delivered, marks): (&Delivered, &Marks),
@@ -127,6 +128,7 @@ pub async fn find_waiting(
 ) -> Result<Waiting, Failure> {
     let (mut candidates, mut cancelled) = (Vec::new(), HashSet::new());
     let mut earliest = BTreeMap::<(String, u32), u64>::new();
+    let now_ms = Timestamp::from(SystemTime::now()).0;
     for (parking, queue, stretch) in delivered.stretches(marks) {
         if !it.can_read(parking, queue) {
             let (count, detail) =
@@ -139,8 +141,10 @@ pub async fn find_waiting(
         while let Some(pulled) = scan.next().await? {
             meter.add(1);
             let (record, due) = (&pulled.record, due_ms(it, &pulled.record));
-            let place =
-                destination(record).filter(|(topic, queue)| marks.get(topic, *queue).is_some());
+            // A queue that its topic has dropped cannot be searched for copies, so the time decides.
+            let place = destination(record).filter(|(topic, queue)| {
+                marks.get(topic, *queue).is_some() || due > now_ms && marks.get(topic, 0).is_some()
+            });
             let Some((topic, real_queue)) = place else { continue };
             let slot = number(record, TIMER_OUT_MS);
             if let Some(key) = property(record, CANCELS).filter(|_| is_timer) {

@@ -99,7 +99,6 @@ impl Gatherer<'_> {
         let topic = if group.is_some() { failed_in(survey, holder, record) } else { Some(holder) };
         let lanes = match topic {
             Some(topic) if survey.topics.contains(topic) => &self.state.lanes[topic][..],
-            Some(_) if survey.is_partial => return Ok(()),
             _ => &[],
         };
         let mut own = lanes.iter().filter(|lane| lane.broker == it.broker.name);

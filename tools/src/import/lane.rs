@@ -9,8 +9,8 @@ pub struct Lane {
     pub source_queue: u32,
     pub set: String,
     pub queue: u32,
-    /// From each on, the offsets of both run in step. There is one for the first message and one
-    /// after each gap, and it is saved before its message is stored. So the end of the target's
+    /// From each on, the offsets of both run in step. There is one for where the copy began and
+    /// one after each gap, and it is saved before its message is stored. So the end of the target's
     /// queue always says where to go on.
     anchors: Vec<Anchor>,
 }
@@ -35,7 +35,9 @@ impl Lane {
     pub fn pair(&mut self, source: u64, target: u64) -> bool {
         let is_news = self.to_source(target) != Some(source);
         if is_news {
-            self.anchors.retain(|anchor| anchor.target < target);
+            // The first stays, so that a gap before the first message counts like any other.
+            let before = self.anchors.partition_point(|anchor| anchor.target < target);
+            self.anchors.truncate(before.max(1));
             self.anchors.push(Anchor { source, target });
         }
         is_news

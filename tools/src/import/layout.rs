@@ -47,16 +47,9 @@ pub fn plan(
             }
         }
     }
-    for topic in &survey.topics {
-        let mut lanes = state.lanes[topic].iter();
-        if let Some(lane) =
-            lanes.find(|it| it.first().is_some() && survey.broker(&it.broker).is_none())
-        {
-            let cause = format!("RocketMQ no longer lists its broker {:?}", lane.broker);
-            return Err(Failure::new(cause).hint("start it, since the import has begun to copy it"));
-        }
-    }
-    Ok(())
+    // The survey lacks a topic whose only broker is down.
+    let wanted = state.lanes.iter().filter(|it| !survey.is_partial || survey.topics.contains(it.0));
+    survey.check_has(wanted.flat_map(|(_, lanes)| lanes).map(|lane| &lane.broker))
 }
 
 fn set_of<'a>(

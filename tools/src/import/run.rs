@@ -17,7 +17,7 @@ use super::marks::Marks;
 use super::report::{CutOver, Report};
 use super::source::Source;
 use super::spool::{self, Lot};
-use super::state::{Folder, State};
+use super::state::{Folder, State, start_over};
 use super::survey::Survey;
 use super::{Part, Rocketmq, halves, layout};
 use crate::failure::Failure;
@@ -76,6 +76,12 @@ impl Run<'_> {
             return Ok(());
         }
         let (admin, id) = (&self.admin, state.id);
+        // Nothing is copied after the cut, since delayed messages may already have followed.
+        let check_copies = async || {
+            let lost = copy::shortfall(admin, id, &state.lanes, &cut.ends).await?;
+            lost.map_or(Ok(()), |cause| Err(start_over(cause)))
+        };
+        check_copies().await?;
         for cut::Place { group, topic, set, offsets } in &cut.places {
             admin.importer(topic, set, id).await?.place_group(group, offsets).await?;
         }
@@ -88,6 +94,7 @@ impl Run<'_> {
             }
             sleep(Duration::from_millis(100)).await;
         }
+        check_copies().await?;
         cut.is_loaded = true;
         folder.save(state)?;
         // It holds users' messages, and is of no more use.
@@ -139,10 +146,20 @@ impl Run<'_> {
         for Lot { destination, base, .. } in &mut lots {
             *base = Outlet::open(admin, state.id, destination).await?.held;
         }
+        if let Some(cause) = copy::shortfall(admin, state.id, &state.lanes, &ends).await? {
+            return Err(Failure::new(cause).hint("run the same command again"));
+        }
         report.left_behind = left.into_list();
         let wanted = flags.topics.clone();
-        state.cut =
-            Some(Cut { wanted, seen, places, lots, report: report.clone(), is_loaded: false });
+        state.cut = Some(Cut {
+            wanted,
+            seen,
+            ends,
+            places,
+            lots,
+            report: report.clone(),
+            is_loaded: false,
+        });
         folder.save(state).map(|()| report)
     }
 

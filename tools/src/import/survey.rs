@@ -64,6 +64,7 @@ impl<'a> Survey<'a> {
         survey.choose_topics(&source.cluster, wanted, left)?;
         survey.choose_groups(left);
         survey.note_other_positions(left);
+        survey.note_ownerless_letters(left);
         for it in survey.brokers.iter().filter(|it| it.checks_users) {
             left.add(Kind::Setting, &it.broker.name, "its users and their rights");
         }
@@ -72,6 +73,16 @@ impl<'a> Survey<'a> {
 
     pub fn broker(&self, name: &str) -> Option<&Holdings<'a>> {
         self.brokers.iter().find(|it| it.broker.name == name)
+    }
+
+    /// Fails if it lacks one of these brokers, which an earlier survey had.
+    pub fn check_has<'n>(
+        &self,
+        mut names: impl Iterator<Item = &'n String>,
+    ) -> Result<(), Failure> {
+        let Some(name) = names.find(|name| self.broker(name).is_none()) else { return Ok(()) };
+        Err(Failure::new(format!("RocketMQ no longer lists its broker {name:?}"))
+            .hint("start it, since it is part of this import"))
     }
 
     /// The imported groups that have a position in `topic`.
@@ -175,8 +186,25 @@ impl<'a> Survey<'a> {
             let suffix = topic.strip_prefix(RETRY_PREFIX).and_then(|it| it.strip_prefix(group));
             if suffix.is_some_and(|suffix| suffix.starts_with(['_', '+'])) {
                 left.add(Kind::Retries, group, "what it has popped and not acked");
-            } else if suffix != Some("") && is_own_topic(topic) {
+            } else if suffix != Some("") && (is_own_topic(topic) || self.passes_over(topic)) {
                 left.add(Kind::Position, group, format!("that in {topic}"));
+            }
+        }
+    }
+
+    /// Whether the source has that topic, and the user has named others.
+    fn passes_over(&self, topic: &str) -> bool {
+        self.is_partial
+            && !self.topics.contains(topic)
+            && self.brokers.iter().any(|it| it.topics.contains_key(topic))
+    }
+
+    /// RocketMQ creates their topic with the first, and may keep it when the group is deleted.
+    fn note_ownerless_letters(&self, left: &mut Leftovers) {
+        let topics = self.brokers.iter().flat_map(|it| it.topics.keys());
+        for group in topics.filter_map(|topic| topic.strip_prefix(DEAD_PREFIX)) {
+            if !self.is_partial && !is_own_group(group) && !self.groups.contains_key(group) {
+                left.add(Kind::DeadLetters, group, "it is deleted, or is not imported");
             }
         }
     }
