@@ -17,18 +17,30 @@ run_client() {
     fi
 }
 
+# A client exits with 0 once it has reported on every scenario.
+report_client() {
+    if ! run_client "$1" | tee -a "$results"; then
+        echo "FAIL $1: the process ended early" | tee -a "$results"
+        tail -n 30 "$scratch/$1/errors.log"
+    fi
+}
+
 run_clients() {
-    local client results=$scratch/results passed failed
+    local client results=$scratch/results passed failed beside=()
     if [[ $against == apogee ]]; then
         cc -shared -fPIC -Wall -Werror "$suite/../src/stall_syncs.c" -o "$scratch/stall_syncs.so"
     fi
+    # Go's scenarios mostly wait, so they run beside the others, but not beside mqadmin's, which
+    # change whole brokers.
+    if [[ " ${clients[*]} " == *" go "* ]]; then
+        report_client go &
+        beside=($!)
+    fi
     for client in "${clients[@]}"; do
-        # A client exits with 0 once it has reported on every scenario.
-        if ! run_client "$client" | tee -a "$results"; then
-            echo "FAIL $client: the process ended early" | tee -a "$results"
-            tail -n 30 "$scratch/$client/errors.log"
-        fi
+        [[ $client == go || $client == mqadmin ]] || report_client "$client"
     done
+    ((${#beside[@]} == 0)) || wait "${beside[@]}"
+    if [[ " ${clients[*]} " == *" mqadmin "* ]]; then report_client mqadmin; fi
     passed=$(grep -c '^ok ' "$results" || true)
     failed=$(grep -c '^FAIL ' "$results" || true)
     echo "Against $against, $passed passed and $failed failed in $SECONDS s."

@@ -20,6 +20,7 @@ final class TlsScenarios {
   static void fill(Suite suite) {
     suite.add("tls/required", TlsScenarios::required);
     suite.add("tls/permissive", TlsScenarios::permissive);
+    suite.add("tls/relayed", TlsScenarios::relayed);
     // The client keeps its certificates in settings of the whole process.
     suite.add("tls/mutual", TlsScenarios::mutual).alone();
   }
@@ -83,6 +84,21 @@ final class TlsScenarios {
     var site = site(owner, "required");
     roundTrip(site.enter(null, true));
     expectShutOut(owner, site, false);
+  }
+
+  /** The old master reaches the new one with TLS too. */
+  private static void relayed(Stage owner) throws Exception {
+    var site = site(owner, "required");
+    site.broker().start().ready();
+    var stage = site.enter(null, true).withDefaultPeriods();
+    String topic = stage.topic();
+    var inbox = stage.listen(stage.consumer(topic));
+    stage.send(topic, List.of("before"));
+    inbox.take(1);
+    new Cli(site.nameservers, List.of("--tls-ca", site.folder.resolve("ca.pem").toString()))
+        .one("broker", "switch", Site.SET, "--to", 1);
+    stage.send(topic, List.of("after"));
+    inbox.expectAtLeastOnce(List.of("before", "after"));
   }
 
   private static void permissive(Stage owner) throws Exception {
