@@ -31,13 +31,13 @@ run_clients() {
         cc -shared -fPIC -Wall -Werror "$suite/../src/stall_syncs.c" -o "$scratch/stall_syncs.so"
     fi
     # Go's scenarios mostly wait, so they run beside the others, but not beside mqadmin's, which
-    # change whole brokers.
-    if [[ " ${clients[*]} " == *" go "* ]]; then
+    # change whole brokers. RocketMQ would then be too slow for the fixed time-outs of Go's client.
+    if [[ " ${clients[*]} " == *" go "* && $against == apogee ]]; then
         report_client go &
         beside=($!)
     fi
     for client in "${clients[@]}"; do
-        [[ $client == go || $client == mqadmin ]] || report_client "$client"
+        [[ $client == go && $against == apogee || $client == mqadmin ]] || report_client "$client"
     done
     ((${#beside[@]} == 0)) || wait "${beside[@]}"
     if [[ " ${clients[*]} " == *" mqadmin "* ]]; then report_client mqadmin; fi
