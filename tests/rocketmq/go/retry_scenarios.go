@@ -32,6 +32,10 @@ func retryUntilDead(s *stage) {
 	// A new group's first member finds the retry topic only at its next poll, 30 s later.
 	founder := s.listen(topic, &inbox{})
 	awaitQueues("%RETRY%"+s.group, 1)
+	// One that left with a heartbeat in flight would stay on RocketMQ's list, and keep the queue.
+	send(s.producer(), topic, "first")
+	founder.expect("first")
+	s.awaitCommitted(queue)
 	check(founder.consumer.Shutdown())
 	s.awaitMembers([]*primitive.MessageQueue{queue}, 0)
 
