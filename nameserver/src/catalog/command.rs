@@ -12,7 +12,7 @@ pub struct Command {
     pub limits: Limits,
     #[prost(
         oneof = "Action",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 35, 36, 40, 41"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 35, 36, 37, 40, 41"
     )]
     pub action: Option<Action>,
 }
@@ -93,6 +93,8 @@ pub enum Action {
     PutShare(wire::PutShare),
     #[prost(message, tag = "36")]
     WithdrawShare(wire::WithdrawShare),
+    #[prost(message, tag = "37")]
+    WithdrawGroup(wire::WithdrawGroup),
     #[prost(message, tag = "40")]
     DrainSet(wire::DrainSet),
     #[prost(message, tag = "41")]

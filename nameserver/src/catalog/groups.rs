@@ -32,10 +32,10 @@ impl Catalog {
     pub(super) fn update_group(&self, request: &UpdateGroup) -> Plan {
         let old = self.named_group(&request.name)?;
         let settings = Some(group_settings::updated(old, request)?);
-        if settings == old.settings {
+        if settings == old.settings && old.withdrawn_from.is_empty() {
             return Ok(Vec::new());
         }
-        let group = Group { settings, ..Group::clone(old) };
+        let group = Group { settings, withdrawn_from: Vec::new(), ..Group::clone(old) };
         self.check_bytes(group.encoded_len().saturating_sub(old.encoded_len()))?;
         Ok(vec![Change::Group(group.into())])
     }
@@ -116,6 +116,10 @@ impl Catalog {
         let settings = group_settings::with_modes(known, *sharing, *order)?;
         let (topic, mut changes) = self.use_topic(&request.topic, 0, limits)?;
         if self.subscriptions.contains(&(topic.id, name.clone())) {
+            if !known.withdrawn_from.is_empty() {
+                let revived = Group { withdrawn_from: Vec::new(), ..known.clone() };
+                return self.agreed_filter(request).map(|_| vec![Change::Group(revived.into())]);
+            }
             let is_open = |it: &Subscription| it.topic_id == topic.id && it.start() == Start::Open;
             if request.start() == Start::Open
                 && !request.any_filter
@@ -146,6 +150,7 @@ impl Catalog {
         // The topics come first, so that a broker never knows a subscription without its queues.
         changes.extend(self.add_retry_queue(&mut group, &topic)?);
         group.settings = Some(settings);
+        group.withdrawn_from.clear();
         group.subscriptions.push(Subscription {
             topic_id: topic.id,
             start: *start,

@@ -186,6 +186,7 @@ impl Catalog {
             Some(Action::GrowTopic(request)) => self.grow_topic(request),
             Some(Action::PutShare(request)) => self.put_share(request, limits),
             Some(Action::WithdrawShare(request)) => self.withdraw_share(request),
+            Some(Action::WithdrawGroup(request)) => self.withdraw_group(request),
             Some(Action::UpdateSet(request)) => self.update_set(request),
             Some(Action::DeleteTopic(name)) => self.delete_topic(name),
             Some(Action::Subscribe(request)) => self.subscribe(request, limits),

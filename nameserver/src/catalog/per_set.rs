@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use apogeemq_protocol::names::NameKind;
-use apogeemq_protocol::wire::{PutShare, StockTerms, TopicShare, UpdateSet, WithdrawShare};
+use apogeemq_protocol::wire::{
+    PutShare, StockTerms, TopicShare, UpdateSet, WithdrawGroup, WithdrawShare,
+};
 
 use super::group_topics::check_own_topic;
 use super::topics::check_queues;
@@ -73,6 +75,21 @@ impl Catalog {
             return self.delete_topic(name);
         }
         self.reshape(old, topic)
+    }
+
+    /// Nothing is lost until every set that can hold its retries and dead letters has asked.
+    pub(super) fn withdraw_group(&self, request: &WithdrawGroup) -> Plan {
+        let WithdrawGroup { group: name, set } = request;
+        check_name(NameKind::Group, name)?;
+        let Some(old) = self.group(name) else { return Ok(Vec::new()) };
+        let mut holders = self.topics_of(name).flat_map(|topic| &topic.shares).map(|it| &it.set);
+        if holders.all(|holder| holder == set || old.withdrawn_from.contains(holder)) {
+            return self.delete_group(name);
+        }
+        self.named_set(set)?;
+        let mut group = old.clone();
+        group.withdrawn_from.extend((!old.withdrawn_from.contains(set)).then(|| set.clone()));
+        Ok(Vec::from_iter((group != *old).then(|| Change::Group(group.into()))))
     }
 
     pub(super) fn update_set(&self, request: &UpdateSet) -> Plan {

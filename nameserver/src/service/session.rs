@@ -149,6 +149,7 @@ impl<'a> Session<'a> {
                 self.shape_topic(request.topic.clone(), Action::PutShare(request)).await
             }
             Some(Ask::WithdrawShare(request)) => change(Action::WithdrawShare(request)).await,
+            Some(Ask::WithdrawGroup(request)) => change(Action::WithdrawGroup(request)).await,
             Some(Ask::UpdateSet(request)) => change(Action::UpdateSet(request)).await,
             Some(Ask::DeleteTopic(request)) => change(Action::DeleteTopic(request.name)).await,
             Some(Ask::ListTopics(page)) => {

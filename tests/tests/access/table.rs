@@ -78,6 +78,7 @@ fn for_a_nameserver() -> Vec<(Kind, &'static str)> {
         (ask!(DeleteTopic, name: "orders-missing".into()), ADMIN_TOPIC),
         (ask!(PutShare, topic: topic()), ADMIN_TOPIC),
         (ask!(WithdrawShare, topic: "orders-missing".into()), ADMIN_TOPIC),
+        (ask!(WithdrawGroup, group: "billing-missing".into()), ADMIN_GROUP),
         (ask!(CreateGroup, name: group()), ADMIN_GROUP),
         (ask!(UpdateGroup, name: group()), ADMIN_GROUP),
         (ask!(PauseGroup, name: group()), ADMIN_GROUP),

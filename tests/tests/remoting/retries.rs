@@ -1,6 +1,6 @@
 //! Messages that are sent back.
 
-use apogeemq_protocol::remoting::code::{request, response, version};
+use apogeemq_protocol::remoting::code::{admin, request, response, version};
 use apogeemq_protocol::remoting::{Command, Language};
 use apogeemq_tests::Cluster;
 
@@ -78,4 +78,26 @@ fn a_retry_of_a_group_with_a_long_name_has_a_topic_that_its_client_can_read() {
         pull.version = version;
         assert_eq!(messages(&stock.ok(pull))[0].topic, topic);
     }
+}
+
+#[test]
+fn deleting_a_group_on_one_set_spares_its_dead_letters_on_another() {
+    let cluster = start(Cluster::builder().sets(2));
+    let [mut a, mut b] = [0, 1].map(|set| Stock::to(cluster.broker(set)));
+    let sent = b.ok(send(TOPIC, "bad", &[]));
+    b.ok(send_back(handle(&sent), -1, 16));
+    let delete = || Command::new(admin::DELETE_GROUP).with("groupName", "billing");
+    let is_listed = |stock: &mut Stock| {
+        body(&stock.ok(Command::new(admin::ALL_GROUP_CONFIGS)))["subscriptionGroupTable"]["billing"]
+            .is_object()
+    };
+
+    a.ok(delete());
+    assert_eq!([&mut a, &mut b].map(is_listed), [false, true]);
+    a.join("one", "*");
+    b.ok(delete());
+    assert_eq!([&mut a, &mut b].map(is_listed), [true, false]);
+    assert_eq!(texts(&b.ok(held_pull(DEAD, 0))), ["bad"]);
+    a.ok(delete());
+    assert_eq!(apogee(&cluster, "group list")["groups"], serde_json::json!([]));
 }

@@ -188,6 +188,13 @@ impl Connection<'_> {
         else {
             return Ok(());
         };
+        if group.as_ref().is_some_and(|it| it.entry.withdrawn_from.contains(&self.gateway.set)) {
+            // As on RocketMQ, a member brings back a group that has been deleted here.
+            let (group, topic, start) = (name.into(), topic.into(), Start::Open.into());
+            let revive =
+                Subscribe { group, topic, start, any_filter: true, ..Subscribe::default() };
+            self.change_catalog(caller, request::Kind::Subscribe(revive)).await?;
+        }
         let subscriptions = group.as_ref().map_or(&[][..], |it| &it.entry.subscriptions);
         if let Some(known) = subscriptions.iter().find(|it| it.topic_id == local.id.0) {
             let others = self.gateway.roster.members(name);

@@ -8,8 +8,8 @@ use apogeemq_protocol::retries::RetryPolicy;
 use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::update_group::RetryLimit;
 use apogeemq_protocol::wire::{
-    CreateGroup, DeleteGroup, GetCluster, Group, GroupSettings, Order, PauseGroup, RetryDelays,
-    UpdateGroup,
+    CreateGroup, GetCluster, Group, GroupSettings, Order, PauseGroup, RetryDelays, UpdateGroup,
+    WithdrawGroup,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -75,7 +75,7 @@ impl Connection<'_> {
                 name: name.clone(),
                 settings: Some(settings_after(update)),
             })),
-            Some(_) if update == UpdateGroup::default() => None,
+            Some(_) if update == UpdateGroup::default() && group.withdrawn_from.is_empty() => None,
             Some(_) => Some(Kind::UpdateGroup(UpdateGroup { name: name.clone(), ..update })),
         };
         let changes = [
@@ -91,14 +91,14 @@ impl Connection<'_> {
         Ok(Command::success())
     }
 
-    /// Tools send it to every set, and the first deletes the group on all.
+    /// Tools send it to each set in turn, and the last deletes the group.
     pub(super) async fn delete_group(&self, caller: &Caller, request: &Command) -> Answer {
         let name = request.fields.text("groupName")?;
         require_for(caller, Need::AdminGroup(name), &format!("delete the group {name:?}"))?;
         self.change_catalog(caller, Kind::GetCluster(GetCluster {})).await?;
         if self.gateway.directory.group(name).is_some() {
-            self.change_catalog(caller, Kind::DeleteGroup(DeleteGroup { name: name.into() }))
-                .await?;
+            let withdraw = WithdrawGroup { group: name.into(), set: self.gateway.set.clone() };
+            self.change_catalog(caller, Kind::WithdrawGroup(withdraw)).await?;
             self.refresh_catalog(caller).await;
         }
         Ok(Command::success())
@@ -117,6 +117,7 @@ impl Connection<'_> {
         require(caller, Need::Any)?;
         self.refresh_catalog(caller).await;
         let (version, mut groups) = (self.data_version(), self.gateway.directory.groups());
+        groups.retain(|it| !it.entry.withdrawn_from.contains(&self.gateway.set));
         groups.sort_unstable_by_key(|it| it.entry.id);
         let wanted = page(&groups, request, ["groupSeq", "maxGroupNum"])?.iter();
         let table = Map::from_iter(wanted.map(|it| (it.entry.name.clone(), config_of(&it.entry))));
