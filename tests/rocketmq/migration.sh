@@ -47,6 +47,8 @@ unset "${!APOGEE_@}" NAMESRV_ADDR
 
 # A first retry takes level 3, and a second level 4, which is long enough to be waiting at the cut.
 delay_levels='1s 5s 2s 30s'
+# The undecided transaction must stay open however slow the machine is.
+transaction_checks=100000
 against=rocketmq
 start_servers
 
