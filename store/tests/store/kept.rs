@@ -64,8 +64,14 @@ impl Model {
             assert_eq!(read.first(), Some(&message));
             assert!(read.windows(2).all(|pair| pair[0].end() == pair[1].offset), "it passed a gap");
             assert_eq!(store.time_at(queue, offset)?, Some(time));
-            let first = store.offset_at_time(queue, time)?.unwrap();
-            assert!(first <= offset && store.time_at(queue, first)? == Some(time));
+            let mut first = store.offset_at_time(queue, time)?.unwrap();
+            while store.time_at(queue, first)? != Some(time) {
+                // Only a released message can go between the two questions, and then it stays gone.
+                let next = store.offset_at_time(queue, time)?.unwrap();
+                assert!(first < next && !self.pins.contains(queue, first.0));
+                first = next;
+            }
+            assert!(first <= offset);
             let id = Needle::Id(id_at(message.sequence.0));
             assert_eq!(store.find(queue.topic, &id, &|_| true, 9, usize::MAX)?, [message]);
         }
