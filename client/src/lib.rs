@@ -40,6 +40,7 @@ pub mod blocking;
 pub mod outbox;
 
 mod backoff;
+mod binding;
 mod client;
 mod cluster;
 mod compression;
@@ -68,6 +69,7 @@ pub use apogeemq_protocol::{InvalidMessageId, MessageId, transport};
 pub use bytes::Bytes;
 
 pub use admin::Admin;
+pub use binding::Binding;
 pub use client::{Client, ClientBuilder};
 pub use compression::Compression;
 pub use consumer::{

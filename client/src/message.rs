@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use apogeemq_protocol::batch::Attributes;
+use apogeemq_protocol::batch::{Attributes, Lifetime, Terms};
 use bytes::Bytes;
 
 use crate::Error;
@@ -24,6 +24,7 @@ pub struct Message {
     keys: Vec<String>,
     properties: Vec<(String, String)>,
     pub(crate) delay: Option<Delay>,
+    pub(crate) terms: Terms,
 }
 
 impl Message {
@@ -79,6 +80,28 @@ impl Message {
         Self { delay: Delay::level(level), ..self }
     }
 
+    /// Sets the priority, from 0 to 9. The default is 4. Of the messages that wait for a group on
+    /// one broker set, higher ones go first, unless the group is ordered.
+    pub fn priority(mut self, priority: u8) -> Self {
+        self.terms.priority = priority;
+        self
+    }
+
+    /// Has the message expire this long after it has joined its queue, which a delayed one does
+    /// when it is due. A group that has not taken it by then gets it as a dead letter. The topic's
+    /// time to live counts if that is shorter. Zero is none, which is the default.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.terms.lifetime = (!ttl.is_zero()).then_some(Lifetime::For(ttl));
+        self
+    }
+
+    /// With `false`, its send is answered once the master has written it, without waiting for a
+    /// sync or a slave. So a power cut or a failover can lose it, whatever the set's modes.
+    pub fn persistent(mut self, persistent: bool) -> Self {
+        self.terms.persistent = persistent;
+        self
+    }
+
     /// The body.
     pub fn body(&self) -> &[u8] {
         &self.body
@@ -115,6 +138,7 @@ impl Message {
             order_key: self.get_order_key(),
             keys: &self.keys,
             properties: &self.properties,
+            terms: self.terms,
             ..Attributes::default()
         }
     }
@@ -123,6 +147,11 @@ impl Message {
     pub(crate) fn check(&self) -> Result<(), Error> {
         if self.keys.iter().any(String::is_empty) {
             return Err(Error::invalid("a key is empty"));
+        }
+        if let priority @ 10.. = self.terms.priority {
+            return Err(Error::invalid(format!(
+                "the priority is {priority} but must be from 0 to 9"
+            )));
         }
         if self.get_order_key() == Some("") {
             return Err(Error::invalid("the order key is empty"));

@@ -27,6 +27,7 @@ pub mod names;
 #[cfg(feature = "remoting")]
 pub mod remoting;
 pub mod retries;
+pub mod routing;
 #[cfg(feature = "tls")]
 pub mod tls;
 pub mod transport;

@@ -7,6 +7,9 @@ use crate::wire::{GroupSettings, Order};
 /// In a delivery and its settlement, the subscription's queue of the group's retry topic.
 pub const RETRY_QUEUE: u32 = u32::MAX;
 
+/// The reason of a dead letter whose time to live had ended.
+pub const EXPIRED_REASON: &str = "expired: its time to live ended before it was delivered";
+
 /// What delay levels 1 to 18 mean unless a set says otherwise. They are RocketMQ's.
 pub const DEFAULT_DELAY_LEVELS: [Duration; 18] = {
     const fn s(seconds: u64) -> Duration {

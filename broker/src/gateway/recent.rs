@@ -120,8 +120,13 @@ mod tests {
 
     use super::*;
 
-    const OK: Kind =
-        Kind::Sent(wire::Sent { status: 1, offsets: Vec::new(), epoch: 0, sequence: 0 });
+    const OK: Kind = Kind::Sent(wire::Sent {
+        status: 1,
+        offsets: Vec::new(),
+        epoch: 0,
+        sequence: 0,
+        unrouted: None,
+    });
 
     fn send(since: Instant, topic: u64) -> SendMark {
         SendMark { since, topic: TopicId(topic), messages: 3 }

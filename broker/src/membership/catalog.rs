@@ -54,7 +54,8 @@ impl Pages {
         let topics = update.topics.into_iter().filter_map(|topic| {
             let queues = topic.shares.iter().find(|share| share.set == set)?.queues;
             let (id, group_id, entry) = (topic.id, topic.group_id, topic.encode_to_vec());
-            Some(stored::Topic { id, name: topic.name, queues, group_id, entry })
+            let rules = topic.settings.map(topic_rules);
+            Some(stored::Topic { id, name: topic.name, queues, group_id, entry, rules })
         });
         let groups = update.groups.into_iter().map(|group| {
             let subscriptions =
@@ -64,6 +65,9 @@ impl Pages {
                     filter: Some(filter(subscription)),
                     retry_queue: subscription.retry_queue,
                     open: subscription.start() == Start::Open,
+                    bindings: subscription
+                        .bound
+                        .then(|| stored::Bindings::of(&subscription.bindings)),
                 });
             stored::Group {
                 id: group.id,
@@ -110,6 +114,18 @@ fn filter(subscription: &Subscription) -> stored::Filter {
     stored::Filter { tags, selector, oldest_version }
 }
 
+fn topic_rules(settings: wire::TopicSettings) -> stored::TopicRules {
+    stored::TopicRules {
+        ttl_ms: settings.ttl_ms,
+        retention_ms: settings.retention_ms,
+        retention_bytes: settings.retention_bytes,
+        keep_until_taken: settings.keep_until_taken || settings.point_to_point,
+        point_to_point: settings.point_to_point,
+        routing: settings.routing,
+        auto_delete: settings.auto_delete,
+    }
+}
+
 fn rules(group: &Group) -> stored::Rules {
     let settings = group.settings.clone().unwrap_or_default();
     let RetryPolicy { max_retries, delays } = RetryPolicy::of(&settings);
@@ -126,6 +142,8 @@ fn rules(group: &Group) -> stored::Rules {
         consume_timeout_ms: settings.consume_timeout_ms,
         retry_topic_id: group.retry_topic_id,
         dead_topic_id: group.dead_topic_id,
+        exclusive: settings.exclusive,
+        auto_delete: settings.auto_delete,
     }
 }
 

@@ -13,6 +13,7 @@ impl State {
             let topic = self.topics.entry(TopicId(wanted.id)).or_default();
             topic.name.clone_from(&wanted.name);
             topic.entry.clone_from(&wanted.entry);
+            topic.rules = wanted.rules.unwrap_or_default();
             topic.group = (wanted.group_id != 0).then_some(GroupId(wanted.group_id));
             let queues = wanted.queues.min(MAX_QUEUES_PER_SET) as usize;
             topic.queues.resize_with(queues.max(topic.queues.len()), Queue::default);

@@ -45,6 +45,12 @@ pub(crate) mod stored {
         prost::Message::encode_to_vec(&Note { changes })
     }
 
+    impl Bindings {
+        pub fn of(bindings: &[apogeemq_protocol::wire::Binding]) -> Self {
+            Self { each: bindings.iter().map(prost::Message::encode_to_vec).collect() }
+        }
+    }
+
     impl Range {
         pub fn new(queue: u32, offsets: std::ops::Range<u64>) -> Self {
             Self { queue, start: offsets.start, end: offsets.end }

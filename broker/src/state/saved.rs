@@ -71,6 +71,7 @@ fn save_topic((id, topic): (&TopicId, &Topic)) -> SavedTopic {
         id: id.0,
         name: topic.name.clone(),
         entry: topic.entry.clone(),
+        rules: Some(topic.rules),
         queues: topic.queues.iter().map(save_queue).collect(),
         group_id: topic.group.unwrap_or_default().0,
         lanes: topic.lanes.iter().map(|(&number, lane)| (number, save_queue(lane))).collect(),
@@ -78,11 +79,12 @@ fn save_topic((id, topic): (&TopicId, &Topic)) -> SavedTopic {
 }
 
 fn restore_topic(
-    SavedTopic { id, name, queues, group_id, lanes, entry }: SavedTopic,
+    SavedTopic { id, name, queues, group_id, lanes, entry, rules }: SavedTopic,
 ) -> (TopicId, Topic) {
     let topic = Topic {
         name,
         entry,
+        rules: rules.unwrap_or_default(),
         queues: queues.into_iter().map(restore_queue).collect(),
         group: (group_id != 0).then_some(GroupId(group_id)),
         lanes: lanes.into_iter().map(|(number, lane)| (number, restore_queue(lane))).collect(),

@@ -44,6 +44,7 @@ pub(crate) struct Topic {
     pub name: String,
     /// As the nameservers encode it.
     pub entry: Vec<u8>,
+    pub rules: stored::TopicRules,
     pub queues: Vec<Queue>,
     /// The group whose retry or dead-letter topic this is.
     pub group: Option<GroupId>,

@@ -167,7 +167,8 @@ impl Appender {
             [&importer.import.to_le_bytes()[..], &queue.to_le_bytes(), &topic_id.to_le_bytes()];
         let numbering =
             wire::Numbering { producer: producer.concat(), first: *next, settled_below: *began_at };
-        let send = wire::Send { targets: targets.collect(), numbering: Some(numbering) };
+        let send =
+            wire::Send { targets: targets.collect(), numbering: Some(numbering), mandatory: false };
         let batch = Batch::encode(runs.iter().map(|(run, _)| run));
         let sent: wire::Sent = importer.ask(request::Kind::Send(send), batch).await?;
         if runs[0].1.is_none() && sent.offsets.first() != Some(next) {

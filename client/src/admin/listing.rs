@@ -151,6 +151,7 @@ impl Stretch {
                 max_messages: (*end - *start).min(most.into()) as u32,
                 max_bytes: PAGE_BYTES,
                 wait_ms: 0,
+                group_id: 0,
             };
             let mut page = site.page(request::Kind::Read(read)).await?;
             page.runs.retain_mut(|(_, Arrivals { offsets, .. })| {

@@ -102,6 +102,8 @@ impl GroupOptions {
             },
             retry_delays_ms: self.0.retry_delays.clone().unwrap_or_default().ms,
             consume_timeout_ms: self.0.consume_timeout_ms(),
+            auto_delete: false,
+            exclusive: false,
         })
     }
 }

@@ -153,6 +153,7 @@ impl<'a> Attachment<'a> {
             member: name.clone(),
             durable: *is_named,
             start_at_end: *start == Start::Last && was_there,
+            temporary: None,
         }
     }
 

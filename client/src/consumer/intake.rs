@@ -64,8 +64,16 @@ impl Intake {
     }
 
     fn take_delivery(&self, delivery: wire::Delivery, attachment: Bytes) -> Result<(), Error> {
-        let wire::Delivery { consumer_id, epoch, spans, generation, lease_ms, backlog, ordered } =
-            delivery;
+        let wire::Delivery {
+            consumer_id,
+            epoch,
+            spans,
+            generation,
+            lease_ms,
+            backlog,
+            ordered,
+            ..
+        } = delivery;
         let (set, inbox) = (&self.tenure.settler.share.set, &self.member.inbox);
         if lease_ms == 0 {
             return Err(Error::Protocol("a delivery has no lease".into()));

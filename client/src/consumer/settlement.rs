@@ -115,7 +115,7 @@ impl Settlements {
         let failed = self.failed.iter_mut().map(|(Failure { fate, reason }, ranges)| {
             let delay_ms = if let Fate::After(delay) = fate { Some(millis(*delay)) } else { None };
             let (reject, reason) = (*fate == Fate::Dead, reason.clone());
-            wire::Failure { ranges: ranges.merged(), delay_ms, reject, reason }
+            wire::Failure { ranges: ranges.merged(), delay_ms, reject, reason, expired: false }
         });
         let extended = self.extended.iter_mut().map(|(lease_ms, ranges)| wire::Extension {
             ranges: ranges.merged(),

@@ -74,7 +74,10 @@ impl Shipment {
         // No earlier batch of this producer id is ever sent again.
         let (producer, first) = (stamp.producer.clone(), stamp.first);
         let numbering = Some(wire::Numbering { producer, first, settled_below: first });
-        (request::Kind::Send(wire::Send { targets, numbering }), Batch::encode(runs.iter()))
+        (
+            request::Kind::Send(wire::Send { targets, numbering, mandatory: false }),
+            Batch::encode(runs.iter()),
+        )
     }
 }
 

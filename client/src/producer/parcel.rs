@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use apogeemq_protocol::Timestamp;
-use apogeemq_protocol::batch::{Attributes, Compressed, RunBuilder};
+use apogeemq_protocol::batch::{Attributes, Compressed, RunBuilder, Terms};
 use apogeemq_protocol::checksum::crc32c;
 use apogeemq_protocol::limits::{MAX_RUNS_PER_BATCH, MessageLimits};
 
@@ -63,6 +63,7 @@ impl Parcel {
         MESSAGE_OVERHEAD_BYTES
             + FIELD_OVERHEAD_BYTES * (fields + usize::from(self.delay().is_some()))
             + self.half.as_ref().map_or(0, |half| FIELD_OVERHEAD_BYTES + half.group.len())
+            + if attributes.terms == Terms::default() { 0 } else { Terms::MAX_BYTES }
             + attributes.text_bytes()
             + self.stored_body().len()
     }

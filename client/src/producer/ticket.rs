@@ -47,7 +47,11 @@ impl Job for Ticket {
         let targets =
             flight.targets.iter().map(|&target| wire::Target { topic_id, ..target }).collect();
         Some(Outgoing {
-            kind: request::Kind::Send(wire::Send { targets, numbering: Some(numbering) }),
+            kind: request::Kind::Send(wire::Send {
+                targets,
+                numbering: Some(numbering),
+                mandatory: false,
+            }),
             catalog_version,
             // The checksum is computed here, outside the lock that senders need.
             attachment: Batch::encode(flight.runs.iter()),

@@ -179,6 +179,7 @@ impl Cursor {
                 max_messages: MAX_MESSAGES,
                 max_bytes: MAX_BYTES,
                 wait_ms: WAIT.as_millis() as u32,
+                group_id: 0,
             };
             self.request = maybe_done(self.source.clone().fetch(self.unplaced, read).boxed());
         }

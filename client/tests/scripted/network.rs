@@ -188,7 +188,8 @@ impl Asked {
     /// Answers a Send.
     pub fn store(&self, status: wire::SendStatus) {
         let offsets = vec![100; self.batch().runs().len()];
-        let sent = wire::Sent { status: status.into(), offsets, epoch: 1, sequence: 0 };
+        let sent =
+            wire::Sent { status: status.into(), offsets, epoch: 1, sequence: 0, unrouted: None };
         self.answer(response::Kind::Sent(sent));
     }
 }

@@ -108,7 +108,14 @@ impl Catalog {
                 if shares.len() > old_shares.len() {
                     groups.extend(self.subscribers(id));
                 }
-                let new = Topic { id, name, shares, group_id: group.id, key_gaps: Vec::new() };
+                let new = Topic {
+                    id,
+                    name,
+                    shares,
+                    group_id: group.id,
+                    key_gaps: Vec::new(),
+                    settings: None,
+                };
                 if old != Some(&new) {
                     // Many groups times many sets could outgrow the limit in this one command.
                     bytes += new.encoded_len().saturating_sub(old.map_or(0, Message::encoded_len));

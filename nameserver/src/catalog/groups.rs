@@ -158,6 +158,8 @@ impl Catalog {
             filter_version: 1,
             previous_filter: None,
             retry_queue,
+            bindings: Default::default(),
+            bound: false,
         });
         changes.push(Change::Group(group.into()));
         Ok(changes)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{BatchError, varint};
+use super::{BatchError, Terms, varint};
 use crate::limits::{MAX_DELAY, MessageLimits};
 use crate::message_id::{Form, binary_form};
 use crate::names::NameKind;
@@ -23,6 +23,8 @@ mod kind {
     /// What only RocketMQ's clients want back.
     pub const REMOTING: u8 = 10;
     pub const FIRST_BINDING: u8 = 128;
+    /// It comes first, so that one byte tells whether a message has any.
+    pub const TERMS: u8 = 128;
     /// Only a broker writes it.
     pub const ORIGIN: u8 = 255;
 }
@@ -94,6 +96,8 @@ pub struct Attributes<'a> {
     pub properties: &'a [(String, String)],
     /// Set for a half message.
     pub transaction: Option<Transaction<'a>>,
+    /// Its priority, lifetime and persistence.
+    pub terms: Terms,
 }
 
 impl Attributes<'_> {
@@ -107,6 +111,7 @@ impl Attributes<'_> {
 
     /// Appends the entry's fields to `out`.
     pub(super) fn put_fields(&self, id: &MessageId, out: &mut Vec<u8>) {
+        put_terms(out, &self.terms);
         put(out, id_kind(id), id.as_stored());
         let born_at = self.born_at.0.min(i64::MAX as u64);
         open(out, kind::BORN_AT, varint::size(born_at));
@@ -164,6 +169,19 @@ fn open(out: &mut Vec<u8>, kind: u8, length: usize) {
 fn put(out: &mut Vec<u8>, kind: u8, value: &[u8]) {
     open(out, kind, value.len());
     out.extend_from_slice(value);
+}
+
+fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
+    if *terms != Terms::default() {
+        open(out, kind::TERMS, terms.size());
+        terms.put(out);
+    }
+}
+
+/// Whether an entry with these fields has terms.
+#[inline]
+pub(super) fn has_terms(fields: &[u8]) -> bool {
+    fields.first() == Some(&kind::TERMS)
 }
 
 fn id_kind(id: &MessageId) -> u8 {
@@ -224,6 +242,17 @@ impl<'a> Entry<'a> {
         self.values(kind::COMPRESSED).next().map(compressed).transpose()
     }
 
+    #[inline]
+    pub(super) fn has_terms(&self) -> bool {
+        has_terms(self.fields)
+    }
+
+    /// Its priority, lifetime and persistence.
+    pub fn terms(&self) -> Terms {
+        let field = self.has_terms().then(|| self.fields().next()).flatten();
+        field.and_then(|(_, value)| Terms::parse(value)).unwrap_or_default()
+    }
+
     /// The tag.
     pub fn tag(&self) -> Option<&'a str> {
         self.values(kind::TAG).find_map(text)
@@ -273,9 +302,10 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// Appends the entry's fields to `out`, with `origin` in place of any that it has.
-    pub(super) fn put_fields_with(&self, origin: &Origin<'_>, out: &mut Vec<u8>) {
-        let others = self.fields().filter(|&(kind, _)| kind != kind::ORIGIN);
+    /// Appends the entry's fields to `out`, with `terms` and `origin` in place of any that it has.
+    pub(super) fn put_fields_with(&self, terms: &Terms, origin: &Origin<'_>, out: &mut Vec<u8>) {
+        put_terms(out, terms);
+        let others = self.fields().filter(|&(kind, _)| kind != kind::ORIGIN && kind != kind::TERMS);
         others.for_each(|(kind, value)| put(out, kind, value));
         let Origin { topic, queue, offset, attempts, reason } = *origin;
         let numbers = [queue.into(), offset, attempts.into(), topic.len() as u64];
@@ -295,6 +325,7 @@ impl<'a> Entry<'a> {
         let (mut rest, mut seen) = (self.fields, 0u32);
         let (mut plain_bytes, mut attribute_bytes) = (self.body_bytes, 0);
         while !rest.is_empty() {
+            let is_first = rest.len() == self.fields.len();
             let (kind, value) =
                 take_field(&mut rest).ok_or(BatchError::Malformed("a field overruns its entry"))?;
             if kind < kind::KEY || kind == kind::TRANSACTION {
@@ -335,6 +366,10 @@ impl<'a> Entry<'a> {
                         NameKind::Group.check(it.group).is_ok() && it.check_after <= Some(MAX_DELAY)
                     }),
                     "a transaction needs a valid group name, and a first check within 366 days",
+                )?,
+                kind::TERMS => require(
+                    is_first && Terms::parse(value).is_some(),
+                    "terms must come first, with a priority from 0 to 9 and known flags",
                 )?,
                 kind::FIRST_BINDING.. => return Err(BatchError::Unsupported("field kind", kind)),
                 _ => attribute_bytes += 1 + value.len(),

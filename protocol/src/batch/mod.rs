@@ -16,6 +16,7 @@ mod entry;
 #[cfg(feature = "codecs")]
 mod expand;
 mod run;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod varint;
@@ -24,6 +25,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 pub use entry::{Attributes, Codec, Compressed, Entry, MoreFields, Origin, Transaction};
 pub use run::{Messages, Run, RunBuilder};
+pub use terms::{Lifetime, Terms};
 
 use crate::checksum::{crc32c, crc32c_of_parts};
 use crate::limits::{MAX_RUNS_PER_BATCH, MessageLimits, TooLarge};

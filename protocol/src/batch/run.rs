@@ -2,16 +2,24 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{Attributes, BatchError, Entry, MoreFields, Origin, RUN_PREFIX_BYTES, varint};
+use super::entry::has_terms;
+use super::{Attributes, BatchError, Entry, MoreFields, Origin, RUN_PREFIX_BYTES, Terms, varint};
 use crate::MessageId;
 
 /// One or more consecutive messages of one queue. Cloning and splitting share the bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Run {
     count: u32,
+    may_have_terms: bool,
     /// Exactly `count` entries, whose body sizes add up to the length of `bodies`.
     pub(super) directory: Bytes,
     pub(super) bodies: Bytes,
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.directory == other.directory && self.bodies == other.bodies
+    }
 }
 
 impl Run {
@@ -29,14 +37,16 @@ impl Run {
         let directory = bytes.split_to(directory_bytes as usize);
         let bodies = bytes.split_to(body_bytes as usize);
 
-        let mut rest = &directory[..];
+        let (mut rest, mut may_have_terms) = (&directory[..], false);
         let unclaimed = (0..count).try_fold(bodies.len(), |left, _| {
-            left.checked_sub(Entry::take(&mut rest)?.body_bytes())
+            let entry = Entry::take(&mut rest)?;
+            may_have_terms |= entry.has_terms();
+            left.checked_sub(entry.body_bytes())
         });
         if count == 0 || unclaimed != Some(0) || !rest.is_empty() {
             return Err(BatchError::Malformed("a run's directory does not match its sizes"));
         }
-        Ok(Self { count, directory, bodies })
+        Ok(Self { count, may_have_terms, directory, bodies })
     }
 
     pub(super) fn put_prefix(&self, out: &mut Vec<u8>) {
@@ -54,6 +64,11 @@ impl Run {
     /// The size of the entries and bodies.
     pub fn size(&self) -> usize {
         self.directory.len() + self.bodies.len()
+    }
+
+    /// If not, every message has the default [`Terms`], and no entry need be read to know that.
+    pub fn may_have_terms(&self) -> bool {
+        self.may_have_terms
     }
 
     /// The entries, without touching the bodies.
@@ -91,6 +106,7 @@ impl Run {
         };
         Some(Self {
             count,
+            may_have_terms: self.may_have_terms,
             directory: between(&self.directory, start.directory, end.directory),
             bodies: between(&self.bodies, start.bodies, end.bodies),
         })
@@ -106,7 +122,7 @@ impl Run {
             self.directory.slice(front.directory.len()..),
             self.bodies.slice(front.bodies.len()..),
         );
-        Self { count: self.count - front.count, directory, bodies }
+        Self { count: self.count - front.count, directory, bodies, ..*self }
     }
 
     /// Turns the run into runs of one message each, in time that grows with their number only.
@@ -117,6 +133,7 @@ impl Run {
             let entry_bytes = self.directory.len() - rest.len();
             Some(Self {
                 count: 1,
+                may_have_terms: self.may_have_terms,
                 directory: self.directory.split_to(entry_bytes),
                 bodies: self.bodies.split_to(body_bytes),
             })
@@ -127,7 +144,7 @@ impl Run {
     pub fn to_owned_run(&self) -> Self {
         let [directory, bodies] =
             [&self.directory, &self.bodies].map(|part| Bytes::copy_from_slice(part));
-        Self { count: self.count, directory, bodies }
+        Self { directory, bodies, ..*self }
     }
 
     /// The first message's entry and stored body.
@@ -168,6 +185,7 @@ impl<'a> Iterator for Messages<'a> {
 #[derive(Debug, Default)]
 pub struct RunBuilder {
     count: u32,
+    has_terms: bool,
     directory: Vec<u8>,
     bodies: Vec<u8>,
     /// Where an entry's fields are put together, since their size goes before them.
@@ -208,8 +226,19 @@ impl RunBuilder {
 
     /// Adds a copy of a stored message that says where it comes from.
     pub fn push_copy(&mut self, entry: &Entry<'_>, origin: &Origin<'_>, body: &[u8]) {
+        self.push_copy_on(&entry.terms(), entry, origin, body);
+    }
+
+    /// Like [`Self::push_copy`], on other terms.
+    pub fn push_copy_on(
+        &mut self,
+        terms: &Terms,
+        entry: &Entry<'_>,
+        origin: &Origin<'_>,
+        body: &[u8],
+    ) {
         self.fields.clear();
-        entry.put_fields_with(origin, &mut self.fields);
+        entry.put_fields_with(terms, origin, &mut self.fields);
         self.push_fields(body);
     }
 
@@ -218,6 +247,7 @@ impl RunBuilder {
         self.directory.extend_from_slice(&run.directory);
         self.bodies.extend_from_slice(&run.bodies);
         self.count += run.count;
+        self.has_terms |= run.may_have_terms;
     }
 
     fn push_fields(&mut self, body: &[u8]) {
@@ -226,6 +256,7 @@ impl RunBuilder {
         self.directory.extend_from_slice(&self.fields);
         self.bodies.extend_from_slice(body);
         self.count += 1;
+        self.has_terms |= has_terms(&self.fields);
     }
 
     /// The number of messages so far.
@@ -242,6 +273,7 @@ impl RunBuilder {
     pub fn finish(self) -> Option<Run> {
         (self.count > 0).then(|| Run {
             count: self.count,
+            may_have_terms: self.has_terms,
             directory: self.directory.into(),
             bodies: self.bodies.into(),
         })

@@ -25,6 +25,7 @@ fn full_batch() -> Batch {
         keys: &["a".into(), "订单".into()],
         properties: &[("region".into(), "eu".into()), ("empty".into(), String::new())],
         transaction: Some(TRANSACTION),
+        terms: Default::default(),
     };
     Batch::from_runs(&[
         run_of(&[b"one", b""], &attributes),

@@ -38,6 +38,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
                 first: n(),
                 settled_below: n(),
             }),
+            mandatory: false,
         }),
         1 if yes => Kind::Settle(wire::Settle { acked: ranges, ..settle }),
         1 => Kind::Settle(wire::Settle { begun: ranges, ..settle }),
@@ -51,6 +52,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
                 delay_ms: Some(n()),
                 reject: no,
                 reason: "é".repeat(600),
+                expired: false,
             }];
             Kind::Settle(wire::Settle { failed, ..settle })
         }
@@ -60,6 +62,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             max_messages: limit,
             max_bytes,
             wait_ms: 0,
+            group_id: 0,
         }),
         4 => Kind::OpenConsumer(wire::OpenConsumer {
             filter_version: n(),
@@ -71,6 +74,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             member: n().to_string(),
             durable: yes,
             start_at_end: no,
+            temporary: None,
         }),
         5 => Kind::CloseConsumer(wire::CloseConsumer { consumer_id }),
         6 => Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms: n() }),

@@ -88,7 +88,11 @@ impl Raw {
         Request {
             id: 1,
             catalog_version: route.catalog_version,
-            kind: Some(request::Kind::Send(wire::Send { targets, numbering: None })),
+            kind: Some(request::Kind::Send(wire::Send {
+                targets,
+                numbering: None,
+                mandatory: false,
+            })),
         }
     }
 

@@ -155,8 +155,10 @@ async fn send_corrupt_body(cluster: &Cluster) -> MessageId {
     let compressed = Some(Compressed { codec: Codec::Lz4, plain_bytes: 100 });
     run.push(&id, &Attributes { compressed, ..Attributes::default() }, b"not a frame");
     let targets = vec![wire::Target { topic_id: route.topic.unwrap().id, ..Default::default() }];
-    let (send, batch) =
-        (wire::Send { targets, numbering: None }, Batch::encode([run.finish().unwrap()].iter()));
+    let (send, batch) = (
+        wire::Send { targets, numbering: None, mandatory: false },
+        Batch::encode([run.finish().unwrap()].iter()),
+    );
     let address = cluster.broker(0).address();
     let answer = exchange(&address, route.catalog_version, request::Kind::Send(send), &batch).await;
     assert!(matches!(answer, response::Kind::Sent(_)), "{answer:?}");

@@ -393,6 +393,7 @@ fn whole_catalog(version: u64, view: View, rules: stored::Rules) -> Input {
         name: name.into(),
         queues,
         group_id,
+        rules: None,
     };
     let topics = vec![
         topic(TOPIC, "orders", 2, 0),

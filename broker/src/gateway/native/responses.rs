@@ -45,6 +45,8 @@ pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
                 lease_ms: lease.as_millis() as u64,
                 backlog,
                 ordered,
+                now_ms: 0,
+                topic_ttl_ms: 0,
             };
             (None, Kind::Delivery(delivery), Batch::encode(runs.iter().map(|run| &run.found.run)))
         }
@@ -80,6 +82,7 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
                 offsets,
                 epoch: epoch.0,
                 sequence: sequence.0,
+                unrouted: None,
             })
         }
         Outcome::Messages { epoch, runs, moved } => {
