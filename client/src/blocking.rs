@@ -159,6 +159,12 @@ impl Producer {
         Self { producer: self.producer.retry_shortfalls(retry), ..self }
     }
 
+    /// Like [`Producer::mandatory`](crate::Producer::mandatory).
+    #[must_use]
+    pub fn mandatory(self, mandatory: bool) -> Self {
+        Self { producer: self.producer.mandatory(mandatory), ..self }
+    }
+
     /// Sends a message and waits until it is stored.
     pub fn send(&self, message: Message) -> Result<Receipt, SendError> {
         self.client.wait(self.producer.send(message))

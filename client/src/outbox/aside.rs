@@ -37,7 +37,7 @@ impl SetAside {
         let message = entry.keys().fold(message, Message::key);
         let mut message =
             entry.properties().fold(message, |it, (name, value)| it.property(name, value));
-        message.delay = letter.label.delay();
+        (message.delay, message.terms) = (letter.label.delay(), entry.terms());
         let refusal = letter.label.refusal.unwrap_or_default();
         Ok(Self {
             topic: letter.label.topic,

@@ -20,6 +20,7 @@ use tokio::time::Instant;
 use super::Delay;
 use super::batch::{OpenBatch, OpenRun, Promise};
 use super::receipt::{Fate, PendingIn, SendStatus, Stored};
+use super::routing::Routing;
 use super::terms::{Guarantee, Terms, Timing};
 use crate::{Error, RefusalCode};
 
@@ -119,13 +120,20 @@ impl Flight {
         &mut self,
         set: &Arc<str>,
         status: SendStatus,
-        offsets: Vec<u64>,
+        (offsets, routing): (Vec<u64>, Option<Routing>),
         pending_in: impl FnOnce() -> PendingIn,
     ) -> Next {
         self.attempts += 1;
         let is_held = self.terms.timing != Timing::Now || self.terms.is_half;
         let pending_in = is_held.then(|| Arc::new(pending_in()));
-        let stored = self.targets.iter().zip(offsets).map(|(target, offset)| Stored {
+        let mut before = 0;
+        let places = self.runs.iter().map(|run| {
+            before += run.count();
+            before - run.count()
+        });
+        let runs = self.targets.iter().zip(offsets).zip(places);
+        let stored = runs.map(|((target, offset), place)| Stored {
+            routing: routing.as_ref().map(|first| first.later(place)),
             broker: set.clone(),
             queue: target.queue,
             pending_in: pending_in.clone().filter(|_| target.delay.is_some() || target.half),

@@ -89,7 +89,9 @@ impl Lanes {
         let &Consignment { parcels, selector, terms, load, deadline, .. } = consignment;
         let required = parcel::required_queue(parcels, selector, &self.route.keys)?;
         let timing = parcel::timing(parcels, context);
-        let terms = Terms { timing, ..terms }.narrowed(required.is_none() && self.lanes.len() > 1);
+        let terms =
+            Terms { timing, is_persistent: parcels.iter().any(Parcel::is_persistent), ..terms };
+        let terms = terms.narrowed(required.is_none() && self.lanes.len() > 1);
         let (index, queue) = required.map(|index| self.route.locate(index)).unzip();
         let index = index.unwrap_or(self.current);
         let key = RunKey { queue, delay: parcels[0].delay() };

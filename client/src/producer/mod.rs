@@ -24,6 +24,7 @@ mod parcel;
 mod pending;
 mod pipeline;
 mod receipt;
+mod routing;
 mod terms;
 mod ticket;
 
@@ -116,6 +117,15 @@ impl Producer {
     #[must_use]
     pub fn retry_shortfalls(mut self, retry: bool) -> Self {
         self.terms.retry_shortfalls = retry;
+        self
+    }
+
+    /// Whether each [receipt](Receipt::routed) tells if any group takes its message, which is stored
+    /// either way. The answer then waits until every in-sync replica has the message, whatever the
+    /// set's modes. It is off by default.
+    #[must_use]
+    pub fn mandatory(mut self, mandatory: bool) -> Self {
+        self.terms.is_mandatory = mandatory;
         self
     }
 

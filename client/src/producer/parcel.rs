@@ -45,6 +45,10 @@ impl Parcel {
         self.message.delay
     }
 
+    pub fn is_persistent(&self) -> bool {
+        self.message.terms.persistent
+    }
+
     pub fn push_onto(&self, run: &mut RunBuilder, id: u128, born_at: Timestamp) {
         let compressed = self.packed.as_ref().map(|(declared, _)| *declared);
         let (id, transaction) = self.half.as_ref().map_or((id, None), |h| (h.id, Some(h.field())));
@@ -173,6 +177,7 @@ mod tests {
             let mut text = || "t".repeat([1, 127, 128, 20_000][rng.usize(..4)]);
             let message = Message::new(text()).tag(text()).order_key(text());
             let message = message.key(text()).key(text()).property(text(), text());
+            let message = message.priority(9).ttl(std::time::Duration::MAX);
             let parcel = [Parcel::new(message, Compression::Lz4)];
             let mut run = RunBuilder::default();
             parcel[0].push_onto(&mut run, u128::MAX, Timestamp(u64::MAX));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use apogeemq_protocol::{MessageId, wire};
 
+use super::routing::Routing;
 use crate::Error;
 use crate::context::Context;
 use crate::meter::Sent;
@@ -78,6 +79,7 @@ pub(crate) struct Stored {
     pub status: SendStatus,
     pub attempts: u32,
     pub pending_in: Option<Arc<PendingIn>>,
+    pub routing: Option<Routing>,
 }
 
 /// What it takes, besides a set, a queue and an offset, to cancel or decide just the right message.
@@ -170,6 +172,13 @@ impl Receipt {
         self.stored.attempts
     }
 
+    /// Whether any group takes the message, by its subscription or a binding. It is `None` unless the
+    /// producer is [mandatory](crate::Producer::mandatory), and if the broker's time-out passed
+    /// before that was known.
+    pub fn routed(&self) -> Option<bool> {
+        self.stored.routing.as_ref().map(Routing::is_routed)
+    }
+
     pub(crate) fn pending_in(&self) -> Option<&PendingIn> {
         self.stored.pending_in.as_deref()
     }
@@ -182,7 +191,9 @@ impl Receipt {
 
 impl Stored {
     fn later(&self, count: u64) -> Self {
-        Self { offset: self.offset.saturating_add(count), ..self.clone() }
+        let routing = self.routing.as_ref().map(|routing| routing.later(count as u32));
+        let (broker, pending_in) = (self.broker.clone(), self.pending_in.clone());
+        Self { offset: self.offset.saturating_add(count), broker, pending_in, routing, ..*self }
     }
 }
 
@@ -269,6 +280,7 @@ mod tests {
             status,
             attempts: 1,
             pending_in: None,
+            routing: None,
         });
         let error = run.result(0xAB, 3).unwrap_err();
         assert_eq!((error.receipt().unwrap().offset(), error.status_name()), (43, status.as_str()));

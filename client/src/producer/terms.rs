@@ -23,6 +23,9 @@ pub(super) struct Terms {
     pub moves: bool,
     pub timing: Timing,
     pub is_half: bool,
+    pub is_mandatory: bool,
+    /// A broker answers a batch without waiting only if none of its messages is persistent.
+    pub is_persistent: bool,
 }
 
 /// Delayed messages have batches of their own, since a broker keeps a whole batch for the sake of
@@ -44,6 +47,8 @@ impl Default for Terms {
             moves: false,
             timing: Timing::Now,
             is_half: false,
+            is_mandatory: false,
+            is_persistent: true,
         }
     }
 }

@@ -8,6 +8,7 @@ use apogeemq_protocol::wire::{self, request};
 use super::Pipeline;
 use super::lane::{Attempt, Lane};
 use super::receipt::{PendingIn, SendStatus};
+use super::routing::Routing;
 use crate::link::{FromReply, Job, Outgoing, Reply};
 use crate::{Error, RefusalCode};
 
@@ -50,7 +51,7 @@ impl Job for Ticket {
             kind: request::Kind::Send(wire::Send {
                 targets,
                 numbering: Some(numbering),
-                mandatory: false,
+                mandatory: flight.terms.is_mandatory,
             }),
             catalog_version,
             // The checksum is computed here, outside the lock that senders need.
@@ -68,14 +69,16 @@ impl Job for Ticket {
         let Some(mut attempt) = written else { return pipeline.renew_ticket(&lane) };
         let flight = &mut attempt.flight;
         let earlier_attempts = flight.attempts;
-        let sent = result.and_then(wire::Sent::from_reply);
-        let (end, next) = match sent
-            .and_then(|sent| Ok((SendStatus::of(&sent, flight.runs.len())?, sent)))
-        {
-            Ok((status, wire::Sent { offsets, epoch, .. })) => {
+        let sent = result.and_then(wire::Sent::from_reply).and_then(|mut sent| {
+            let unrouted = sent.unrouted.take().filter(|_| flight.terms.is_mandatory);
+            let routing = unrouted.map(|it| Routing::of(it, flight.messages())).transpose()?;
+            Ok((SendStatus::of(&sent, flight.runs.len())?, routing, sent))
+        });
+        let (end, next) = match sent {
+            Ok((status, routing, wire::Sent { offsets, epoch, .. })) => {
                 let pending_in =
                     || PendingIn { topic: pipeline.topic.clone(), topic_id: lane.topic_id, epoch };
-                (Ok(status), flight.on_stored(&lane.set, status, offsets, pending_in))
+                (Ok(status), flight.on_stored(&lane.set, status, (offsets, routing), pending_in))
             }
             Err(mut error) => {
                 if error.refusal_code() == Some(RefusalCode::UnknownTopic) {

@@ -18,6 +18,7 @@ mod retrying;
 mod sending;
 mod settling;
 mod suspects;
+mod terms;
 
 use std::time::Duration;
 

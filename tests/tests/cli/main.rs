@@ -14,6 +14,7 @@ mod replicas;
 mod retiring;
 mod send;
 mod send_status;
+mod send_terms;
 mod store;
 mod terminal;
 mod timers;

@@ -327,6 +327,7 @@ async fn kept_messages_that_are_refused_are_set_aside_and_hold_up_nothing() {
     let (folder, outbox) = open(&client).await;
     let large =
         Message::new(vec![b'x'; 2000]).order_key("key 1").tag("t").key("k").property("p", "v");
+    let large = large.priority(7).ttl(std::time::Duration::from_secs(90)).persistent(false);
     let producer = outbox.producer(TOPIC).compression(Compression::Zstd);
     let large_id = producer.send(large.clone()).await.unwrap().message_id();
     assert_eq!(send_all(&outbox, 0..10).await, ["KEPT"].into());

@@ -37,7 +37,7 @@ pub async fn send_lines(
                 let finished = std::iter::from_fn(|| unreported.try_next());
                 for (bytes, outcome) in std::iter::once(oldest).chain(finished) {
                     unreported_bytes -= bytes;
-                    results.add(&outcome, 1, bytes)?;
+                    results.add(outcome, 1, bytes)?;
                 }
                 results.flush()?;
             }

@@ -37,6 +37,7 @@ use crate::values;
   apogee send orders paid --tag payment --key order-17 --property region=eu
   apogee send reminders ping --delay 90s
   apogee send reminders ping --at 2027-01-05T09:30:00Z
+  apogee send alerts overheated --priority 9 --ttl 30s --mandatory
   apogee send events --compress zstd --guarantee exactly-once < events.jsonl
   tail -f app.log | apogee send logs --order-key app --json
   apogee send orders paid --order-key order-17 --outbox outbox
@@ -69,6 +70,18 @@ pub struct Send {
     /// Deliver it at this time, such as 2027-01-05T09:30:00Z
     #[arg(long, value_name = "TIME", value_parser = values::time, group = "due")]
     at: Option<SystemTime>,
+    /// From 0 to 9; of the messages that wait, higher ones are delivered first [default: 4]
+    #[arg(long, value_name = "0-9", value_parser = clap::value_parser!(u8).range(..=9))]
+    priority: Option<u8>,
+    /// Make it a dead letter if it has waited this long in its queue
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    ttl: Option<Duration>,
+    /// Wait for no sync and no slave, so that a power cut or a failover can lose it
+    #[arg(long)]
+    non_persistent: bool,
+    /// Fail if no group takes the message, which is stored all the same
+    #[arg(long)]
+    mandatory: bool,
     /// Compress each body
     #[arg(long, value_enum, ignore_case = true, value_name = "CODEC")]
     compress: Option<Codec>,
@@ -113,6 +126,11 @@ impl Send {
         if matches!(self.guarantee, Guarantee::AtMostOnce) {
             return Err(Failure::usage(
                 "--outbox repeats a send until it is stored, so it cannot be at-most-once",
+            ));
+        }
+        if self.mandatory {
+            return Err(Failure::usage(
+                "--outbox may deliver a message after this command has ended, so it cannot be --mandatory",
             ));
         }
         let client = global.client()?.connect_in_background().await?;
@@ -161,6 +179,7 @@ impl Send {
 
     fn producer(&self, client: &Client) -> Producer {
         let producer = client.producer(self.topic()).guarantee(self.guarantee.into());
+        let producer = producer.mandatory(self.mandatory);
         self.retries.into_iter().fold(producer, Producer::retries).compression(self.compression())
     }
 
@@ -179,6 +198,9 @@ impl Send {
         let message = self.delay.into_iter().fold(message, Message::delay);
         let message = self.delay_level.into_iter().fold(message, Message::delay_level);
         let message = self.at.into_iter().fold(message, Message::deliver_at);
+        let message = self.priority.into_iter().fold(message, Message::priority);
+        let message = self.ttl.into_iter().fold(message, Message::ttl);
+        let message = message.persistent(!self.non_persistent);
         self.properties.iter().fold(message, |message, (name, value)| message.property(name, value))
     }
 
@@ -195,10 +217,11 @@ impl Send {
             }
             Err(error) => (Outcome::not_sent(&error), Err(error.into())),
         };
+        let outcome = outcome.mandatory(self.mandatory);
         if verdict.is_ok() || global.format() == Format::Json {
             global.print(&outcome)?;
         }
-        verdict
+        verdict.and_then(|()| outcome.check_routed())
     }
 
     async fn send_lines(
@@ -227,7 +250,7 @@ impl Send {
             let deliver = |lines| sender.blocking_send(lines).is_ok();
             read_lines(io::stdin().lock(), |bytes| limit.exceeded_by(bytes), deliver)
         });
-        let mut results = Results::new(global.format(), progress);
+        let mut results = Results::new(global.format(), progress, self.mandatory);
         let message = |body| self.message(body);
         match sink {
             Sink::Plain(producer) => {

@@ -196,6 +196,6 @@ impl<'a> Pipeline<'a> {
                 Outcome::of(&result)
             }
         };
-        self.results.add(&outcome, stretch.lines, stretch.bytes)
+        self.results.add(outcome, stretch.lines, stretch.bytes)
     }
 }

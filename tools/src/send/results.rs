@@ -18,6 +18,9 @@ const TOLD_FAILURES: u32 = 10;
 const KEPT: &str = "KEPT";
 pub const KEPT_HINT: &str = "do not send KEPT messages again: the next send with this --outbox delivers them, as does --drain";
 
+const UNROUTED_HINT: &str =
+    "`apogee lag --topic TOPIC` shows the groups that subscribe; check their filters and bindings";
+
 pub fn too_long(bytes: usize, limit: usize) -> String {
     format!("the body is {bytes} bytes but no set's limit is above {limit}")
 }
@@ -29,6 +32,7 @@ pub struct Outcome {
     receipt: Option<Receipt>,
     /// Set unless the status is `SEND_OK`.
     error: Option<String>,
+    is_mandatory: bool,
 }
 
 impl Outcome {
@@ -39,12 +43,14 @@ impl Outcome {
                 id: Some(receipt.message_id()),
                 receipt: Some(receipt.clone()),
                 error: None,
+                is_mandatory: false,
             },
             Err(error) => Self {
                 status: error.status_name(),
                 id: Some(error.message_id()),
                 receipt: error.receipt().cloned(),
                 error: Some(error.cause().map_or_else(|| error.to_string(), Error::to_string)),
+                is_mandatory: false,
             },
         }
     }
@@ -55,7 +61,8 @@ impl Outcome {
             Ok(Accepted::Kept { message_id, cause, .. }) => {
                 let behind = || "earlier messages of its order key are in the outbox".into();
                 let error = Some(cause.as_ref().map_or_else(behind, Error::to_string));
-                Self { status: KEPT, id: Some(message_id.clone()), receipt: None, error }
+                let id = Some(message_id.clone());
+                Self { status: KEPT, id, receipt: None, error, is_mandatory: false }
             }
             Err(error) => Self::of(&Err(error.clone())),
         }
@@ -63,7 +70,26 @@ impl Outcome {
 
     /// A message that was never handed to the SDK, and so has no id.
     pub fn not_sent(reason: impl Display) -> Self {
-        Self { status: "NOT_STORED", id: None, receipt: None, error: Some(reason.to_string()) }
+        let error = Some(reason.to_string());
+        Self { status: "NOT_STORED", id: None, receipt: None, error, is_mandatory: false }
+    }
+
+    pub fn mandatory(self, is_mandatory: bool) -> Self {
+        Self { is_mandatory, ..self }
+    }
+
+    /// Fails if it is mandatory and stored, and no group is known to take it.
+    pub fn check_routed(&self) -> Result<(), Failure> {
+        let Some((fault, id)) = self.routing_fault().zip(self.id.as_ref()) else { return Ok(()) };
+        Err(Failure::new(format!("message {id} is stored, but {fault}")).hint(UNROUTED_HINT))
+    }
+
+    fn routing_fault(&self) -> Option<&'static str> {
+        match self.receipt.as_ref().filter(|_| self.is_mandatory)?.routed() {
+            Some(true) => None,
+            Some(false) => Some("no group takes it"),
+            None => Some("the broker did not say in time whether a group takes it"),
+        }
     }
 }
 
@@ -78,6 +104,9 @@ impl Serialize for Outcome {
         map.serialize_entry("attempts", &receipt.map(Receipt::attempts))?;
         if receipt.is_some_and(Receipt::is_pending) {
             map.serialize_entry("pending", &true)?;
+        }
+        if self.is_mandatory {
+            map.serialize_entry("routed", &receipt.and_then(Receipt::routed))?;
         }
         if let Some(error) = &self.error {
             map.serialize_entry("error", error)?;
@@ -111,6 +140,9 @@ pub struct Results {
     input_bytes: u64,
     /// How many lines have each status other than `SEND_OK`.
     failed: BTreeMap<&'static str, u64>,
+    is_mandatory: bool,
+    /// How many mandatory lines are stored with no group known to take them.
+    unrouted: u64,
     last_error: Option<String>,
     told_failures: u32,
     /// The cause that the summary's hint is about.
@@ -118,7 +150,7 @@ pub struct Results {
 }
 
 impl Results {
-    pub fn new(format: Format, progress: Progress) -> Self {
+    pub fn new(format: Format, progress: Progress, is_mandatory: bool) -> Self {
         Self {
             format,
             progress,
@@ -127,6 +159,8 @@ impl Results {
             lines: 0,
             input_bytes: 0,
             failed: BTreeMap::new(),
+            is_mandatory,
+            unrouted: 0,
             last_error: None,
             told_failures: 0,
             cause: None,
@@ -143,10 +177,16 @@ impl Results {
     }
 
     /// Records one outcome for the next `lines` lines, which hold `bytes` together.
-    pub fn add(&mut self, outcome: &Outcome, lines: u64, bytes: usize) -> Result<(), Failure> {
+    pub fn add(&mut self, outcome: Outcome, lines: u64, bytes: usize) -> Result<(), Failure> {
+        let outcome = &outcome.mandatory(self.is_mandatory);
         if outcome.error.is_some() {
             *self.failed.entry(outcome.status).or_default() += lines;
             self.tell_failure(outcome);
+        } else if let Some(fault) = outcome.routing_fault() {
+            if self.unrouted == 0 {
+                self.progress.note(format_args!("line {}: stored, but {fault}", self.lines + 1));
+            }
+            self.unrouted += lines;
         }
         self.lines += lines;
         self.input_bytes += bytes as u64 + lines;
@@ -181,7 +221,7 @@ impl Results {
         Ok(())
     }
 
-    /// Prints the summary, and fails unless every line is `SEND_OK`.
+    /// Prints the summary, and fails unless every line is `SEND_OK`, and routed if it is mandatory.
     pub fn finish(self, topic: &str) -> Result<(), Failure> {
         drop(self.progress);
         let failed: u64 = self.failed.values().sum();
@@ -191,6 +231,12 @@ impl Results {
             self.format.print(&format!("Sent {sent} to {topic} in {seconds:.2} s"))?;
         }
         match self.cause {
+            None if failed == 0 && self.unrouted > 0 => Err(Failure::new(format!(
+                "{} of {} reached no group, though all are stored",
+                grouped(self.unrouted),
+                counted(self.lines, "message"),
+            ))
+            .hint(UNROUTED_HINT)),
             None if failed == 0 => Ok(()),
             Some(cause) if failed == 0 => Err(cause.into()),
             cause => {

@@ -190,6 +190,7 @@ impl Topic {
                 status,
                 attempts: fresh.attempts + 1,
                 pending_in: fresh.letter.label.due.map(|_| pending_in.clone()),
+                routing: None,
             };
             let result = Fate::Stored(stored).result(fresh.id, 0).map(Accepted::Stored);
             desk.results.push((fresh.sender, result));
