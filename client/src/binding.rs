@@ -53,6 +53,19 @@ impl Binding {
     ) -> Self {
         Self::AnyHeader(headers.into_iter().map(header).collect())
     }
+
+    /// Gives `None` for one of a later version's kinds.
+    pub(crate) fn from_wire(binding: wire::Binding) -> Option<Self> {
+        Some(match binding.kind? {
+            Kind::Direct(key) => Self::Direct(key),
+            Kind::Topic(pattern) => Self::Topic(pattern),
+            Kind::Fanout(_) => Self::Fanout,
+            Kind::Headers(wire::Headers { any, headers }) => {
+                let headers = headers.into_iter().map(|it| (it.name, it.value)).collect();
+                if any { Self::AnyHeader(headers) } else { Self::AllHeaders(headers) }
+            }
+        })
+    }
 }
 
 /// With its headers in order, so that equal bindings are equal on the wire.

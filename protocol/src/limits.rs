@@ -23,6 +23,12 @@ pub const MAX_CREDIT_MESSAGES: u32 = 65_536;
 pub const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 /// The limit on the delay levels of a set, and on the steps of a group's retry schedule.
 pub const MAX_DELAY_STEPS: usize = 64;
+/// The limit on a topic's time to live and on its retention time.
+pub const MAX_TOPIC_SPAN: Duration = Duration::from_secs(3660 * 24 * 3600);
+/// The limit on a topic's retention size.
+pub const MAX_RETENTION_BYTES: u64 = 1 << 60;
+/// The limit on the reports of one `ReportUsage`.
+pub const MAX_USAGE_REPORTS: usize = 64;
 /// The shortest consume time-out.
 pub const MIN_LEASE: Duration = Duration::from_millis(100);
 /// The longest consume time-out, and the longest extension of a lease.

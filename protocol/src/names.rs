@@ -52,6 +52,8 @@ const MAX_GROUP_NAME: usize = 255;
 pub const RETRY_PREFIX: &str = "%RETRY%";
 /// With a group's name, the topic of its dead letters.
 pub const DEAD_PREFIX: &str = "%DLQ%";
+/// How the names begin that the nameservers make for groups.
+pub const MADE_PREFIX: &str = "gen-";
 /// RocketMQ's topic of half messages. They lie beside their own queues here, so no topic may have it.
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 const GROUP_TOPIC_PREFIXES: [&str; 2] = [RETRY_PREFIX, DEAD_PREFIX];

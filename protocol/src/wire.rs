@@ -49,6 +49,31 @@ impl Response {
     }
 }
 
+impl Group {
+    /// Its subscription to the topic with this id.
+    pub fn subscription(&self, topic_id: u64) -> Option<&Subscription> {
+        self.subscriptions.iter().find(|it| it.topic_id == topic_id)
+    }
+
+    /// Why RocketMQ's clients may not read that topic as this group, if they may not. They pull by
+    /// themselves, so the broker neither chooses their messages nor knows when they are gone.
+    pub fn why_not_for_stock_clients(&self, topic_id: u64) -> Option<String> {
+        let what = match &self.settings {
+            _ if self.subscription(topic_id).is_some_and(|it| it.bound) => {
+                "has bindings to the topic"
+            }
+            Some(settings) if settings.exclusive => "is exclusive",
+            Some(settings) if settings.auto_delete => "deletes itself when unused",
+            _ => return None,
+        };
+        Some(format!(
+            "group {:?} {what}, which RocketMQ's clients cannot take part in; use another group, \
+             or ApogeeMQ's SDK",
+            self.name
+        ))
+    }
+}
+
 impl BrokerSet {
     /// The address of the live master, if there is one.
     pub fn master_address(&self) -> Option<&str> {

@@ -8,6 +8,7 @@ mod access;
 mod arguments;
 mod backup;
 mod bench;
+mod bindings;
 mod broker;
 mod cluster;
 mod completions;
@@ -35,6 +36,7 @@ mod tail;
 mod timer;
 
 mod topic;
+mod topic_settings;
 mod txn;
 mod user;
 mod values;

@@ -2,13 +2,16 @@
 
 use std::fmt;
 
-use apogeemq_client::admin::{OrderKeys, TopicDetails, TopicInfo, TopicShare};
+use apogeemq_client::admin::{
+    OrderKeys, TopicDetails, TopicInfo, TopicOptions, TopicSettings, TopicShare,
+};
 use clap::ArgGroup;
 use serde::Serialize;
 
 use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets};
 use crate::output::{Consent, Done, Table, counted, grouped};
+use crate::topic_settings::{SettingsFlags, ShownSettings};
 use crate::values;
 
 #[derive(Debug, clap::Subcommand)]
@@ -16,7 +19,8 @@ pub enum Topic {
     /// Create a topic. Repeating it with the same settings is harmless
     #[command(after_help = "Examples:
   apogee topic create orders --queues 16
-  apogee topic create audit --queues 1 --set broker-a")]
+  apogee topic create audit --queues 1 --set broker-a
+  apogee topic create jobs --point-to-point --ttl 1h")]
     Create {
         /// Its name
         #[arg(value_parser = values::topic)]
@@ -27,6 +31,19 @@ pub enum Topic {
         /// A broker set to put it on; may be repeated [default: every set]
         #[arg(long = "set", value_name = "SET", value_parser = values::set)]
         sets: Vec<String>,
+        #[command(flatten)]
+        settings: SettingsFlags,
+    },
+    /// Change a topic's settings. Those that are left out stay as they are
+    #[command(after_help = "Examples:
+  apogee topic update logs --retention 6h --retention-size 20GB
+  apogee topic update jobs --ttl none")]
+    Update {
+        /// Its name
+        #[arg(value_parser = values::topic)]
+        topic: String,
+        #[command(flatten)]
+        settings: SettingsFlags,
     },
     /// List the topics
     #[command(after_help = "Example:\n  apogee topic list --json")]
@@ -35,7 +52,7 @@ pub enum Topic {
         #[arg(long)]
         all: bool,
     },
-    /// Show what each queue of a topic holds
+    /// Show a topic's settings, and what each of its queues holds
     #[command(after_help = "Example:\n  apogee topic show orders")]
     Show {
         /// Its name
@@ -76,11 +93,19 @@ pub enum Topic {
 impl Topic {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         match self {
-            Self::Create { topic, queues, sets } => {
-                let sets: Vec<_> = sets.iter().map(String::as_str).collect();
-                let admin = global.admin().await?;
-                let created = admin.create_topic(&topic, queues.unwrap_or(0), &sets).await?;
-                global.print(&Summary::from(created))
+            Self::Create { topic, queues, sets, settings } => {
+                let options = settings.options().queues(queues.unwrap_or(0)).sets(sets);
+                let created = global.admin().await?.create_topic_with(&topic, &options).await?;
+                global.print(&Declared(created.into()))
+            }
+            Self::Update { topic, settings } => {
+                let options = settings.options();
+                if options == TopicOptions::new() {
+                    return Err(Failure::usage("there is nothing to update")
+                        .hint("give a setting such as --ttl or --retention"));
+                }
+                let updated = global.admin().await?.update_topic(&topic, &options).await?;
+                global.print(&Declared(updated.into()))
             }
             Self::List { all } => {
                 let topics = global.admin().await?.topics().await?.into_iter();
@@ -114,7 +139,12 @@ impl Topic {
 struct Summary {
     name: String,
     sets: Vec<Share>,
+    #[serde(flatten)]
+    settings: ShownSettings,
 }
+
+#[derive(Serialize)]
+struct Declared(Summary);
 
 #[derive(Serialize)]
 struct Share {
@@ -153,13 +183,13 @@ struct Queue {
 }
 
 impl Summary {
-    fn new(name: String, sets: Vec<TopicShare>) -> Self {
+    fn new(name: String, sets: Vec<TopicShare>, settings: TopicSettings) -> Self {
         let sets = sets.into_iter().map(|share| Share {
             name: share.broker,
             queues: share.queues,
             keyless_queues: share.keyless_queues,
         });
-        Self { name, sets: sets.collect() }
+        Self { name, sets: sets.collect(), settings: settings.into() }
     }
 
     fn queues(&self) -> u64 {
@@ -180,7 +210,7 @@ impl Summary {
 
 impl From<TopicInfo> for Summary {
     fn from(topic: TopicInfo) -> Self {
-        Self::new(topic.name, topic.sets)
+        Self::new(topic.name, topic.sets, topic.settings)
     }
 }
 
@@ -201,7 +231,7 @@ impl From<TopicDetails> for Details {
         };
         let (messages, pending) = (sum(|queue| queue.messages), sum(|queue| queue.pending));
         Self {
-            summary: Summary::new(topic.name, topic.sets),
+            summary: Summary::new(topic.name, topic.sets, topic.settings),
             messages,
             pending,
             queues,
@@ -214,6 +244,12 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let queues = counted(self.queues(), "queue");
         write!(f, "Topic {} has {queues} on {}", self.name, self.set_names())
+    }
+}
+
+impl fmt::Display for Declared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.0, self.0.settings)
     }
 }
 
@@ -254,6 +290,7 @@ impl fmt::Display for Details {
         if self.summary.keyed_queues() < self.summary.queues() {
             write!(f, ". Order keys use {}", counted(self.summary.keyed_queues(), "queue"))?;
         }
+        self.summary.settings.fmt(f)?;
         let rows = self.queues.iter().map(
             |&Queue { ref broker, queue, start, end, messages, pending }| {
                 [

@@ -7,7 +7,7 @@ use apogeemq_protocol::wire::{self, request};
 use tokio::time::Instant;
 
 use super::{Admin, GroupOptions, GroupSettings, unknown_group};
-use crate::{Error, Filter, RefusalCode};
+use crate::{Binding, Error, Filter, RefusalCode};
 
 /// A consumer group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,8 @@ pub struct SubscriptionInfo {
     pub filter_version: u64,
     /// During a rolling change: the filter before, which members may still state.
     pub previous_filter: Option<Filter>,
+    /// What routes messages to the group. `None` if it subscribes to the whole topic.
+    pub bindings: Option<Vec<Binding>>,
 }
 
 /// What becomes of the members that state the filter which is being replaced.
@@ -59,6 +61,17 @@ impl Admin {
         let create = wire::CreateGroup { name: name.into(), settings: options.to_settings() };
         let create = request::Kind::CreateGroup(create);
         self.nameservers().ask::<wire::Done>(create, self.deadline()).await.map(drop)
+    }
+
+    /// Creates a group under a name that the nameservers make, which begins with `gen-`.
+    pub async fn create_unnamed_group(&self, options: &GroupOptions) -> Result<String, Error> {
+        let (token, settings) = (self.client.core.context.random(), options.to_settings());
+        let create =
+            request::Kind::CreateUnnamedGroup(wire::CreateUnnamedGroup { token, settings });
+        let mut made: wire::Groups = self.nameservers().ask(create, self.deadline()).await?;
+        self.nameservers().saw_version(made.catalog_version);
+        let nameless = || Error::Protocol("the answer names no group".into());
+        made.groups.pop().map(|group| group.name).ok_or_else(nameless)
     }
 
     /// Changes the settings that `options` state. Retries that are already scheduled keep their times.
@@ -129,6 +142,9 @@ impl Admin {
                     filter: Filter::from_wire(subscription.filter.unwrap_or_default()),
                     filter_version: subscription.filter_version,
                     previous_filter: subscription.previous_filter.map(Filter::from_wire),
+                    bindings: subscription.bound.then(|| {
+                        subscription.bindings.into_iter().filter_map(Binding::from_wire).collect()
+                    }),
                 })
             });
             GroupInfo {

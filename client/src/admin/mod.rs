@@ -1,6 +1,7 @@
 //! Managing and inspecting a cluster: [`Admin`], and what its calls return.
 
 mod backup;
+mod bindings;
 mod cluster;
 mod dead;
 mod deaths;
@@ -18,6 +19,7 @@ mod retirement;
 mod settings;
 mod site;
 mod timers;
+mod topic_settings;
 mod topics;
 mod trace;
 mod transactions;
@@ -44,6 +46,7 @@ pub use reset::QueueReset;
 pub use retirement::{Drain, HoldingKind, Holdings, SetHolding};
 pub use settings::{GroupOptions, GroupSettings};
 pub use timers::Timers;
+pub use topic_settings::{Routing, TopicOptions, TopicSettings};
 pub use topics::{OrderKeys, QueueInfo, TopicDetails, TopicInfo, TopicShare};
 pub use trace::{Fate, GroupFate, Holding, ReplicaCopy, SilentBroker, Stage, Trace, TracedMessage};
 pub use transactions::FoundTransactions;

@@ -22,6 +22,10 @@ pub struct GroupSettings {
     pub retry_delays: Vec<Duration>,
     /// How long a member may hold a message. `None` leaves that to each broker set.
     pub consume_timeout: Option<Duration>,
+    /// Whether one member gets every message while the others stand by.
+    pub exclusive: bool,
+    /// Whether it goes with its last consumer.
+    pub auto_delete: bool,
 }
 
 /// Settings to give a group. For those that are left out, a new group gets the defaults, and an
@@ -51,6 +55,20 @@ impl GroupOptions {
     /// The default is [`Order::None`]. It is fixed once the group has subscribed.
     pub fn order(mut self, order: Order) -> Self {
         self.0.set_order(order.to_wire());
+        self
+    }
+
+    /// Has the member that has been connected longest get every message, while the others stand by.
+    /// Each of its topics must be on one broker set. It is fixed once the group has subscribed.
+    pub fn exclusive(mut self, is_on: bool) -> Self {
+        self.0.exclusive = Some(is_on);
+        self
+    }
+
+    /// Has the group deleted, with its bindings and dead letters, once it has had a consumer and
+    /// then none for ten seconds.
+    pub fn auto_delete(mut self, is_on: bool) -> Self {
+        self.0.auto_delete = Some(is_on);
         self
     }
 
@@ -102,8 +120,8 @@ impl GroupOptions {
             },
             retry_delays_ms: self.0.retry_delays.clone().unwrap_or_default().ms,
             consume_timeout_ms: self.0.consume_timeout_ms(),
-            auto_delete: false,
-            exclusive: false,
+            auto_delete: self.0.auto_delete(),
+            exclusive: self.0.exclusive(),
         })
     }
 }
@@ -118,6 +136,8 @@ impl GroupSettings {
             max_retries,
             retry_delays: delays,
             consume_timeout: (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms)),
+            exclusive: settings.exclusive,
+            auto_delete: settings.auto_delete,
         }
     }
 }

@@ -3,10 +3,12 @@
 use apogeemq_protocol::limits::MAX_QUEUES_PER_SET;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{self, request};
-use tokio::time::Instant;
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep_until};
 
 use super::site::{Site, on_each};
-use super::{Admin, Unreachable, sort_out};
+use super::{Admin, TopicOptions, TopicSettings, Unreachable, ask_master, sort_out};
+use crate::backoff::Backoff;
 use crate::{Error, RefusalCode};
 
 /// A topic as the nameservers know it.
@@ -19,6 +21,8 @@ pub struct TopicInfo {
     pub sets: Vec<TopicShare>,
     /// Whether it is the `%RETRY%` or `%DLQ%` topic of a group, which only brokers write to.
     pub belongs_to_group: bool,
+    /// How long it keeps messages, and whom it gives them to.
+    pub settings: TopicSettings,
 }
 
 /// The part of a topic that one broker set holds.
@@ -51,6 +55,8 @@ pub struct TopicDetails {
     pub name: String,
     /// Its broker sets.
     pub sets: Vec<TopicShare>,
+    /// How long it keeps messages, and whom it gives them to.
+    pub settings: TopicSettings,
     /// The queues of the sets that answered.
     pub queues: Vec<QueueInfo>,
     /// The sets that did not.
@@ -84,11 +90,38 @@ impl Admin {
         queues: u32,
         sets: &[&str],
     ) -> Result<TopicInfo, Error> {
-        let sets = checked_sets(name, queues, sets)?;
-        let create =
-            request::Kind::CreateTopic(wire::CreateTopic { name: name.into(), queues, sets });
-        let route: wire::Route = self.nameservers().ask(create, self.deadline()).await?;
+        self.create_topic_with(name, &TopicOptions::new().queues(queues).sets(sets)).await
+    }
+
+    /// Creates a topic. Repeating it is harmless; other settings are a [`RefusalCode::Conflict`]
+    /// that names the difference. Options that state no setting accept whichever the topic has.
+    pub async fn create_topic_with(
+        &self,
+        name: &str,
+        options: &TopicOptions,
+    ) -> Result<TopicInfo, Error> {
+        let (queues, settings) = (options.queues, options.to_settings());
+        let sets = checked_sets(name, queues, &options.sets)?;
+        let create = wire::CreateTopic { name: name.into(), queues, sets, settings };
+        let route: wire::Route =
+            self.nameservers().ask(request::Kind::CreateTopic(create), self.deadline()).await?;
         self.nameservers().saw_version(route.catalog_version);
+        Ok(describe(route.topic.unwrap_or_default()))
+    }
+
+    /// Changes the settings that `options` state, and returns once that is in effect on every set
+    /// that has a master. Settings that the topic's groups contradict are a [`RefusalCode::Conflict`].
+    pub async fn update_topic(
+        &self,
+        name: &str,
+        options: &TopicOptions,
+    ) -> Result<TopicInfo, Error> {
+        NameKind::Topic.check(name)?;
+        let (update, deadline) = (options.to_update(name)?, self.deadline());
+        let route: wire::Route =
+            self.nameservers().ask(request::Kind::UpdateTopic(update), deadline).await?;
+        self.nameservers().saw_version(route.catalog_version);
+        self.until_in_effect(name, deadline).await?;
         Ok(describe(route.topic.unwrap_or_default()))
     }
 
@@ -143,9 +176,35 @@ impl Admin {
         Ok(TopicDetails {
             name: name.into(),
             sets: sets.collect(),
+            settings: TopicSettings::from_wire(route.settings),
             queues: queues.collect(),
             unreachable,
         })
+    }
+
+    /// Waits until each master of `topic` has logged the catalog that this client has seen. A set
+    /// that has none does so before it next serves.
+    pub(super) async fn until_in_effect(
+        &self,
+        topic: &str,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let (core, version) = (&self.client.core, self.nameservers().version());
+        let mut backoff = Backoff::new(&core.context);
+        loop {
+            let route = core.routes.fetch(topic, false, deadline).await?;
+            let get = wire::GetQueues { topic_id: route.topic_id, group_id: 0 };
+            let get = request::Kind::GetQueues(get);
+            let led = route.shares.iter().filter(|share| share.has_master);
+            let asked = led.map(|share| ask_master::<wire::Queues>(share, version, &get, deadline));
+            let outcome = try_join_all(asked).await;
+            let again = Instant::now() + backoff.pause();
+            match outcome {
+                // Either the master answers, or the nameservers soon find it dead.
+                Err(error) if error.is_transient() && again < deadline => sleep_until(again).await,
+                outcome => return outcome.map(drop),
+            }
+        }
     }
 
     /// The push may be behind the answer, and this client's next send must not use the old route.
@@ -172,15 +231,15 @@ impl Admin {
 }
 
 /// Checks a topic's name and shape, and returns the names of its sets.
-fn checked_sets(name: &str, queues: u32, sets: &[&str]) -> Result<Vec<String>, Error> {
+fn checked_sets(name: &str, queues: u32, sets: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
     NameKind::Topic.check(name)?;
-    sets.iter().try_for_each(|set| NameKind::BrokerSet.check(set))?;
+    sets.iter().try_for_each(|set| NameKind::BrokerSet.check(set.as_ref()))?;
     if queues > MAX_QUEUES_PER_SET {
         return Err(Error::invalid(format!(
             "{queues} queues per set were asked for but the limit is {MAX_QUEUES_PER_SET}"
         )));
     }
-    Ok(sets.iter().map(ToString::to_string).collect())
+    Ok(sets.iter().map(|set| set.as_ref().into()).collect())
 }
 
 fn describe(topic: wire::Topic) -> TopicInfo {
@@ -189,7 +248,12 @@ fn describe(topic: wire::Topic) -> TopicInfo {
         queues: s.queues,
         keyless_queues: s.keyless_queues,
     });
-    TopicInfo { name: topic.name, sets: sets.collect(), belongs_to_group: topic.group_id != 0 }
+    TopicInfo {
+        name: topic.name,
+        sets: sets.collect(),
+        belongs_to_group: topic.group_id != 0,
+        settings: TopicSettings::from_wire(topic.settings.unwrap_or_default()),
+    }
 }
 
 pub(super) fn describe_queues(set: &str, answer: &wire::Queues) -> impl Iterator<Item = QueueInfo> {

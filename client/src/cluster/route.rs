@@ -20,6 +20,7 @@ pub(crate) struct Route {
     pub version: u64,
     pub topic: Arc<str>,
     pub topic_id: u64,
+    pub settings: wire::TopicSettings,
     /// At least one, in the catalog's order, on which the queue of an order key depends.
     pub shares: Vec<Share>,
     pub keys: Keys,
@@ -101,6 +102,7 @@ impl Route {
             version,
             topic: topic.name.as_str().into(),
             topic_id: topic.id,
+            settings: topic.settings.unwrap_or_default(),
             shares,
             keys: Keys { queues, gaps: topic.key_gaps },
             limits: MessageLimits {

@@ -133,6 +133,7 @@ impl Routes {
             any_filter,
             sharing: mode.sharing.map(|sharing| sharing.to_wire().into()),
             order: mode.order.map(|order| order.to_wire().into()),
+            exclusive: mode.exclusive,
         };
         let mut answer: wire::Subscribed =
             self.nameservers.ask(request::Kind::Subscribe(request), deadline).await?;

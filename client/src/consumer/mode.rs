@@ -31,6 +31,7 @@ pub enum Order {
 pub(crate) struct Mode {
     pub sharing: Option<Sharing>,
     pub order: Option<Order>,
+    pub exclusive: Option<bool>,
 }
 
 impl Sharing {

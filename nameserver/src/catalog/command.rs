@@ -12,7 +12,7 @@ pub struct Command {
     pub limits: Limits,
     #[prost(
         oneof = "Action",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 35, 36, 37, 40, 41"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 35, 36, 37, 40, 41, 50, 51, 52, 53, 54"
     )]
     pub action: Option<Action>,
 }
@@ -99,6 +99,25 @@ pub enum Action {
     DrainSet(wire::DrainSet),
     #[prost(message, tag = "41")]
     UpdateSet(wire::UpdateSet),
+    #[prost(message, tag = "50")]
+    UpdateTopic(wire::UpdateTopic),
+    #[prost(message, tag = "51")]
+    Bind(wire::Bind),
+    #[prost(message, tag = "52")]
+    Unbind(wire::Unbind),
+    #[prost(message, tag = "53")]
+    CreateUnnamedGroup(wire::CreateUnnamedGroup),
+    #[prost(message, tag = "54")]
+    NoteUsage(UsageReport),
+}
+
+/// What a process has found as the master of its set.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct UsageReport {
+    #[prost(message, required, tag = "1")]
+    pub process: Process,
+    #[prost(message, required, tag = "2")]
+    pub usage: wire::Usage,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -9,6 +9,7 @@ use super::{conflict, invalid};
 pub(super) fn check(settings: &GroupSettings) -> Result<(), Refusal> {
     let GroupSettings { sharing, order, consume_timeout_ms: timeout, .. } = *settings;
     check_modes(Some(sharing), Some(order))?;
+    check_exclusive(settings)?;
     check_delays("retry delays", &settings.retry_delays_ms)?;
     let (min, max) = (MIN_LEASE.as_millis(), MAX_LEASE.as_millis());
     if timeout != 0 && !(min..=max).contains(&timeout.into()) {
@@ -45,21 +46,24 @@ pub(super) fn check_same(group: &Group, wanted: &GroupSettings) -> Result<(), Re
     })
 }
 
-/// The group's settings with this sharing and order, where they are given.
+/// The group's settings with this sharing, order and exclusiveness, where they are given.
 pub(super) fn with_modes(
     group: &Group,
     sharing: Option<i32>,
     order: Option<i32>,
+    exclusive: Option<bool>,
 ) -> Result<GroupSettings, Refusal> {
     check_modes(sharing, order)?;
     let mut settings = settings_of(group);
     settings.sharing = sharing.unwrap_or(settings.sharing);
     settings.order = order.unwrap_or(settings.order);
-    check_fixed(group, &settings).map(|()| settings)
+    settings.exclusive = exclusive.unwrap_or(settings.exclusive);
+    check_fixed(group, &settings)?;
+    check_exclusive(&settings).map(|()| settings)
 }
 
 pub(super) fn updated(group: &Group, request: &UpdateGroup) -> Result<GroupSettings, Refusal> {
-    let mut settings = with_modes(group, request.sharing, request.order)?;
+    let mut settings = with_modes(group, request.sharing, request.order, request.exclusive)?;
     match request.retry_limit {
         Some(RetryLimit::MaxRetries(limit)) => settings.max_retries = Some(limit),
         Some(RetryLimit::DefaultMaxRetries(true)) => settings.max_retries = None,
@@ -69,7 +73,17 @@ pub(super) fn updated(group: &Group, request: &UpdateGroup) -> Result<GroupSetti
         settings.retry_delays_ms.clone_from(&delays.ms);
     }
     settings.consume_timeout_ms = request.consume_timeout_ms.unwrap_or(settings.consume_timeout_ms);
+    settings.auto_delete = request.auto_delete.unwrap_or(settings.auto_delete);
     check(&settings).map(|()| settings)
+}
+
+fn check_exclusive(settings: &GroupSettings) -> Result<(), Refusal> {
+    if settings.exclusive && settings.sharing() == Sharing::Broadcasting {
+        return Err(invalid(
+            "a group cannot be exclusive and broadcast, since that gives every member every message",
+        ));
+    }
+    Ok(())
 }
 
 fn check_modes(sharing: Option<i32>, order: Option<i32>) -> Result<(), Refusal> {
@@ -82,12 +96,13 @@ fn check_modes(sharing: Option<i32>, order: Option<i32>) -> Result<(), Refusal> 
     Ok(())
 }
 
-/// Brokers keep a group's positions and retries in a form that depends on its sharing and order.
+/// Brokers keep a group's positions and retries in a form that depends on these modes.
 /// They keep its retry topic when its last subscription goes, so that does not free them either.
 fn check_fixed(group: &Group, wanted: &GroupSettings) -> Result<(), Refusal> {
-    let modes = |&GroupSettings { sharing, order, .. }: &GroupSettings| GroupSettings {
+    let modes = |&GroupSettings { sharing, order, exclusive, .. }: &GroupSettings| GroupSettings {
         sharing,
         order,
+        exclusive,
         ..GroupSettings::default()
     };
     match difference(&modes(&settings_of(group)), &modes(wanted)) {
@@ -100,7 +115,7 @@ fn check_fixed(group: &Group, wanted: &GroupSettings) -> Result<(), Refusal> {
     }
 }
 
-fn settings_of(group: &Group) -> GroupSettings {
+pub(super) fn settings_of(group: &Group) -> GroupSettings {
     group.settings.clone().unwrap_or_default()
 }
 
@@ -110,7 +125,7 @@ fn difference(actual: &GroupSettings, wanted: &GroupSettings) -> Option<String> 
     pairs.find(|(a, b)| a != b).map(|(actual, wanted)| format!("{actual}, not {wanted}"))
 }
 
-fn describe(settings: &GroupSettings) -> [String; 5] {
+fn describe(settings: &GroupSettings) -> [String; 7] {
     let sharing = match settings.sharing() {
         Sharing::Clustering => "clustering",
         Sharing::Broadcasting => "broadcasting",
@@ -132,5 +147,7 @@ fn describe(settings: &GroupSettings) -> [String; 5] {
         0 => "the broker's consume time-out".into(),
         ms => format!("a consume time-out of {ms} ms"),
     };
-    [sharing.into(), order.into(), limit, delays, timeout]
+    let exclusive = if settings.exclusive { "an exclusive consumer" } else { "shared consumption" };
+    let auto_delete = format!("auto-delete {}", if settings.auto_delete { "on" } else { "off" });
+    [sharing.into(), order.into(), exclusive.into(), limit, delays, timeout, auto_delete]
 }

@@ -115,6 +115,7 @@ impl Catalog {
                     group_id: group.id,
                     key_gaps: Vec::new(),
                     settings: None,
+                    tenancy: None,
                 };
                 if old != Some(&new) {
                     // Many groups times many sets could outgrow the limit in this one command.

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use apogeemq_protocol::filter::Filter;
-use apogeemq_protocol::names::NameKind;
+use apogeemq_protocol::names::{MADE_PREFIX, NameKind};
 use apogeemq_protocol::wire::{
-    self, BrokerSet, CreateGroup, Group, GroupSettings, PauseGroup, Refusal, RefusalCode,
-    SetFilter, Start, Subscribe, Subscription, UpdateGroup,
+    self, BrokerSet, CreateGroup, CreateUnnamedGroup, Group, GroupSettings, PauseGroup, Refusal,
+    RefusalCode, SetFilter, Start, Subscribe, Subscription, Topic, UpdateGroup,
 };
 use prost::Message;
 
+use super::topic_settings::is_point_to_point;
 use super::{
-    Catalog, Change, Limits, Plan, check_name, conflict, group_settings, group_topics, invalid,
-    unknown_topic,
+    Catalog, Change, Limits, Plan, auto_delete, check_name, conflict, group_settings, group_topics,
+    invalid, unknown_topic,
 };
 
 impl Catalog {
@@ -29,13 +30,33 @@ impl Catalog {
         Ok(vec![Change::Group(group.into())])
     }
 
+    /// The token in the name lets a repeat find the group, and the id makes the name a new one.
+    pub(super) fn create_unnamed_group(
+        &self,
+        request: &CreateUnnamedGroup,
+        limits: &Limits,
+    ) -> Plan {
+        let new = || format!("{}{}", made_stem(request.token), self.last_id + 1);
+        let name = self.made_group(request.token).map_or_else(new, |group| group.name.clone());
+        self.create_group(&CreateGroup { name, settings: request.settings.clone() }, limits)
+    }
+
+    /// The group whose name was made for this token.
+    pub fn made_group(&self, token: u64) -> Option<&Group> {
+        let stem = made_stem(token);
+        let (name, group) = self.groups.range(stem.clone()..).next()?;
+        name.starts_with(&stem).then_some(group)
+    }
+
     pub(super) fn update_group(&self, request: &UpdateGroup) -> Plan {
         let old = self.named_group(&request.name)?;
-        let settings = Some(group_settings::updated(old, request)?);
+        let settings = group_settings::updated(old, request)?;
+        let tenancy = old.tenancy.clone().filter(|_| settings.auto_delete);
+        let settings = Some(settings);
         if settings == old.settings && old.withdrawn_from.is_empty() {
             return Ok(Vec::new());
         }
-        let group = Group { settings, withdrawn_from: Vec::new(), ..Group::clone(old) };
+        let group = Group { settings, tenancy, withdrawn_from: Vec::new(), ..Group::clone(old) };
         self.check_bytes(group.encoded_len().saturating_sub(old.encoded_len()))?;
         Ok(vec![Change::Group(group.into())])
     }
@@ -59,7 +80,9 @@ impl Catalog {
         let SetFilter { group: name, topic, filter, rolling } = request.clone();
         let (wanted, mut group) = (parse(&filter)?, Group::clone(self.named_group(&name)?));
         check_name(NameKind::Topic, &topic)?;
-        let topic_id = self.topic(&topic).ok_or_else(|| unknown_topic(&topic))?.id;
+        let source = self.topic(&topic).ok_or_else(|| unknown_topic(&topic))?;
+        check_filter_fits(source, &filter)?;
+        let topic_id = source.id;
         let Some(subscription) = group.subscriptions.iter_mut().find(|s| s.topic_id == topic_id)
         else {
             return self.subscribe(
@@ -106,15 +129,21 @@ impl Catalog {
     }
 
     pub(super) fn subscribe(&self, request: &Subscribe, limits: &Limits) -> Plan {
-        let Subscribe { group: name, start, filter, sharing, order, .. } = request;
+        let Subscribe { group: name, start, filter, sharing, order, exclusive, .. } = request;
         check_name(NameKind::Group, name)?;
         Start::try_from(*start).map_err(|_| invalid(format_args!("start {start} is not known")))?;
         parse(filter)?;
         group_topics::check_subscriber(name, &request.topic)?;
         let never_subscribed = Group::default();
         let known = self.group(name).unwrap_or(&never_subscribed);
-        let settings = group_settings::with_modes(known, *sharing, *order)?;
-        let (topic, mut changes) = self.use_topic(&request.topic, 0, limits)?;
+        let settings = group_settings::with_modes(known, *sharing, *order, *exclusive)?;
+        let (topic, changes) = self.use_topic_for(&request.topic, &settings, limits)?;
+        if request.start() == Start::Open
+            && let Some(reason) = known.why_not_for_stock_clients(topic.id)
+        {
+            return Err(conflict(reason));
+        }
+        check_filter_fits(&topic, filter)?;
         if self.subscriptions.contains(&(topic.id, name.clone())) {
             if !known.withdrawn_from.is_empty() {
                 let revived = Group { withdrawn_from: Vec::new(), ..known.clone() };
@@ -131,9 +160,23 @@ impl Catalog {
             }
             return self.agreed_filter(request).map(|_| changes);
         }
+        let start = if is_point_to_point(&topic) { Start::First.into() } else { *start };
+        let new = Subscription { start, filter: filter.clone(), ..Subscription::default() };
+        self.add_subscription((name, settings), (&topic, changes), new, limits)
+    }
+
+    /// Subscribes a group, which may be new, to a topic, which `changes` may have yet to create.
+    pub(super) fn add_subscription(
+        &self,
+        (name, settings): (&str, GroupSettings),
+        (topic, mut changes): (&Topic, Vec<Change>),
+        subscription: Subscription,
+        limits: &Limits,
+    ) -> Plan {
+        self.check_takes_subscriber(topic, name, &settings)?;
         let forbids =
             |set: &&BrokerSet| !set.settings.as_ref().is_some_and(|s| s.auto_create_groups);
-        let mut group = match (self.group(name), self.sets_of(&topic).find(forbids)) {
+        let mut group = match (self.group(name), self.sets_of(topic).find(forbids)) {
             (Some(group), _) => group.clone(),
             (None, None) => self.new_group(name, self.last_id.max(topic.id) + 1, limits)?,
             (None, Some(set)) => {
@@ -148,18 +191,15 @@ impl Catalog {
         self.check_room("subscriptions", self.subscriptions.len(), limits.subscriptions)?;
         let retry_queue = group.retry_queues;
         // The topics come first, so that a broker never knows a subscription without its queues.
-        changes.extend(self.add_retry_queue(&mut group, &topic)?);
+        changes.extend(self.add_retry_queue(&mut group, topic)?);
+        changes.extend(auto_delete::occupy(topic, &subscription));
         group.settings = Some(settings);
         group.withdrawn_from.clear();
         group.subscriptions.push(Subscription {
             topic_id: topic.id,
-            start: *start,
-            filter: filter.clone(),
             filter_version: 1,
-            previous_filter: None,
             retry_queue,
-            bindings: Default::default(),
-            bound: false,
+            ..subscription
         });
         changes.push(Change::Group(group.into()));
         Ok(changes)
@@ -198,7 +238,7 @@ impl Catalog {
         })
     }
 
-    fn named_group(&self, name: &str) -> Result<&Arc<Group>, Refusal> {
+    pub(super) fn named_group(&self, name: &str) -> Result<&Arc<Group>, Refusal> {
         check_name(NameKind::Group, name)?;
         let unknown =
             || Refusal::new(RefusalCode::UnknownGroup, format!("there is no group {name:?}"));
@@ -206,7 +246,23 @@ impl Catalog {
     }
 }
 
-fn parse(filter: &Option<wire::Filter>) -> Result<Filter, Refusal> {
+fn made_stem(token: u64) -> String {
+    format!("{MADE_PREFIX}{token:016x}-")
+}
+
+/// A group is done with what its filter rejects, and nobody else could take that.
+fn check_filter_fits(topic: &Topic, filter: &Option<wire::Filter>) -> Result<(), Refusal> {
+    if is_point_to_point(topic) && !parse(filter)?.takes_all() {
+        return Err(conflict(format_args!(
+            "topic {:?} is point-to-point, so its group takes no filter: what that rejects would \
+             be lost; use a topic for each kind of message, or bindings on an ordinary topic",
+            topic.name
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn parse(filter: &Option<wire::Filter>) -> Result<Filter, Refusal> {
     filter.as_ref().map_or(Ok(Filter::default()), |filter| {
         Filter::parse(&filter.tags, &filter.selector).map_err(invalid)
     })

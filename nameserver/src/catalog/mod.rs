@@ -5,8 +5,11 @@
 //! needs no quorum, and decides the request once it is committed. Neither reads anything but the
 //! catalog and the command.
 
+mod auto_delete;
+mod bindings;
 mod brokers;
 mod command;
+mod exclusive;
 mod group_settings;
 mod group_topics;
 mod groups;
@@ -20,6 +23,7 @@ mod set;
 mod shares;
 #[cfg(test)]
 pub mod tests;
+mod topic_settings;
 mod topics;
 mod users;
 
@@ -37,7 +41,7 @@ use prost::Message;
 pub use brokers::Rivals;
 pub use command::{
     Action, Command, Found, Limits, MemberChange, Motion, Petition, Process, Registration,
-    UserUpdate, Verdict,
+    UsageReport, UserUpdate, Verdict,
 };
 pub use nameservers::MAX_NAMESERVERS;
 pub use recovery::{Evidence, Unheard};
@@ -184,6 +188,11 @@ impl Catalog {
                 .map(|(_, changes)| changes),
             Some(Action::UseStandardTopic(name)) => self.use_standard_topic(name, limits),
             Some(Action::GrowTopic(request)) => self.grow_topic(request),
+            Some(Action::UpdateTopic(request)) => self.update_topic(request),
+            Some(Action::Bind(request)) => self.bind(request, limits),
+            Some(Action::Unbind(request)) => self.unbind(request),
+            Some(Action::CreateUnnamedGroup(request)) => self.create_unnamed_group(request, limits),
+            Some(Action::NoteUsage(report)) => self.note_usage(report),
             Some(Action::PutShare(request)) => self.put_share(request, limits),
             Some(Action::WithdrawShare(request)) => self.withdraw_share(request),
             Some(Action::WithdrawGroup(request)) => self.withdraw_group(request),

@@ -53,6 +53,7 @@ impl Catalog {
         if topic == *old {
             return Ok(Vec::new());
         }
+        self.check_may_spread(&topic)?;
         self.check_bytes(topic.encoded_len().saturating_sub(old.encoded_len()))?;
         // The groups' topics come first, so that a new set has them before it delivers.
         let mut changes = self.follow_topic(&topic)?;

@@ -13,7 +13,7 @@ use prost::Message;
 
 use super::group_topics::{check_own_topic, check_topic_name, owner_of};
 use super::shares::keyed_queues;
-use super::{Catalog, Change, Limits, Plan, check_name, conflict, unavailable};
+use super::{Catalog, Change, Limits, Plan, check_name, conflict, topic_settings, unavailable};
 
 pub fn unknown_topic(name: &str) -> Refusal {
     let reason = match owner_of(name) {
@@ -36,18 +36,22 @@ pub(super) fn check_queues(queues: u32) -> Result<(), Refusal> {
 
 impl Catalog {
     pub(super) fn create_topic(&self, request: &CreateTopic, limits: &Limits) -> Plan {
-        let CreateTopic { name, queues, sets } = request;
+        let CreateTopic { name, queues, sets, settings } = request;
         check_own_topic(name, "created")?;
         check_queues(*queues)?;
         sets.iter().try_for_each(|set| check_name(NameKind::BrokerSet, set))?;
+        settings.iter().try_for_each(topic_settings::check)?;
         let named: BTreeSet<&String> = sets.iter().collect();
         if let Some(topic) = self.topic(name) {
+            settings.iter().try_for_each(|wanted| topic_settings::check_same(topic, wanted))?;
             return check_same(topic, *queues, &named).map(|()| Vec::new());
         }
         let mut sets = self.sets_for_new_topic(name)?;
         named.iter().try_for_each(|set| self.check_takes_queues(set))?;
         sets.retain(|set| named.is_empty() || named.contains(&set.name));
-        Ok(vec![Change::Topic(self.new_topic(name, *queues, &sets, limits)?)])
+        let mut topic = self.new_topic(name, *queues, &sets, limits)?;
+        Arc::make_mut(&mut topic).settings = settings.and_then(topic_settings::unless_default);
+        Ok(vec![Change::Topic(topic)])
     }
 
     /// The topic of this name, and the change that creates it if this is its first use, with no
@@ -86,7 +90,7 @@ impl Catalog {
         let sets = Vec::from_iter(self.sets.contains_key(name).then(|| name.to_owned()));
         // The catalog does not know the cluster's name, which is the only other that comes here.
         let queues = if sets.is_empty() && name != TRACE_TOPIC { CLUSTER_TOPIC_QUEUES } else { 1 };
-        self.create_topic(&CreateTopic { name: name.into(), queues, sets }, limits)
+        self.create_topic(&CreateTopic { name: name.into(), queues, sets, settings: None }, limits)
     }
 
     pub(super) fn delete_topic(&self, name: &str) -> Plan {

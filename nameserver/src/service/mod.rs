@@ -1,6 +1,7 @@
 //! What a nameserver does for its callers, and the duties that it has of its own accord.
 
 mod audit;
+mod groups;
 mod members;
 mod monitoring;
 mod registration;

@@ -1,6 +1,7 @@
 //! The right that each request needs, and how the audit log describes it.
 
 use apogeemq_node::{Need, Principal};
+use apogeemq_protocol::names::MADE_PREFIX;
 use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::{GetRoute, Refusal, RefusalCode, UseTopic};
 
@@ -19,14 +20,18 @@ pub fn authorize(principal: &Principal, request: &Kind) -> Result<(), Refusal> {
             vec![if may_read { Need::Consume(topic) } else { Need::Publish(topic) }]
         }
         Kind::Subscribe(it) => vec![Need::Consume(&it.topic), Need::Join(&it.group)],
+        Kind::Bind(it) => vec![Need::Consume(&it.topic), Need::Join(&it.group)],
+        Kind::Unbind(it) => vec![Need::Consume(&it.topic), Need::Join(&it.group)],
 
         Kind::CreateTopic(it) => vec![Need::AdminTopic(&it.name)],
+        Kind::UpdateTopic(it) => vec![Need::AdminTopic(&it.name)],
         Kind::GrowTopic(it) => vec![Need::AdminTopic(&it.name)],
         Kind::DeleteTopic(it) => vec![Need::AdminTopic(&it.name)],
         Kind::PutShare(it) => vec![Need::AdminTopic(&it.topic)],
         Kind::WithdrawShare(it) => vec![Need::AdminTopic(&it.topic)],
         Kind::WithdrawGroup(it) => vec![Need::AdminGroup(&it.group)],
         Kind::CreateGroup(it) => vec![Need::AdminGroup(&it.name)],
+        Kind::CreateUnnamedGroup(_) => vec![Need::AdminGroup(MADE_PREFIX)],
         Kind::UpdateGroup(it) => vec![Need::AdminGroup(&it.name)],
         Kind::PauseGroup(it) => vec![Need::AdminGroup(&it.name)],
         Kind::DeleteGroup(it) => vec![Need::AdminGroup(&it.name)],
@@ -37,6 +42,7 @@ pub fn authorize(principal: &Principal, request: &Kind) -> Result<(), Refusal> {
         | Kind::WatchCatalog(_)
         | Kind::RaftMessage(_)
         | Kind::ChangeInSync(_)
+        | Kind::ReportUsage(_)
         | Kind::Resign(_) => vec![Need::Node],
 
         // Users, members, masters and backups, and whatever is not listed.
@@ -50,6 +56,10 @@ pub fn authorize(principal: &Principal, request: &Kind) -> Result<(), Refusal> {
 pub fn describe(request: &Kind) -> Option<String> {
     let description = match request {
         Kind::CreateTopic(it) => format!("{it:?}"),
+        Kind::UpdateTopic(it) => format!("{it:?}"),
+        Kind::Bind(it) => format!("{it:?}"),
+        Kind::Unbind(it) => format!("{it:?}"),
+        Kind::CreateUnnamedGroup(it) => format!("{it:?}"),
         Kind::GrowTopic(it) => format!("{it:?}"),
         Kind::DeleteTopic(it) => format!("{it:?}"),
         Kind::PutShare(it) => format!("{it:?}"),

@@ -39,6 +39,8 @@ pub struct Session<'a> {
     party: Mutex<Party>,
     /// The revision of the master's motion that is on its way through Raft.
     deciding: Mutex<Option<u64>>,
+    /// Held while a master's reports of usage are on their way through Raft.
+    reporting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +62,7 @@ impl<'a> Session<'a> {
             wake,
             party: Mutex::new(Party::Anonymous),
             deciding: Mutex::default(),
+            reporting: Default::default(),
         }
     }
 
@@ -132,6 +135,24 @@ impl<'a> Session<'a> {
                 request.add_sets.sort();
                 request.add_sets.dedup();
                 self.shape_topic(request.name.clone(), Action::GrowTopic(request)).await
+            }
+            Some(Ask::UpdateTopic(request)) => {
+                self.shape_topic(request.name.clone(), Action::UpdateTopic(request)).await
+            }
+            Some(Ask::Bind(request)) => {
+                self.shape_topic(request.topic.clone(), Action::Bind(request)).await
+            }
+            Some(Ask::Unbind(request)) => {
+                self.shape_topic(request.topic.clone(), Action::Unbind(request)).await
+            }
+            Some(Ask::CreateUnnamedGroup(request)) => {
+                self.service.create_unnamed_group(request).await.map(Answer::Groups)
+            }
+            Some(Ask::ReportUsage(request)) => {
+                // Repeats are refused at once, so that they never fill the room that heartbeats need.
+                let busy = |_| unavailable("earlier reports are under way");
+                let _turn = self.reporting.try_lock().map_err(busy)?;
+                self.service.note_usage(self.broker()?, request).await.map(|()| DONE)
             }
             Some(Ask::UseTopic(request)) => {
                 let is_set =

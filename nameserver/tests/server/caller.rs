@@ -176,7 +176,7 @@ pub fn get_route(topic: &str, create: bool) -> Ask {
 }
 
 pub fn create_topic(name: &str, queues: u32) -> Ask {
-    Ask::CreateTopic(CreateTopic { name: name.into(), queues, sets: Vec::new() })
+    Ask::CreateTopic(CreateTopic { name: name.into(), queues, ..CreateTopic::default() })
 }
 
 pub fn delete_topic(name: &str) -> Ask {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::settings::ShownSettings;
 use super::state;
+use crate::bindings::ShownBinding;
 use crate::failure::MissingSets;
 use crate::filter::ShownFilter;
 use crate::lag::Stuck;
@@ -28,6 +29,8 @@ struct Subscription {
     filter: ShownFilter,
     filter_version: u64,
     previous_filter: Option<ShownFilter>,
+    /// Missing if it takes the whole topic.
+    bindings: Option<Vec<ShownBinding>>,
 }
 
 /// That, and what the brokers know.
@@ -45,6 +48,9 @@ struct Member {
     topic: String,
     name: String,
     connected: bool,
+    /// In an exclusive group: whether it gets the messages, rather than stand by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    active: Option<bool>,
     in_flight: u64,
     /// Only a broadcasting group's members have positions of their own.
     behind: Option<u64>,
@@ -64,6 +70,7 @@ impl From<GroupInfo> for Details {
             filter: subscription.filter.into(),
             filter_version: subscription.filter_version,
             previous_filter: subscription.previous_filter.map(ShownFilter::from),
+            bindings: subscription.bindings.map(|all| all.into_iter().map(Into::into).collect()),
         });
         Self {
             name: group.name,
@@ -80,6 +87,7 @@ impl Activity {
             topic: topic.clone(),
             name: member.name.clone(),
             connected: member.connected,
+            active: details.settings.exclusive.then_some(!member.queues.is_empty()),
             in_flight: member.in_flight,
             behind: details.settings.broadcast.then_some(member.behind),
             queues: Vec::from_iter(
@@ -116,7 +124,17 @@ impl fmt::Display for Details {
         });
         let table = Table::new(["TOPIC", "FILTER", "TAGS", "SELECTOR"], rows);
         let (name, state, settings) = (&self.name, state(self.paused), &self.settings);
-        write!(f, "The group {name} is {state}.\n\n{settings}\n{table}")
+        write!(f, "The group {name} is {state}.\n\n{settings}\n{table}")?;
+        let mut bound = Vec::new();
+        for Subscription { topic, bindings, .. } in &self.subscriptions {
+            let Some(bindings) = bindings else { continue };
+            bound.extend(bindings.iter().map(|binding| [topic.into(), (&binding.text).into()]));
+            bound.extend(bindings.is_empty().then(|| [topic.into(), "none".into()]));
+        }
+        if !bound.is_empty() {
+            write!(f, "\n{}", Table::new(["TOPIC", "BINDING"], bound))?;
+        }
+        Ok(())
     }
 }
 
@@ -129,7 +147,13 @@ impl fmt::Display for Activity {
             [
                 (&member.name).into(),
                 (&member.topic).into(),
-                if member.connected { "connected" } else { "away" }.into(),
+                match (member.connected, member.active) {
+                    (false, _) => "away",
+                    (true, None) => "connected",
+                    (true, Some(true)) => "active",
+                    (true, Some(false)) => "standby",
+                }
+                .into(),
                 member.in_flight.into(),
                 member.behind.map_or("".into(), Into::into),
                 queues.collect::<Vec<_>>().join(",").into(),

@@ -13,6 +13,7 @@ use serde::Serialize;
 use self::details::{Activity, Details};
 use self::settings::SettingsFlags;
 use crate::arguments::Global;
+use crate::bindings::BindingFlags;
 use crate::failure::Failure;
 use crate::filter::FilterFlags;
 use crate::output::{Consent, Done, Table};
@@ -24,17 +25,19 @@ pub enum Group {
     #[command(after_help = "Examples:
   apogee group create billing --max-retries 5 --retry-delays 1s,10s,5m
   apogee group create ledger --order key
-  apogee group create caches --broadcast")]
+  apogee group create caches --broadcast
+  apogee group create --auto-delete")]
     Create {
-        #[command(flatten)]
-        named: Named,
+        /// Its name [default: a new one that begins with gen-]
+        #[arg(value_parser = values::group)]
+        group: Option<String>,
         #[command(flatten)]
         settings: SettingsFlags,
     },
     /// List the groups and their topics
     #[command(after_help = "Example:\n  apogee group list --json")]
     List,
-    /// Show a group's settings, filters, members and stuck keys
+    /// Show a group's settings, filters, bindings, members and stuck keys
     #[command(after_help = "Example:\n  apogee group show billing")]
     Show(Named),
     /// Change a group's settings, or which messages of a topic it takes
@@ -57,6 +60,14 @@ pub enum Group {
         #[arg(long)]
         rolling: bool,
     },
+    /// Route to a group the messages of a topic that match, from now on
+    #[command(after_help = "Examples:
+  apogee group bind pager logs --pattern '*.error.#' --direct audit
+  apogee group bind printer documents --header format=pdf --header urgent --any")]
+    Bind(Rebinding),
+    /// Remove bindings. What they have routed stays with the group
+    #[command(after_help = "Example:\n  apogee group unbind pager logs --direct audit")]
+    Unbind(Rebinding),
     /// Move a group in a topic, to skip messages or get them again. Its consumers may be running
     Reset(reset::Reset),
     /// Stop deliveries to a group's consumers
@@ -83,10 +94,27 @@ pub struct Named {
     group: String,
 }
 
+#[derive(Debug, clap::Args)]
+#[command(group(ArgGroup::new("binding").args(["direct", "pattern", "fanout", "header"]).multiple(true).required(true)))]
+pub struct Rebinding {
+    /// The group's name
+    #[arg(value_parser = values::group)]
+    group: String,
+    /// The topic's name
+    #[arg(value_parser = values::topic)]
+    topic: String,
+    #[command(flatten)]
+    flags: BindingFlags,
+}
+
 impl Group {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
         match self {
-            Self::Create { named: Named { group }, settings } => {
+            Self::Create { group: None, settings } => {
+                let group = global.admin().await?.create_unnamed_group(&settings.options()).await?;
+                global.print(&Done::new("created", "group", group))
+            }
+            Self::Create { group: Some(group), settings } => {
                 global.admin().await?.create_group_with(&group, &settings.options()).await?;
                 global.print(&Done::new("created", "group", group))
             }
@@ -122,6 +150,16 @@ impl Group {
                     let rollout = if rolling { Rollout::Rolling } else { Rollout::AtOnce };
                     admin.set_filter(&group, &topic, &filter.filter(), rollout).await?;
                 }
+                global.print(&Details::from(admin.group(&group).await?))
+            }
+            Self::Bind(Rebinding { group, topic, flags }) => {
+                let admin = global.admin().await?;
+                admin.bind(&group, &topic, flags.bindings()).await?;
+                global.print(&Details::from(admin.group(&group).await?))
+            }
+            Self::Unbind(Rebinding { group, topic, flags }) => {
+                let admin = global.admin().await?;
+                admin.unbind(&group, &topic, flags.bindings()).await?;
                 global.print(&Details::from(admin.group(&group).await?))
             }
             Self::Reset(reset) => reset.run(global).await,

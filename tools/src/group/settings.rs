@@ -22,6 +22,19 @@ pub struct SettingsFlags {
     /// Which messages wait for each other. Fixed once the group has subscribed
     #[arg(long, value_enum)]
     order: Option<Ordering>,
+    /// Give every message to the member that has been connected longest, while the others stand
+    /// by. Fixed once the group has subscribed
+    #[arg(long, conflicts_with = "broadcast")]
+    exclusive: bool,
+    /// Share the messages among the members, which is the default
+    #[arg(long, conflicts_with = "exclusive")]
+    no_exclusive: bool,
+    /// Delete the group once it has had a consumer, and then none for ten seconds
+    #[arg(long)]
+    auto_delete: bool,
+    /// Keep the group when its consumers are gone, which is the default
+    #[arg(long, conflicts_with = "auto_delete")]
+    no_auto_delete: bool,
     /// Retries before a message is a dead letter, or `default`: 16, or no limit with --order
     #[arg(long, value_name = "N", value_parser = or_default(retries))]
     max_retries: Option<OrDefault<u32>>,
@@ -54,6 +67,12 @@ impl SettingsFlags {
             options = options.sharing(Sharing::Broadcasting);
         } else if self.no_broadcast {
             options = options.sharing(Sharing::Clustering);
+        }
+        if self.exclusive || self.no_exclusive {
+            options = options.exclusive(self.exclusive);
+        }
+        if self.auto_delete || self.no_auto_delete {
+            options = options.auto_delete(self.auto_delete);
         }
         if let Some(order) = self.order {
             options = options.order(match order {
@@ -112,6 +131,8 @@ pub struct ShownSettings {
     max_retries: Option<u32>,
     retry_delays_ms: Vec<u64>,
     consume_timeout_ms: Option<u64>,
+    pub exclusive: bool,
+    auto_delete: bool,
 }
 
 impl From<GroupSettings> for ShownSettings {
@@ -126,6 +147,8 @@ impl From<GroupSettings> for ShownSettings {
             max_retries: settings.max_retries,
             retry_delays_ms: settings.retry_delays.into_iter().map(millis).collect(),
             consume_timeout_ms: settings.consume_timeout.map(millis),
+            exclusive: settings.exclusive,
+            auto_delete: settings.auto_delete,
         }
     }
 }
@@ -134,8 +157,13 @@ impl fmt::Display for ShownSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = |&ms: &u64| span(Duration::from_millis(ms));
         let delays: Vec<_> = self.retry_delays_ms.iter().map(shown).collect();
+        let sharing = match (self.broadcast, self.exclusive) {
+            (true, _) => "broadcasting",
+            (false, true) => "exclusive",
+            (false, false) => "clustering",
+        };
         let fields = [
-            ("Sharing", if self.broadcast { "broadcasting" } else { "clustering" }.into()),
+            ("Sharing", sharing.into()),
             ("Order", self.order.into()),
             ("Max retries", self.max_retries.map_or("no limit".into(), |most| most.to_string())),
             ("Retry delays", delays.join(",")),
@@ -144,6 +172,10 @@ impl fmt::Display for ShownSettings {
                 self.consume_timeout_ms.as_ref().map_or("the broker's".into(), shown),
             ),
         ];
-        fields.iter().try_for_each(|(name, value)| writeln!(f, "{name:<17} {value}"))
+        let auto_delete = self.auto_delete.then(|| ("Auto-delete", "on".into()));
+        fields
+            .iter()
+            .chain(&auto_delete)
+            .try_for_each(|(name, value)| writeln!(f, "{name:<17} {value}"))
     }
 }

@@ -1,23 +1,25 @@
 use apogeemq_protocol::wire::update_group::RetryLimit;
-use apogeemq_protocol::wire::{GroupSettings, Order, RetryDelays, Sharing, UpdateGroup};
+use apogeemq_protocol::wire::{
+    CreateUnnamedGroup, GroupSettings, Order, RetryDelays, Sharing, UpdateGroup,
+};
 
 use super::*;
 
 const DAY_MS: u64 = 24 * 3600 * 1000;
 
-fn create_with(edit: impl FnOnce(&mut GroupSettings)) -> Action {
+pub fn create_with(edit: impl FnOnce(&mut GroupSettings)) -> Action {
     let mut request = CreateGroup { name: "g".into(), settings: None };
     edit(request.settings.insert(GroupSettings::default()));
     Action::CreateGroup(request)
 }
 
-fn update(edit: impl FnOnce(&mut UpdateGroup)) -> Action {
+pub fn update(edit: impl FnOnce(&mut UpdateGroup)) -> Action {
     let mut request = UpdateGroup { name: "g".into(), ..UpdateGroup::default() };
     edit(&mut request);
     Action::UpdateGroup(request)
 }
 
-fn join(topic: &str, edit: impl FnOnce(&mut Subscribe)) -> Action {
+pub fn join(topic: &str, edit: impl FnOnce(&mut Subscribe)) -> Action {
     let mut request = Subscribe { group: "g".into(), topic: topic.into(), ..Subscribe::default() };
     edit(&mut request);
     Action::Subscribe(request)
@@ -93,4 +95,41 @@ fn settings_that_are_out_of_range_are_refused() {
     ] {
         catalog.refuses(action, RefusalCode::Invalid, words);
     }
+}
+
+#[test]
+fn an_exclusive_group_keeps_each_of_its_topics_on_one_set() {
+    let mut catalog = with_sets(&["a", "b"]);
+    catalog.must(create("wide", 1, &[]));
+    catalog.must(create("narrow", 1, &["a"]));
+    catalog.must(subscribe("other", "narrow", Start::First));
+    catalog.must(join("t", |s| s.exclusive = Some(true)));
+    assert_eq!(catalog.shares("t"), [("b", 8)]);
+    catalog.must(grow("t", 9, &[], false));
+    for (action, words) in [
+        (join("wide", |_| {}), "\"wide\" is on 2"),
+        (join("%DLQ%other", |_| {}), "follows its group"),
+        (grow("t", 0, &["a"], false), "must stay on one broker set"),
+        (subscribe("g", "t", Start::Open), "is exclusive, which RocketMQ's clients"),
+        (update(|u| u.exclusive = Some(false)), "an exclusive consumer, not shared consumption"),
+        (create_with(|s| (s.exclusive, s.auto_delete) = (true, true)), "not auto-delete on"),
+    ] {
+        catalog.refuses(action, RefusalCode::Conflict, words);
+    }
+    let both = create_with(|s| (s.exclusive, s.sharing) = (true, Sharing::Broadcasting.into()));
+    catalog.refuses(both, RefusalCode::Invalid, "exclusive and broadcast");
+}
+
+#[test]
+fn a_name_is_made_once_for_a_request_and_never_again() {
+    let mut catalog = with_sets(&[]);
+    let ask = |token| Action::CreateUnnamedGroup(CreateUnnamedGroup { token, settings: None });
+    catalog.must(ask(2));
+    catalog.must(ask(1));
+    catalog.ignores(ask(1));
+    let name = catalog.made_group(1).unwrap().name.clone();
+    assert_eq!((&*name, catalog.groups.len()), ("gen-0000000000000001-2", 2));
+    catalog.must(Action::DeleteGroup(name.clone()));
+    catalog.must(ask(1));
+    assert_ne!(catalog.made_group(1).unwrap().name, name);
 }

@@ -1,3 +1,5 @@
+mod auto_delete;
+mod bindings;
 mod elections;
 mod group_settings;
 mod group_topics;
@@ -5,6 +7,7 @@ mod growth;
 mod nameservers;
 mod recovery;
 mod retirement;
+mod topic_settings;
 
 use apogeemq_protocol::wire::remove_set::Grounds;
 use apogeemq_protocol::wire::{
@@ -91,7 +94,7 @@ fn give_up(set: &str) -> Action {
 
 fn create(name: &str, queues: u32, sets: &[&str]) -> Action {
     let sets = sets.iter().map(|set| set.to_string()).collect();
-    Action::CreateTopic(CreateTopic { name: name.into(), queues, sets })
+    Action::CreateTopic(CreateTopic { name: name.into(), queues, sets, settings: None })
 }
 
 fn grow(name: &str, queues: u32, add_sets: &[&str], move_keys: bool) -> Action {
