@@ -33,8 +33,8 @@ pub use self::transaction::{Transaction, TransactionalProducer};
 #[cfg(feature = "outbox")]
 pub use crate::outbox::blocking::Outbox;
 use crate::{
-    ClientBuilder, Compression, ConsumerBuilder, Error, Guarantee, Message, Receipt, SendError,
-    StoredMessage,
+    Binding, ClientBuilder, Compression, ConsumerBuilder, Error, Guarantee, Message, Receipt,
+    SendError, StoredMessage,
 };
 
 /// A blocking [`Client`](crate::Client). Dropping the last handle shuts it down and waits for that.
@@ -109,6 +109,16 @@ impl Client {
         configure: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder,
     ) -> Result<Consumer, Error> {
         let consumer = self.wait(configure(self.0.client.consumer(group)).subscribe())?;
+        Ok(Consumer { consumer, client: self.clone() })
+    }
+
+    /// Starts a [temporary consumer](crate::Client::temporary_consumer) with the topic and the
+    /// settings that `configure` chooses.
+    pub fn subscribe_temporary(
+        &self,
+        configure: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder,
+    ) -> Result<Consumer, Error> {
+        let consumer = self.wait(configure(self.0.client.temporary_consumer()).subscribe())?;
         Ok(Consumer { consumer, client: self.clone() })
     }
 
@@ -201,6 +211,31 @@ impl Consumer {
         };
         let wrap = |delivery| Delivery { delivery, client: self.client.clone() };
         Ok(batch?.ok_or(Error::Closed)?.into_iter().map(wrap).collect())
+    }
+
+    /// Like [`Consumer::ack_all`](crate::Consumer::ack_all), and waits until the acks are stored.
+    pub fn ack_all(&self) -> Result<(), Error> {
+        self.client.wait(self.consumer.ack_all())
+    }
+
+    /// Like [`Consumer::recover`](crate::Consumer::recover).
+    pub fn recover(&self) -> Result<(), Error> {
+        self.client.wait(self.consumer.recover())
+    }
+
+    /// Like [`Consumer::bind`](crate::Consumer::bind).
+    pub fn bind(&self, topic: &str, binding: Binding) -> Result<(), Error> {
+        self.client.wait(self.consumer.bind(topic, binding))
+    }
+
+    /// Like [`Consumer::unbind`](crate::Consumer::unbind).
+    pub fn unbind(&self, topic: &str, binding: Binding) -> Result<(), Error> {
+        self.client.wait(self.consumer.unbind(topic, binding))
+    }
+
+    /// Like [`Consumer::topics`](crate::Consumer::topics).
+    pub fn topics(&self) -> Vec<String> {
+        self.consumer.topics()
     }
 
     /// Like [`Consumer::close`](crate::Consumer::close).

@@ -122,7 +122,22 @@ impl Client {
 
     /// Starts on a member of the consumer group `group`.
     pub fn consumer(&self, group: impl Into<String>) -> ConsumerBuilder {
-        ConsumerBuilder::new(self.clone(), group.into())
+        ConsumerBuilder::new(self.clone(), Some(group.into()))
+    }
+
+    /// Starts on a consumer without a group, which gets only what is sent while it is connected and
+    /// leaves nothing behind. [`Event::Interrupted`](crate::Event::Interrupted) tells of each gap.
+    ///
+    /// ```no_run
+    /// # use apogeemq_client::{Binding, Client, Error};
+    /// # async fn run(client: Client) -> Result<(), Error> {
+    /// let errors = client.temporary_consumer().topic("logs").bind(Binding::topic("*.error"));
+    /// let errors = errors.subscribe().await?;
+    /// errors.bind("logs", Binding::topic("kernel.*")).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn temporary_consumer(&self) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.clone(), None)
     }
 
     /// Starts on a cursor over the queues of `topic`.

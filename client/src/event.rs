@@ -50,6 +50,27 @@ pub enum Event {
         /// How many there were.
         messages: u64,
     },
+    /// A temporary consumer has been attached to a broker set late or anew, and may have missed
+    /// messages there. It gets what is sent from now on.
+    #[non_exhaustive]
+    Interrupted {
+        /// The consumer's [name](crate::Consumer::member).
+        member: Arc<str>,
+        /// The topic.
+        topic: Arc<str>,
+        /// The name of the broker set.
+        broker: Arc<str>,
+    },
+    /// A consumer goes on without one of its topics, which was deleted or is no longer its group's.
+    #[non_exhaustive]
+    TopicGone {
+        /// The consumer's [name](crate::Consumer::member).
+        member: Arc<str>,
+        /// The topic.
+        topic: Arc<str>,
+        /// What happened.
+        cause: String,
+    },
     /// The cluster refused a kept message for good. It stays in the outbox until it is retried or
     /// discarded: see [`Outbox::set_aside`](crate::outbox::Outbox::set_aside).
     #[cfg(feature = "outbox")]

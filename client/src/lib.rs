@@ -73,8 +73,8 @@ pub use binding::Binding;
 pub use client::{Client, ClientBuilder};
 pub use compression::Compression;
 pub use consumer::{
-    Confirmation, Consumer, ConsumerBuilder, Delivery, HandlerError, Listener, Order, Received,
-    Sharing, Start, Verdict,
+    AckMode, Confirmation, Consumer, ConsumerBuilder, Delivery, HandlerError, Listener, Order,
+    Received, Sharing, Start, Verdict,
 };
 pub use error::{ConnectAttempt, Error, RefusalCode, Undecodable};
 pub use event::{Event, Events, Server};

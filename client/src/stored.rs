@@ -1,6 +1,7 @@
 //! A message that came back from a broker.
 
 use std::fmt;
+use std::iter::Peekable;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -30,6 +31,17 @@ struct Place {
     topic: Arc<str>,
     broker: Arc<str>,
     span: wire::Span,
+    /// Zero if there is none, or the broker has not said.
+    topic_ttl_ms: u64,
+}
+
+impl Place {
+    /// The last time at which the message with this entry may be delivered.
+    fn expiry(&self, entry: &Entry<'_>) -> Option<Timestamp> {
+        // A pending message's life begins when it is due.
+        let joined = Timestamp(self.span.stored_at_ms.max(self.span.due_ms));
+        entry.terms().expiry(joined, self.topic_ttl_ms)
+    }
 }
 
 /// Where a retry or a dead letter comes from, and what has happened to it.
@@ -78,6 +90,28 @@ impl StoredMessage {
     /// [`Check`](crate::Check) it is the number of the check.
     pub fn attempt(&self) -> u32 {
         self.place.span.attempt.saturating_add(self.retry().map_or(0, |origin| origin.attempts))
+    }
+
+    /// Whether the group may have been given it before, even if that did not count as an attempt.
+    /// If not, no member has seen it since the group was last reset.
+    pub fn redelivered(&self) -> bool {
+        let span = &self.place.span;
+        span.redelivered || span.attempt > 1 || span.queue == RETRY_QUEUE
+    }
+
+    /// Its priority, from 0 to 9. It is 4 unless its sender chose another.
+    pub fn priority(&self) -> u8 {
+        self.entry().terms().priority
+    }
+
+    /// When its time to live or its topic's ends, by the broker's clock.
+    pub fn expires_at(&self) -> Option<SystemTime> {
+        self.place.expiry(&self.entry()).map(Into::into)
+    }
+
+    /// Whether it was sent as a persistent message, which is the default.
+    pub fn is_persistent(&self) -> bool {
+        self.entry().terms().persistent
     }
 
     /// Why its last attempt failed, if it is a retry or a dead letter and a reason is known. Ordered
@@ -193,7 +227,9 @@ impl fmt::Debug for StoredMessage {
 
 /// The messages of one run that have not been handed out yet.
 pub(crate) struct Arrivals {
-    singles: Box<dyn Iterator<Item = Run> + Send + Sync>,
+    singles: Peekable<Box<dyn Iterator<Item = Run> + Send + Sync>>,
+    /// If not, no entry need be read to know that none expires.
+    may_expire: bool,
     place: Arc<Place>,
     /// The offsets of those messages.
     pub offsets: std::ops::Range<u64>,
@@ -205,6 +241,7 @@ impl Arrivals {
         topic: &Arc<str>,
         broker: &Arc<str>,
         spans: &[wire::Span],
+        topic_ttl_ms: u64,
         attachment: Bytes,
     ) -> Result<Vec<Self>, Error> {
         if spans.is_empty() {
@@ -214,17 +251,44 @@ impl Arrivals {
         if batch.runs().len() != spans.len() {
             return Err(Error::Protocol("a batch does not have one run for each span".into()));
         }
-        let arrivals =
-            batch.runs().iter().zip(spans).map(|(run, &span)| Self::of(topic, broker, span, run));
+        let arrivals = batch.runs().iter().zip(spans).map(|(run, &span)| {
+            // A retry carries what is left of its topic's time to live.
+            let topic_ttl_ms = if span.queue == RETRY_QUEUE { 0 } else { topic_ttl_ms };
+            Self::at(
+                Place { topic: topic.clone(), broker: broker.clone(), span, topic_ttl_ms },
+                run,
+            )
+        });
         Ok(arrivals.collect())
     }
 
     pub fn of(topic: &Arc<str>, broker: &Arc<str>, span: wire::Span, run: &Run) -> Self {
+        Self::at(Place { topic: topic.clone(), broker: broker.clone(), span, topic_ttl_ms: 0 }, run)
+    }
+
+    fn at(place: Place, run: &Run) -> Self {
+        let singles: Box<dyn Iterator<Item = Run> + Send + Sync> =
+            Box::new(run.clone().into_singles());
         Self {
-            singles: Box::new(run.clone().into_singles()),
-            place: Arc::new(Place { topic: topic.clone(), broker: broker.clone(), span }),
-            offsets: span.offset..span.offset.saturating_add(run.count().into()),
+            singles: singles.peekable(),
+            may_expire: run.may_have_terms() || place.topic_ttl_ms > 0,
+            offsets: place.span.offset..place.span.offset.saturating_add(run.count().into()),
+            place: Arc::new(place),
         }
+    }
+
+    /// Whether the next message's time to live is over. `now` reads the broker's clock.
+    #[inline]
+    pub fn is_next_expired(&mut self, now: impl FnOnce() -> Timestamp) -> bool {
+        self.may_expire && {
+            let expiry = self.singles.peek().and_then(|next| self.place.expiry(&next.first().0));
+            expiry.is_some_and(|expiry| now() > expiry)
+        }
+    }
+
+    /// Passes over the next message without decompressing it, and returns its offset.
+    pub fn pass(&mut self) -> Option<u64> {
+        self.singles.next().and(self.offsets.next())
     }
 
     pub fn queue(&self) -> u32 {

@@ -13,6 +13,9 @@ use crate::failure::{Failure, MissingSets};
 use crate::output::{Escaped, Format, counted, moment, unless_closed, write_stdout};
 use crate::values;
 
+/// People are shown a priority only if it is another.
+const DEFAULT_PRIORITY: u8 = 4;
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Message {
     /// Show the message that has an id
@@ -109,11 +112,17 @@ impl Serialize for Shown<'_> {
         // A look-up is no attempt.
         if message.attempt() > 0 {
             map.serialize_entry("attempt", &message.attempt())?;
+            map.serialize_entry("redelivered", &message.redelivered())?;
         }
         map.serialize_entry("stored_at", &moment(message.stored_at()))?;
         if let Some(due) = message.due_at() {
             map.serialize_entry("due_at", &moment(due))?;
         }
+        if let Some(expiry) = message.expires_at() {
+            map.serialize_entry("expires_at", &moment(expiry))?;
+        }
+        map.serialize_entry("priority", &message.priority())?;
+        map.serialize_entry("persistent", &message.is_persistent())?;
         if let Some(Origin { topic, queue, offset, attempts, reason, .. }) = message.origin() {
             map.serialize_entry("origin", &ShownOrigin { topic, queue, offset, attempts, reason })?;
         }
@@ -143,6 +152,13 @@ impl fmt::Display for Shown<'_> {
         field("Place", format!("{set}, queue {queue}, {place}").as_bytes())?;
         field("Stored", moment(message.stored_at()).as_bytes())?;
         message.due_at().iter().try_for_each(|&due| field("Due", moment(due).as_bytes()))?;
+        message.expires_at().iter().try_for_each(|&at| field("Expires", moment(at).as_bytes()))?;
+        if message.priority() != DEFAULT_PRIORITY {
+            field("Priority", message.priority().to_string().as_bytes())?;
+        }
+        if !message.is_persistent() {
+            field("Persistent", b"no")?;
+        }
         if let Some(Origin { topic, queue, offset, attempts, reason, .. }) = message.origin() {
             field("From", format!("{topic}, queue {queue}, offset {offset}").as_bytes())?;
             field("Failed", counted(attempts.into(), "time").as_bytes())?;

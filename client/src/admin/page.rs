@@ -24,7 +24,7 @@ impl Page {
         wire::Messages { epoch, spans, moved }: wire::Messages,
         attachment: Bytes,
     ) -> Result<Self, Error> {
-        let runs = Arrivals::parse(topic, set, &spans, attachment.clone())?;
+        let runs = Arrivals::parse(topic, set, &spans, 0, attachment.clone())?;
         Ok(Self { epoch, moved, runs: spans.into_iter().zip(runs).collect(), attachment })
     }
 

@@ -1,18 +1,17 @@
-//! The settings of a member, and its joining of the group.
+//! The settings of a member.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use apogeemq_protocol::limits::{MAX_CREDIT_MESSAGES, MAX_MEMBER_BYTES};
+use apogeemq_protocol::limits::MAX_CREDIT_MESSAGES;
 use tokio_util::sync::CancellationToken;
 
 use super::feed::Feed;
 use super::listener::{Batches, Singles};
-use super::member::{Member, Terms};
-use super::{Consumer, HandlerError, Listener, Mode, Order, Received, Sharing, Verdict};
-use crate::context::Context;
-use crate::{Client, Error, Filter};
+use super::{AckMode, Consumer, HandlerError, Listener, Mode, Order, Received, Sharing, Verdict};
+use crate::{Binding, Client, Error, Filter};
 
-const DEFAULT_MAX_IN_FLIGHT: u32 = 1024;
+pub(super) const DEFAULT_MAX_IN_FLIGHT: u32 = 1024;
 
 /// Where a group starts on a topic that it has not subscribed to before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,48 +24,75 @@ pub enum Start {
     Last,
 }
 
-/// The settings of a [`Consumer`] or a [`Listener`], from [`Client::consumer`].
+/// The settings of a [`Consumer`] or a [`Listener`], from [`Client::consumer`] or
+/// [`Client::temporary_consumer`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConsumerBuilder {
-    client: Client,
-    group: String,
-    topics: Vec<String>,
-    start: Start,
+    pub(super) client: Client,
+    /// `None` for a temporary consumer.
+    pub(super) group: Option<String>,
+    pub(super) topics: Vec<String>,
+    /// By the index of their topic.
+    pub(super) bindings: BTreeMap<usize, Vec<Binding>>,
+    pub(super) start: Option<Start>,
     /// `None` takes whichever the group has.
-    filter: Option<Filter>,
-    mode: Mode,
-    member: Option<String>,
-    max_in_flight: Option<u32>,
-    max_in_flight_bytes: u64,
+    pub(super) filter: Option<Filter>,
+    pub(super) mode: Mode,
+    pub(super) member: Option<String>,
+    pub(super) ack_mode: AckMode,
+    pub(super) max_in_flight: Option<u32>,
+    pub(super) max_in_flight_bytes: u64,
 }
 
 impl ConsumerBuilder {
-    pub(crate) fn new(client: Client, group: String) -> Self {
-        let (topics, start) = (Vec::new(), Start::First);
+    pub(crate) fn new(client: Client, group: Option<String>) -> Self {
         Self {
             client,
             group,
-            topics,
-            start,
+            topics: Vec::new(),
+            bindings: BTreeMap::new(),
+            start: None,
             filter: Some(Filter::default()),
             mode: Mode::default(),
             member: None,
+            ack_mode: AckMode::default(),
             max_in_flight: None,
             max_in_flight_bytes: 16 << 20,
         }
     }
 
-    /// The topic to consume. A consumer has exactly one.
+    /// A topic to consume. Repeat it for more, which then share the stream and the other settings.
+    ///
+    /// Without any, a group's member takes whatever the group subscribes or is bound to, now or
+    /// later, under the group's filters. That group must exist.
     pub fn topic(mut self, topic: impl Into<String>) -> Self {
         self.topics.push(topic.into());
+        self
+    }
+
+    /// Has a temporary consumer take, of the topic that was named last, only what matches this
+    /// binding or another. [`Consumer::bind`] and [`Consumer::unbind`] change them later.
+    pub fn bind(self, binding: Binding) -> Self {
+        self.bindings([binding])
+    }
+
+    /// Like [`Self::bind`] for each. With none, it gets nothing of that topic until it is bound.
+    pub fn bindings(mut self, bindings: impl IntoIterator<Item = Binding>) -> Self {
+        self.bindings.entry(self.topics.len().saturating_sub(1)).or_default().extend(bindings);
+        self
+    }
+
+    /// Who acks the messages, and when. The default is [`AckMode::Client`].
+    pub fn ack_mode(mut self, mode: AckMode) -> Self {
+        self.ack_mode = mode;
         self
     }
 
     /// Where the group starts if it is new to the topic. Otherwise it goes on where it was.
     /// In a broadcasting group, the same holds for each member.
     pub fn start(mut self, start: Start) -> Self {
-        self.start = start;
+        self.start = Some(start);
         self
     }
 
@@ -117,8 +143,9 @@ impl ConsumerBuilder {
         self
     }
 
-    /// How many messages this consumer may hold unsettled from each broker set, counting those it
-    /// has prefetched: from 1 to 65,536. The default is 1,024. Less shares slow work more evenly.
+    /// How many messages this consumer may hold of each topic from each broker set: from 1 to
+    /// 65,536. One counts from when the broker sends it, while it is prefetched too, until the broker
+    /// has its settlement. The default is 1,024. Less shares slow work more evenly.
     pub fn max_in_flight(mut self, messages: u32) -> Self {
         self.max_in_flight = Some(messages);
         self
@@ -137,7 +164,7 @@ impl ConsumerBuilder {
     /// when they return.
     pub async fn subscribe(self) -> Result<Consumer, Error> {
         let close = self.client.core.closing.child_token();
-        Ok(Consumer { feed: self.join(close).await?, _client: self.client })
+        Ok(Consumer { feed: self.join(close, false).await?, _client: self.client })
     }
 
     /// Joins the group like [`Self::subscribe`], and calls `handler` for each message, on up to
@@ -189,58 +216,14 @@ impl ConsumerBuilder {
         if batch == 0 {
             return Err(Error::invalid("a batch's size is zero"));
         }
+        if self.ack_mode == AckMode::Cumulative {
+            let fault =
+                "a listener cannot have `AckMode::Cumulative`, since its handler's verdicts settle";
+            return Err(Error::invalid(fault));
+        }
         let enough = concurrency.saturating_mul(batch).min(MAX_CREDIT_MESSAGES as usize) as u32;
         self.max_in_flight.get_or_insert(enough.max(DEFAULT_MAX_IN_FLIGHT));
         // The client's shutdown must not close this consumer before its handlers have finished.
-        self.join(CancellationToken::new()).await
+        self.join(CancellationToken::new(), true).await
     }
-
-    async fn join(&self, close: CancellationToken) -> Result<Feed, Error> {
-        let [topic] = &self.topics[..] else {
-            let count = self.topics.len();
-            return Err(Error::invalid(format!("a consumer needs one topic, but has {count}")));
-        };
-        let messages = self.max_in_flight.unwrap_or(DEFAULT_MAX_IN_FLIGHT);
-        if !(1..=MAX_CREDIT_MESSAGES).contains(&messages) {
-            return Err(Error::invalid(format!(
-                "max_in_flight is {messages} but must be from 1 to {MAX_CREDIT_MESSAGES}"
-            )));
-        }
-        if let Some(bytes) = self.member.as_ref().map(String::len)
-            && !(1..=MAX_MEMBER_BYTES).contains(&bytes)
-        {
-            return Err(Error::invalid(format!(
-                "a member's name has {bytes} bytes but must have from 1 to {MAX_MEMBER_BYTES}"
-            )));
-        }
-
-        let core = &self.client.core;
-        let deadline = core.context.deadline();
-        let (subscribed, route) = core
-            .routes
-            .subscribe(&self.group, topic, self.start, self.filter.as_ref(), self.mode, deadline)
-            .await?;
-        let sharing = subscribed.settings.unwrap_or_default().sharing();
-        let terms = Terms {
-            group: self.group.as_str().into(),
-            group_id: subscribed.group_id,
-            filter_version: subscribed.filter_version,
-            sharing: Sharing::from_wire(sharing),
-            name: self.member.clone().unwrap_or_else(|| unique_name(&core.context)),
-            is_named: self.member.is_some(),
-            start: self.start,
-            messages,
-            bytes: self.max_in_flight_bytes.max(1),
-        };
-        let feed = Feed::new(Member::spawn(core, route, terms, close));
-        feed.member.until_attached(deadline).await?;
-        Ok(feed)
-    }
-}
-
-/// The host and the process are for people. Containers share both, so the random part tells apart.
-fn unique_name(context: &Context) -> String {
-    let host = gethostname::gethostname();
-    let host: String = host.to_string_lossy().chars().filter(char::is_ascii).take(200).collect();
-    format!("{host}@{}#{:016x}", std::process::id(), context.random())
 }

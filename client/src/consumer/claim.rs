@@ -55,6 +55,15 @@ impl fmt::Debug for Confirmation {
     }
 }
 
+/// Waits for them all, and returns the first failure.
+pub(super) async fn confirm_all(confirmations: Vec<Confirmation>) -> Result<(), Error> {
+    let mut result = Ok(());
+    for confirmation in confirmations {
+        result = result.and(confirmation.await);
+    }
+    result
+}
+
 /// One message under its lease, by the queue and offset that it was delivered from.
 #[derive(Clone)]
 pub(super) struct Grip {
@@ -140,6 +149,11 @@ impl Claim {
         // A message whose lease has lapsed is retried anyway.
         let answer = self.settle(Settlement::Failed(Failure::new(fate, reason)));
         self.grip.confirmation(answer, fate == Fate::Dead)
+    }
+
+    /// Leaves the message to go back when the consumer closes, which does not count as an attempt.
+    pub fn abandon(mut self) {
+        self.round = None;
     }
 
     fn settle(&mut self, settlement: Settlement) -> Watcher<Answer> {

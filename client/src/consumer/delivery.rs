@@ -7,6 +7,7 @@ use std::time::Duration;
 use apogeemq_protocol::limits::MAX_DELAY;
 
 use super::claim::{Claim, Confirmation, Grip};
+use super::ledger::Hold;
 use super::settlement::Fate;
 use crate::{Error, StoredMessage};
 
@@ -14,9 +15,12 @@ use crate::{Error, StoredMessage};
 ///
 /// Dropping it unsettled has it delivered again at once, as a further attempt. In an ordered group
 /// its successors wait until it is acked.
+///
+/// Under another [`AckMode`](crate::AckMode) than the default, dropping it does nothing. It can
+/// still be settled by itself until the consumer has done so; after that, the result is an error.
 pub struct Delivery {
     message: StoredMessage,
-    claim: Claim,
+    hold: Hold,
     backlog: u64,
     reason: String,
 }
@@ -30,8 +34,8 @@ pub struct Received {
 }
 
 impl Delivery {
-    pub(super) fn new(message: StoredMessage, claim: Claim, backlog: u64) -> Self {
-        Self { message, claim, backlog, reason: String::new() }
+    pub(super) fn new(message: StoredMessage, hold: Hold, backlog: u64) -> Self {
+        Self { message, hold, backlog, reason: String::new() }
     }
 
     /// About how many messages wait behind this one: those that this consumer has prefetched, and
@@ -47,7 +51,7 @@ impl Delivery {
     /// acked, so settle those before awaiting it. If one of them fails, or an ordered message's
     /// lease is over, the result is [`Error::LeaseLapsed`].
     pub fn ack(self) -> Confirmation {
-        self.claim.ack()
+        self.hold.into_claim().map_or_else(Confirmation::refused, Claim::ack)
     }
 
     /// Gives the reason for the retry that follows. Its first 1,024 bytes stay with the message.
@@ -65,7 +69,7 @@ impl Delivery {
     /// Reports the message as failed. It is delivered again when the group's schedule says, or
     /// becomes a dead letter if the group's retries are used up.
     pub fn retry(self) -> Confirmation {
-        self.claim.fail(Fate::Scheduled, self.reason)
+        self.fail(Fate::Scheduled)
     }
 
     /// Like [`Self::retry`], after `delay` rather than on the schedule. Zero means at once. More
@@ -76,12 +80,12 @@ impl Delivery {
             let fault = format!("a retry can wait 366 days at most, not {delay:?}");
             return Confirmation::refused(Error::invalid(fault));
         }
-        self.claim.fail(Fate::After(delay), self.reason)
+        self.fail(Fate::After(delay))
     }
 
     /// Makes the message a dead letter at once. After [`Error::LeaseLapsed`] it may not be one.
     pub fn reject(self, reason: impl fmt::Display) -> Confirmation {
-        self.claim.fail(Fate::Dead, reason.to_string())
+        self.because(reason).fail(Fate::Dead)
     }
 
     /// Has the lease end `length` from now: up to a day, or zero for the group's consume time-out.
@@ -89,11 +93,17 @@ impl Delivery {
     ///
     /// [`Error::LeaseLapsed`] means that it is too late, and that another member may have the message.
     pub async fn extend(&self, length: Duration) -> Result<(), Error> {
-        self.claim.grip.extend(length).await.map(drop)
+        self.hold.grip().extend(length).await.map(drop)
+    }
+
+    fn fail(self, fate: Fate) -> Confirmation {
+        let Self { hold, reason, .. } = self;
+        hold.into_claim().map_or_else(Confirmation::refused, |claim| claim.fail(fate, reason))
     }
 
     pub(super) fn into_parts(self) -> (Received, Claim) {
-        let Self { message, claim, backlog, .. } = self;
+        let Self { message, hold, backlog, .. } = self;
+        let claim = hold.into_claim().expect("a listener keeps no ledger");
         (Received { message, grip: claim.grip.clone(), backlog }, claim)
     }
 }

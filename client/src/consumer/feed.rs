@@ -9,14 +9,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, Sleep, sleep, timeout};
-use tokio_util::sync::DropGuard;
 
-use super::claim::{Claim, Grip};
+use super::claim::{Claim, Confirmation, Grip};
 use super::inbox::Leased;
+use super::ledger::{Hold, Ledger};
 use super::member::Member;
 use super::settlement::Fate;
 use super::{Delivery, suspect};
-use crate::Error;
+use crate::{AckMode, Error};
 
 /// How soon to look again at ordered runs that have to wait. That follows only a fault.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -33,7 +33,10 @@ pub(super) struct Feed {
     gate: Gate,
     /// An undecodable message's error, which comes after the batch that it ended.
     undecodable: Option<Error>,
-    _close_on_drop: DropGuard,
+    /// `None` if each message is settled by itself.
+    pub ledger: Option<Arc<Ledger>>,
+    /// The automatic acks that the next message waits for.
+    unconfirmed: Vec<Confirmation>,
 }
 
 /// What keeps a suspect apart from other messages.
@@ -49,8 +52,10 @@ enum Gate {
 
 impl Feed {
     pub fn new(member: Arc<Member>) -> Self {
+        let has_ledger = member.terms.ack_mode != AckMode::Client && !member.terms.is_listener;
         Self {
-            _close_on_drop: member.close.clone().drop_guard(),
+            ledger: has_ledger.then(Arc::default),
+            unconfirmed: Vec::new(),
             member,
             current: None,
             behind: 0,
@@ -102,6 +107,12 @@ impl Feed {
 
     pub async fn close(self) -> Result<(), Error> {
         let member = self.member.clone();
+        for claim in self.ledger.iter().flat_map(|ledger| ledger.take_all()) {
+            match member.terms.ack_mode {
+                AckMode::Auto | AckMode::Lazy => drop(claim.ack()),
+                AckMode::Client | AckMode::Cumulative => claim.abandon(),
+            }
+        }
         drop(self);
         member.closed().await
     }
@@ -113,6 +124,9 @@ impl Feed {
         let mut is_open = true;
         while is_open && self.advance(None).is_some_and(|run| !run.messages.are_suspects()) {
             while is_open && self.current.as_ref().is_some_and(|run| run.messages.remaining() > 0) {
+                if self.pass_expired() {
+                    continue;
+                }
                 match self.hand_out() {
                     Ok(delivery) => {
                         room = room.saturating_sub(delivery.body().len() as u64);
@@ -132,6 +146,9 @@ impl Feed {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
         // Without this, a loop over a full inbox keeps the link from writing its acks.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        if self.ledger.is_some() {
+            ready!(self.poll_acks(cx));
+        }
         if let Some(error) = self.undecodable.take() {
             return Poll::Ready(Err(error));
         }
@@ -161,6 +178,22 @@ impl Feed {
             budget.made_progress();
             return Poll::Ready(Ok(true));
         }
+    }
+
+    /// Acks what was handed out before, if the mode says so.
+    fn poll_acks(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let acks = self.ledger.iter().flat_map(|ledger| ledger.take_all()).map(Claim::ack);
+        match self.member.terms.ack_mode {
+            AckMode::Auto => self.unconfirmed.extend(acks),
+            AckMode::Lazy => acks.for_each(drop),
+            AckMode::Client | AckMode::Cumulative => {}
+        }
+        while let Some(confirmation) = self.unconfirmed.last_mut() {
+            // A stream outlasts a set that is away. The failure is logged, and `close` returns it.
+            _ = ready!(confirmation.poll_unpin(cx));
+            self.unconfirmed.pop();
+        }
+        Poll::Ready(())
     }
 
     fn poll_gate(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -194,6 +227,9 @@ impl Feed {
                     if let Gate::Cleared(by) = self.gate { by } else { lease.begin_by() };
                 if now < begin_by {
                     if !lease.must_wait(now) {
+                        if self.pass_expired() {
+                            continue;
+                        }
                         return self.current.as_ref();
                     }
                     let new = || (Vec::new(), Box::pin(sleep(RECHECK_INTERVAL)));
@@ -206,6 +242,22 @@ impl Feed {
         }
     }
 
+    /// Gives up the current run's next message if its time to live is over, and says whether it was.
+    #[inline]
+    fn pass_expired(&mut self) -> bool {
+        let Some(Leased { lease, messages }) = &mut self.current else { return false };
+        if !messages.is_next_expired(|| lease.broker_time()) {
+            return false;
+        }
+        let offset = messages.pass().expect("the run was seen to have a message");
+        let claim = Claim::new(Grip { lease: lease.clone(), queue: messages.queue(), offset });
+        drop(claim.fail(Fate::Expired, String::new()));
+        // As after any failure, the broker takes back the rest of an ordered span.
+        self.current.take_if(|run| run.lease.chain.is_some());
+        self.gate = Gate::Open;
+        true
+    }
+
     fn hand_out(&mut self) -> Result<Delivery, Error> {
         let Leased { lease, messages } = self.current.as_mut().expect("a run was found");
         let (offset, message) = messages.next().expect("the run was seen to have a message");
@@ -215,7 +267,11 @@ impl Feed {
         }
         match message {
             Ok(message) => {
-                Ok(Delivery::new(message, claim, self.behind.saturating_add(messages.remaining())))
+                let hold = match &self.ledger {
+                    None => Hold::Own(claim),
+                    Some(ledger) => ledger.enter(claim),
+                };
+                Ok(Delivery::new(message, hold, self.behind.saturating_add(messages.remaining())))
             }
             Err(error) => {
                 drop(claim.fail(Fate::Scheduled, error.to_string()));
@@ -232,5 +288,13 @@ impl Feed {
         {
             chain.park(messages);
         }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        // These count as attempts, like dropped deliveries: a panic over one may be the cause.
+        self.ledger.iter().flat_map(|ledger| ledger.take_all()).for_each(drop);
+        self.member.close.cancel();
     }
 }

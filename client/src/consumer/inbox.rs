@@ -32,8 +32,8 @@ struct State {
     prefetched: u64,
     /// No run is too old to be begun before this.
     next_expiry: Option<Instant>,
-    /// What each set said with its latest delivery.
-    backlogs: BTreeMap<Arc<str>, u64>,
+    /// What each attachment was told with its latest delivery, by its consumer id.
+    backlogs: BTreeMap<u64, u64>,
     waker: Option<Waker>,
     has_ended: bool,
     /// The stream's last item, until it has been taken.
@@ -41,13 +41,13 @@ struct State {
 }
 
 impl Inbox {
-    pub fn push(&self, set: &Arc<str>, backlog: u64, runs: impl Iterator<Item = Leased>) {
+    pub fn push(&self, consumer_id: u64, backlog: u64, runs: impl Iterator<Item = Leased>) {
         self.change(|state| {
             // A lease that runs out frees its credit, so only this bounds an inbox that nobody reads.
             if state.next_expiry.is_some_and(|expiry| expiry <= Instant::now()) {
                 state.purge();
             }
-            state.backlogs.insert(set.clone(), backlog);
+            state.backlogs.insert(consumer_id, backlog);
             for run in runs {
                 state.count(&run);
                 state.runs.push_back(run);
@@ -63,10 +63,10 @@ impl Inbox {
         });
     }
 
-    /// Drops what `set` has taken back, which will be delivered again.
-    pub fn forget(&self, set: &str) {
+    /// Drops what an attachment that has ended was given, which its broker has taken back.
+    pub fn forget(&self, consumer_id: u64) {
         let mut state = self.state.lock();
-        state.backlogs.remove(set);
+        state.backlogs.remove(&consumer_id);
         state.purge();
     }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::limits::MAX_LEASE;
 use apogeemq_protocol::wire::{self, response};
 use bytes::Bytes;
@@ -45,7 +46,7 @@ impl Intake {
         match push.kind {
             response::Kind::Delivery(delivery) => self.take_delivery(delivery, push.attachment),
             response::Kind::Expired(wire::Expired { messages, .. }) => {
-                let (group, topic) = (self.member.terms.group.clone(), &self.member.route.topic);
+                let (group, topic) = (self.member.terms.group.clone(), self.tenure.settler.topic());
                 tracing::warn!(
                     group = &*group,
                     topic = &**topic,
@@ -72,22 +73,24 @@ impl Intake {
             lease_ms,
             backlog,
             ordered,
-            ..
+            now_ms,
+            topic_ttl_ms,
         } = delivery;
-        let (set, inbox) = (&self.tenure.settler.share.set, &self.member.inbox);
+        let (settler, inbox) = (&self.tenure.settler, &self.member.inbox);
         if lease_ms == 0 {
             return Err(Error::Protocol("a delivery has no lease".into()));
         }
-        let runs = Arrivals::parse(&self.member.route.topic, set, &spans, attachment)?;
-        self.member.meter.received(runs.iter().map(Arrivals::remaining).sum());
+        let runs =
+            Arrivals::parse(settler.topic(), &settler.share.set, &spans, topic_ttl_ms, attachment)?;
+        settler.subscription.meter.received(runs.iter().map(Arrivals::remaining).sum());
         let holder = Holder { consumer_id, epoch, generation };
         let length = Duration::from_millis(lease_ms).min(MAX_LEASE);
         let term = Term { since: Instant::now(), length };
-        let lease = |chain| Lease::new(self.tenure.clone(), holder, term, chain);
+        let lease = |chain| Lease::new(self.tenure.clone(), holder, term, Timestamp(now_ms), chain);
         if !ordered {
             let lease = lease(None);
             let leased = |messages| Leased { lease: lease.clone(), messages };
-            inbox.push(set, backlog, runs.into_iter().map(leased));
+            inbox.push(consumer_id, backlog, runs.into_iter().map(leased));
             return Ok(());
         }
 
@@ -102,7 +105,7 @@ impl Intake {
             known.push(Arc::downgrade(&lease));
             Leased { lease, messages }
         };
-        inbox.push(set, backlog, runs.into_iter().map(leased));
+        inbox.push(consumer_id, backlog, runs.into_iter().map(leased));
         Ok(())
     }
 }

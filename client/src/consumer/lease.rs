@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::wire::OffsetRange;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -70,14 +71,27 @@ pub(super) struct Lease {
     pub holder: Holder,
     /// As delivered, so its length is the group's consume time-out.
     pub term: Term,
+    /// What the broker's clock said at the start of that term, or a little before.
+    sent_at: Timestamp,
     pub chain: Option<Chain>,
     /// When the extended leases end, by queue and offset. A chain has one entry for all.
     extended: Mutex<BTreeMap<(u32, u64), Instant>>,
 }
 
 impl Lease {
-    pub fn new(tenure: Arc<Tenure>, holder: Holder, term: Term, chain: Option<Chain>) -> Arc<Self> {
-        Arc::new(Self { tenure, holder, term, chain, extended: Mutex::default() })
+    pub fn new(
+        tenure: Arc<Tenure>,
+        holder: Holder,
+        term: Term,
+        sent_at: Timestamp,
+        chain: Option<Chain>,
+    ) -> Arc<Self> {
+        Arc::new(Self { tenure, holder, term, sent_at, chain, extended: Mutex::default() })
+    }
+
+    /// The time by the broker's clock, from which this machine's may be far off.
+    pub fn broker_time(&self) -> Timestamp {
+        self.sent_at.plus(self.term.since.elapsed())
     }
 
     /// When messages that have not been handed out are to be dropped.

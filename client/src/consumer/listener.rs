@@ -12,16 +12,17 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
-use super::claim::{Claim, Grip};
+use super::claim::{Claim, Grip, confirm_all};
 use super::feed::Feed;
 use super::member::Member;
 use super::running::{Running, Several};
 use super::settlement::Fate;
+use super::temporary::{Change, rebind};
 use super::{Delivery, Received};
 use crate::context::OnDrop;
-use crate::meter::{Handled, HandlerMeter};
+use crate::meter::Handled;
 use crate::outcome::{Outcome, Watcher};
-use crate::{Client, Error, trace};
+use crate::{AckMode, Binding, Client, Error, trace};
 
 /// What a listener's handler makes of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Listener {
     result: Watcher<Result<(), Error>>,
     stop_on_drop: DropGuard,
+    member: Arc<Member>,
     _client: Client,
 }
 
@@ -66,8 +68,7 @@ impl Listener {
             (outcome.watch(), stop.clone().drop_guard(), outcome.clone());
         let cut_short = OnDrop(move || for_stop.set(Err(Error::Closed)));
         let member = feed.member.clone();
-        let meter = HandlerMeter::new(&member.terms.group, &member.route.topic);
-        let handler = Handler { function: handler, member, meter };
+        let handler = Handler { function: handler, member: member.clone() };
         let task = async move {
             let _cut_short = cut_short;
             let result = run(feed, concurrency, portion, Arc::new(handler), stop).await;
@@ -78,10 +79,30 @@ impl Listener {
             outcome.set(result);
         };
         client.core.context.spawn(client.core.consuming.track_future(task));
-        Self { result, stop_on_drop, _client: client }
+        Self { result, stop_on_drop, member, _client: client }
     }
 
-    /// Waits until the listener stops by itself: with an error if its topic or group is deleted, or
+    /// Like [`Consumer::member`](crate::Consumer::member).
+    pub fn member(&self) -> &str {
+        &self.member.terms.name
+    }
+
+    /// Like [`Consumer::topics`](crate::Consumer::topics).
+    pub fn topics(&self) -> Vec<String> {
+        self.member.topics()
+    }
+
+    /// Like [`Consumer::bind`](crate::Consumer::bind).
+    pub async fn bind(&self, topic: &str, binding: Binding) -> Result<(), Error> {
+        rebind(self.member.clone(), topic.into(), Change::Bind(binding)).await
+    }
+
+    /// Like [`Consumer::unbind`](crate::Consumer::unbind).
+    pub async fn unbind(&self, topic: &str, binding: Binding) -> Result<(), Error> {
+        rebind(self.member.clone(), topic.into(), Change::Unbind(binding)).await
+    }
+
+    /// Waits until the listener stops by itself: with an error if its last topic or its group is deleted, or
     /// because the client shuts down. Cancel safe.
     pub async fn stopped(&mut self) -> Result<(), Error> {
         poll_fn(|cx| self.result.poll(cx).map(Clone::clone)).await
@@ -107,7 +128,6 @@ impl fmt::Debug for Listener {
 struct Handler<H> {
     function: H,
     member: Arc<Member>,
-    meter: HandlerMeter,
 }
 
 /// What one call of a handler is given.
@@ -207,9 +227,11 @@ where
     F: Future<Output = Result<Verdict, HandlerError>>,
 {
     let Grip { lease, queue, offset } = &claims.first.grip;
-    let topic = lease.tenure.settler.topic();
+    let topic = &**lease.tenure.settler.topic();
+    let meter = lease.tenure.settler.subscription.handler_meter.as_ref();
+    let meter = meter.expect("a listener's subscriptions have one");
     let span = handler.member.span(P::messages(&input).iter().map(|received| &**received));
-    let (function, call) = (&handler.function, handler.meter.begin());
+    let (function, call) = (&handler.function, meter.begin());
     let work = AssertUnwindSafe(async move { function(input).await }).catch_unwind();
     let result = work.instrument(span.clone()).await;
     call.end(match &result {
@@ -218,6 +240,13 @@ where
         Ok(Err(_)) => Handled::Error,
         Err(_) => Handled::Panic,
     });
+    if handler.member.terms.ack_mode == AckMode::Auto && matches!(result, Ok(Ok(Verdict::Success)))
+    {
+        // The task keeps its place meanwhile. A failure is logged, and the shutdown returns it.
+        let mut acks = Vec::new();
+        claims.for_each(|claim| acks.push(claim.ack()));
+        return drop(confirm_all(acks).await);
+    }
     let _in_span = span.enter();
     let reason = match result {
         Ok(Ok(Verdict::Success)) => return claims.for_each(|claim| drop(claim.ack())),

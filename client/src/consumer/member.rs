@@ -1,90 +1,96 @@
-//! One member of a group: the task that attaches it to each set, and later closes it.
+//! One member of a group: the task that runs its subscriptions, and later closes them.
 
-use std::collections::BTreeSet;
-use std::future::poll_fn;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::future::{pending, poll_fn};
+use std::sync::{Arc, OnceLock};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::attachment;
+use super::following;
 use super::inbox::Inbox;
 use super::settler::Settler;
+use super::subscription::{Grounds, Subscription};
 use crate::client::Core;
 use crate::cluster::Route;
 use crate::context::OnDrop;
-use crate::meter::ConsumerMeter;
 use crate::outcome::Outcome;
-use crate::{Error, RefusalCode, Sharing, Start, StoredMessage};
+use crate::{AckMode, Error, Event, RefusalCode, Sharing, StoredMessage};
 
-/// Who it is, and what it asks of each set.
+/// Who it is, and what it asks of each set for each topic.
 pub(super) struct Terms {
+    /// A temporary consumer has a stand-in, for metrics and traces.
     pub group: Arc<str>,
-    pub group_id: u64,
-    pub filter_version: u64,
+    /// The group's id, if the member takes whatever topics that group has.
+    pub follows: Option<u64>,
     pub sharing: Sharing,
-    pub name: String,
+    pub name: Arc<str>,
     /// Whether the user chose the name, so that another consumer may have it too.
     pub is_named: bool,
-    pub start: Start,
+    pub is_listener: bool,
+    pub ack_mode: AckMode,
     pub messages: u32,
     pub bytes: u64,
 }
 
+/// A topic that a member is to take up.
+pub(super) type Topic = (Arc<Route>, Grounds);
+
 pub(super) struct Member {
     pub core: Arc<Core>,
-    /// The route that the subscription came with.
-    pub route: Arc<Route>,
     pub terms: Terms,
     pub inbox: Arc<Inbox>,
-    /// One for each set.
+    /// By topic.
+    pub subscriptions: Mutex<BTreeMap<Arc<str>, Arc<Subscription>>>,
+    /// One for each topic and set.
     pub settlers: Mutex<Vec<Arc<Settler>>>,
-    /// Tells the attachments to close.
+    /// Tells the subscriptions to close.
     pub close: CancellationToken,
-    pub progress: watch::Sender<Progress>,
-    pub meter: Arc<ConsumerMeter>,
+    /// What ended the member, if it did not end by being closed.
+    pub failure: OnceLock<Error>,
     closed: Arc<Outcome<Result<(), Error>>>,
 }
 
-#[derive(Default)]
-pub(super) struct Progress {
-    /// The sets that have answered OpenConsumer at least once.
-    pub attached: BTreeSet<Arc<str>>,
-    /// What ended the member, if it did not end by being closed.
-    failure: Option<Error>,
-}
-
 impl Member {
+    /// Returns the member at once, and a future that waits until it is attached for those topics.
     pub fn spawn(
         core: &Arc<Core>,
-        route: Arc<Route>,
         terms: Terms,
+        topics: Vec<Topic>,
         close: CancellationToken,
-    ) -> Arc<Self> {
-        let (inbox, settlers, progress) = Default::default();
+        deadline: Instant,
+    ) -> (Arc<Self>, impl Future<Output = Result<(), Error>> + use<>) {
+        let (inbox, subscriptions, settlers, failure) = Default::default();
         let (core, closed) = (core.clone(), Outcome::new());
-        let meter = Arc::new(ConsumerMeter::new(&terms.group, &route.topic));
         let member =
-            Arc::new(Self { core, route, terms, inbox, settlers, close, progress, meter, closed });
-        let (for_task, for_stop) = (member.clone(), member.clone());
+            Arc::new(Self { core, terms, inbox, subscriptions, settlers, close, failure, closed });
+        let first: Vec<_> = topics.into_iter().map(|topic| member.take_up(topic)).collect();
+        let (for_task, for_stop, to_run) = (member.clone(), member.clone(), first.clone());
         let stop = OnDrop(move || {
             for_stop.inbox.end(None);
             for_stop.closed.set(Err(Error::Closed));
         });
         let task = async move {
             let _stop = stop;
-            let result = for_task.run().await;
+            let result = for_task.run(to_run).await;
             if let Err(error) = &result {
                 for_task.core.report_to_shutdown(error);
             }
             for_task.closed.set(result);
         };
         member.core.context.spawn(member.core.consuming.track_future(task));
-        member
+        (member.clone(), async move {
+            for subscription in first {
+                let attached = subscription.until_attached(&member, 0, deadline).await;
+                if member.terms.follows.is_none() || subscription.loss.get().is_none() {
+                    attached?;
+                }
+            }
+            Ok(())
+        })
     }
 
     /// The span in which `messages` are handled.
@@ -95,39 +101,32 @@ impl Member {
         self.core.tracing.span("process", &self.terms.group, messages)
     }
 
-    /// Ends the member, with `error` as the last item of its stream.
-    pub fn fail(&self, error: Error) {
-        if error.refusal_code() == Some(RefusalCode::UnknownTopic) {
-            self.core.routes.doubt(&self.route.topic);
-        }
-        self.inbox.end(Some(error.clone()));
-        self.progress.send_modify(|progress| _ = progress.failure.get_or_insert(error));
-        self.close.cancel();
+    pub fn topics(&self) -> Vec<String> {
+        self.subscriptions.lock().keys().map(ToString::to_string).collect()
     }
 
-    /// Waits until every set that has a live master has attached the member.
-    pub async fn until_attached(&self, deadline: Instant) -> Result<(), Error> {
-        let mut route = self.core.routes.watch(&self.route.topic);
-        let mut progress = self.progress.subscribe();
-        loop {
-            let current = route.borrow_and_update().route.clone();
-            let shares = &current.as_ref().unwrap_or(&self.route).shares;
-            let missing = {
-                let progress = progress.borrow_and_update();
-                progress.failure.clone().map_or(Ok(()), Err)?;
-                shares.iter().find(|s| s.has_master && !progress.attached.contains(&s.set))
-            };
-            let Some(missing) = missing else { return Ok(()) };
-            tokio::select! {
-                biased;
-                _ = progress.changed() => {}
-                _ = route.changed() => {}
-                () = self.core.closing.cancelled() => return Err(Error::Closed),
-                () = sleep_until(deadline) => {
-                    return Err(self.core.context.timed_out(missing.link.obstacle()));
-                }
-            }
+    /// Ends a subscription. The member ends with it, unless the topic is merely gone and there are
+    /// others, or may be.
+    pub fn lose(&self, subscription: &Subscription, error: Error) {
+        let (topic, code) = (&subscription.route.topic, error.refusal_code());
+        if subscription.close.is_cancelled() {
+            return;
         }
+        if code == Some(RefusalCode::UnknownTopic) {
+            self.core.routes.doubt(topic);
+        }
+        // A group that was deleted is unknown for each of its topics in turn.
+        let is_gone = matches!(code, Some(RefusalCode::UnknownTopic | RefusalCode::UnknownGroup));
+        let is_needed = self.terms.follows.is_none() && self.subscriptions.lock().len() == 1;
+        if !is_gone || is_needed {
+            return self.fail(error);
+        }
+        self.subscriptions.lock().remove(topic);
+        tracing::info!(topic = &**topic, "a consumer goes on without a topic: {error}");
+        let (member, topic, cause) = (self.terms.name.clone(), topic.clone(), error.to_string());
+        _ = subscription.loss.set(error);
+        subscription.close.cancel();
+        _ = self.core.context.events.send(Event::TopicGone { member, topic, cause });
     }
 
     /// Waits until the member has closed, and tells whether its acks were confirmed.
@@ -136,28 +135,43 @@ impl Member {
         poll_fn(|cx| closed.poll(cx).map(Clone::clone)).await
     }
 
-    async fn run(self: &Arc<Self>) -> Result<(), Error> {
-        let mut route = self.core.routes.watch(&self.route.topic);
-        let (mut sets, mut attachments) = (BTreeSet::new(), FuturesUnordered::new());
-        let mut result = Ok(());
-        while !self.close.is_cancelled() {
-            let current = route.borrow_and_update().route.clone();
-            let Some(current) = current.filter(|now| now.topic_id == self.route.topic_id) else {
-                self.fail(Error::topic_deleted(&self.route.topic));
-                break;
-            };
-            for share in current.shares.iter().filter(|share| sets.insert(share.set.clone())) {
-                attachments.push(attachment::maintain(self, share.clone(), current.clone()));
-            }
+    /// Ends the member, with `error` as the last item of its stream.
+    fn fail(&self, error: Error) {
+        self.inbox.end(Some(error.clone()));
+        _ = self.failure.set(error);
+        self.close.cancel();
+    }
+
+    fn take_up(&self, (route, grounds): Topic) -> Arc<Subscription> {
+        let subscription = Subscription::new(self, route, grounds);
+        self.subscriptions.lock().insert(subscription.route.topic.clone(), subscription.clone());
+        subscription
+    }
+
+    async fn new_topics(&self) -> Result<Vec<Topic>, Error> {
+        let Some(group_id) = self.terms.follows else { return pending().await };
+        following::new_topics(self, group_id).await
+    }
+
+    async fn run(self: &Arc<Self>, first: Vec<Arc<Subscription>>) -> Result<(), Error> {
+        let mut running = FuturesUnordered::from_iter(first.into_iter().map(|it| it.run(self)));
+        let (mut news, mut result) = (Box::pin(self.new_topics()), Ok(()));
+        loop {
             tokio::select! {
                 biased;
-                () = self.close.cancelled() => {}
-                _ = route.changed() => {}
-                Some(closed) = attachments.next() => result = result.and(closed),
+                () = self.close.cancelled() => break,
+                Some(closed) = running.next() => result = result.and(closed),
+                topics = &mut news => match topics {
+                    Ok(topics) => {
+                        running.extend(topics.into_iter().map(|it| self.take_up(it).run(self)));
+                        news.set(self.new_topics());
+                    }
+                    Err(error) => self.fail(error),
+                },
             }
         }
         self.inbox.end(None);
-        while let Some(closed) = attachments.next().await {
+        while let Some(closed) = running.next().await {
             result = result.and(closed);
         }
         result

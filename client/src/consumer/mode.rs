@@ -2,6 +2,8 @@
 
 use apogeemq_protocol::wire;
 
+use crate::{Error, RefusalCode};
+
 /// Which of a group's members get a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -32,6 +34,24 @@ pub(crate) struct Mode {
     pub sharing: Option<Sharing>,
     pub order: Option<Order>,
     pub exclusive: Option<bool>,
+}
+
+impl Mode {
+    /// What a nameserver checks for a member that subscribes, for one that does not.
+    pub(super) fn check(self, group: &str, settings: &wire::GroupSettings) -> Result<(), Error> {
+        let differences = [
+            (
+                self.sharing.is_some_and(|it| it.to_wire() != settings.sharing()),
+                "does not broadcast",
+            ),
+            (self.order.is_some_and(|it| it.to_wire() != settings.order()), "has another order"),
+        ];
+        differences.iter().find(|(differs, _)| *differs).map_or(Ok(()), |(_, difference)| {
+            let reason =
+                format!("the group {group:?} {difference}, unlike what this consumer states");
+            Err(Error::Refused { code: RefusalCode::Conflict, reason })
+        })
+    }
 }
 
 impl Sharing {

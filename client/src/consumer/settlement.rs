@@ -36,6 +36,8 @@ pub(super) enum Fate {
     Scheduled,
     After(Duration),
     Dead,
+    /// Its time to live ended before it was handed out.
+    Expired,
 }
 
 impl Failure {
@@ -79,7 +81,10 @@ impl Settlements {
                 &mut self.acked
             }
             Settlement::Failed(failure) => {
-                self.messages.note_failure(failure.fate == Fate::Dead);
+                match failure.fate {
+                    Fate::Expired => self.messages.note_expiry(),
+                    fate => self.messages.note_failure(fate == Fate::Dead),
+                }
                 ranges_of(&mut self.failed, failure)
             }
             Settlement::Extended(lease_ms) => ranges_of(&mut self.extended, lease_ms),
@@ -115,7 +120,8 @@ impl Settlements {
         let failed = self.failed.iter_mut().map(|(Failure { fate, reason }, ranges)| {
             let delay_ms = if let Fate::After(delay) = fate { Some(millis(*delay)) } else { None };
             let (reject, reason) = (*fate == Fate::Dead, reason.clone());
-            wire::Failure { ranges: ranges.merged(), delay_ms, reject, reason, expired: false }
+            let expired = *fate == Fate::Expired;
+            wire::Failure { ranges: ranges.merged(), delay_ms, reject, reason, expired }
         });
         let extended = self.extended.iter_mut().map(|(lease_ms, ranges)| wire::Extension {
             ranges: ranges.merged(),

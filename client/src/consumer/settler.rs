@@ -1,4 +1,4 @@
-//! The acks, failures and extensions that one consumer owes one broker set, sent in batches.
+//! The acks, failures and extensions that one consumer owes one broker set for one topic, sent in batches.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -14,11 +14,11 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::member::Member;
 use super::settlement::{Answer, Settlement, Settlements};
+use super::subscription::Subscription;
 use crate::backoff::Backoff;
 use crate::cluster::{Route, Share};
 use crate::context::OnDrop;
 use crate::link::{FromReply, Job, Outgoing, Reply};
-use crate::meter::ConsumerMeter;
 use crate::outcome::{Outcome, Watcher};
 use crate::{Error, RefusalCode};
 
@@ -36,14 +36,13 @@ pub(super) struct Holder {
 /// Outlasts attachments: an ack is good on any connection and any master, and harmless to repeat.
 pub(super) struct Settler {
     pub share: Share,
+    pub subscription: Arc<Subscription>,
     /// The last batch that failed, and the attachment that it was for.
     pub failure: watch::Sender<Option<(u64, Error)>>,
     /// The latest attachment for which a batch was refused because the group has been reset.
     pub overtaken: watch::Sender<u64>,
     route: Arc<Route>,
-    group_id: u64,
     member: String,
-    meter: Arc<ConsumerMeter>,
     /// What the client's shutdown waits for.
     consuming: TaskTracker,
     state: Mutex<State>,
@@ -75,7 +74,12 @@ struct SettleBatch {
 }
 
 impl Settler {
-    pub fn new(share: Share, route: Arc<Route>, member: &Member) -> Self {
+    pub fn new(
+        share: Share,
+        route: Arc<Route>,
+        member: &Member,
+        subscription: Arc<Subscription>,
+    ) -> Self {
         let state = Mutex::new(State {
             batches: VecDeque::new(),
             unconcluded: BTreeSet::new(),
@@ -86,23 +90,11 @@ impl Settler {
             has_ticket: false,
         });
         let (failure, overtaken, progress) = Default::default();
-        let (group_id, consuming) = (member.terms.group_id, member.core.consuming.clone());
-        let (meter, member) = (member.meter.clone(), member.terms.name.clone());
-        Self {
-            share,
-            failure,
-            overtaken,
-            route,
-            group_id,
-            member,
-            meter,
-            consuming,
-            state,
-            progress,
-        }
+        let (consuming, member) = (member.core.consuming.clone(), member.terms.name.to_string());
+        Self { share, subscription, failure, overtaken, route, member, consuming, state, progress }
     }
 
-    pub fn topic(&self) -> &str {
+    pub fn topic(&self) -> &Arc<str> {
         &self.route.topic
     }
 
@@ -209,7 +201,7 @@ impl Settler {
             tracing::warn!(topic = &*self.route.topic, "acks were not confirmed: {error}");
             self.failure.send_replace(Some((batch.holder.consumer_id, error.clone())));
         }
-        self.meter.settled(&batch.settlements.messages, result.is_ok());
+        self.subscription.meter.settled(&batch.settlements.messages, result.is_ok());
         state.unconcluded.remove(&batch.serial);
         batch.outcome.set(result);
         self.progress.notify_waiters();
@@ -236,7 +228,7 @@ impl Job for Ticket {
         let Holder { consumer_id, epoch, generation } = batch.holder;
         Some(Outgoing {
             kind: request::Kind::Settle(wire::Settle {
-                group_id: settler.group_id,
+                group_id: settler.subscription.group_id(),
                 topic_id: settler.route.topic_id,
                 member: settler.member.clone(),
                 consumer_id,

@@ -36,6 +36,7 @@ answers!(
     Cluster, Trace, Health, Users, Holdings
 );
 answers!(CatalogImage);
+answers!(GroupTopics);
 
 impl FromReply for wire::Inventory {
     fn from_reply(reply: Reply) -> Result<Self, Error> {

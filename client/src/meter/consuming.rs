@@ -17,6 +17,7 @@ pub(crate) struct ConsumerMeter {
     acked: Counter,
     retried: Counter,
     rejected: Counter,
+    expired: Counter,
     unconfirmed: Counter,
 }
 
@@ -26,23 +27,33 @@ pub(crate) struct Settled {
     acked: Tally,
     retried: Tally,
     rejected: Tally,
+    expired: Tally,
 }
 
 impl ConsumerMeter {
     pub fn new(group: &str, topic: &str) -> Self {
         let labels = Labels::new(&[("group", group), ("topic", topic)]);
-        let [acked, retried, rejected, unconfirmed] =
-            ["acked", "retried", "rejected", "unconfirmed"]
+        let [acked, retried, rejected, expired, unconfirmed] =
+            ["acked", "retried", "rejected", "expired", "unconfirmed"]
                 .map(|result| labels.with("result", result).counter(SETTLED));
-        Self { received: labels.counter(RECEIVED), acked, retried, rejected, unconfirmed }
+        Self { received: labels.counter(RECEIVED), acked, retried, rejected, expired, unconfirmed }
     }
 
     pub fn received(&self, messages: u64) {
         self.received.increment(messages);
     }
 
-    pub fn settled(&self, Settled { acked, retried, rejected }: &Settled, is_confirmed: bool) {
-        let counts = [(acked, &self.acked), (retried, &self.retried), (rejected, &self.rejected)];
+    pub fn settled(
+        &self,
+        Settled { acked, retried, rejected, expired }: &Settled,
+        is_confirmed: bool,
+    ) {
+        let counts = [
+            (acked, &self.acked),
+            (retried, &self.retried),
+            (rejected, &self.rejected),
+            (expired, &self.expired),
+        ];
         for (tally, counter) in counts {
             if is_confirmed { counter } else { &self.unconfirmed }.increment(tally.get());
         }
@@ -52,6 +63,10 @@ impl ConsumerMeter {
 impl Settled {
     pub fn note_ack(&mut self) {
         self.acked.add_one();
+    }
+
+    pub fn note_expiry(&mut self) {
+        self.expired.add_one();
     }
 
     pub fn note_failure(&mut self, is_rejection: bool) {

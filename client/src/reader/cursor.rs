@@ -179,7 +179,7 @@ impl Cursor {
                 max_messages: MAX_MESSAGES,
                 max_bytes: MAX_BYTES,
                 wait_ms: WAIT.as_millis() as u32,
-                group_id: 0,
+                group_id: self.source.group_id,
             };
             self.request = maybe_done(self.source.clone().fetch(self.unplaced, read).boxed());
         }
@@ -201,7 +201,7 @@ impl Cursor {
             fetched.push(Fetched::Moved { queue, to, epoch, error });
         }
         for messages in
-            Arrivals::parse(&source.route.topic, &source.set, &answer.spans, attachment)?
+            Arrivals::parse(&source.route.topic, &source.set, &answer.spans, 0, attachment)?
         {
             self.queue(messages.queue())?.fetched =
                 Position { offset: messages.offsets.end, epoch };

@@ -120,7 +120,7 @@ impl Offer<'_> {
         finish: &mpsc::UnboundedSender<()>,
     ) -> Result<(), Error> {
         let (topic, set) = (topic.into(), &self.share.set);
-        for run in Arrivals::parse(&topic, set, &spans, attachment)? {
+        for run in Arrivals::parse(&topic, set, &spans, 0, attachment)? {
             let queue = run.queue();
             for (offset, message) in run {
                 let place = Place { topic_id, queue, offset, epoch };

@@ -205,6 +205,24 @@ impl Catalog {
         Ok(changes)
     }
 
+    /// Only a topic that the asker does not know yet costs a walk through the topics.
+    pub fn subscribed_topics(
+        &self,
+        request: &wire::GetGroupTopics,
+    ) -> Result<wire::GroupTopics, Refusal> {
+        let group = self.named_group(&request.group)?;
+        let ids = group.subscriptions.iter().map(|subscription| subscription.topic_id);
+        let mut ids = std::collections::BTreeSet::from_iter(ids);
+        request.known.iter().for_each(|known| _ = ids.remove(known));
+        let topics = self.topics().filter(|topic| ids.contains(&topic.id)).take(ids.len());
+        Ok(wire::GroupTopics {
+            catalog_version: self.version,
+            group_id: group.id,
+            settings: group.settings.clone(),
+            topics: topics.map(|topic| topic.name.clone()).collect(),
+        })
+    }
+
     /// The groups that subscribe to the topic with this id.
     pub(super) fn subscribers(&self, topic_id: u64) -> impl Iterator<Item = &Group> {
         let range = (topic_id, String::new())..(topic_id + 1, String::new());

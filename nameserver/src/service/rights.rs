@@ -22,6 +22,7 @@ pub fn authorize(principal: &Principal, request: &Kind) -> Result<(), Refusal> {
         Kind::Subscribe(it) => vec![Need::Consume(&it.topic), Need::Join(&it.group)],
         Kind::Bind(it) => vec![Need::Consume(&it.topic), Need::Join(&it.group)],
         Kind::Unbind(it) => vec![Need::Consume(&it.topic), Need::Join(&it.group)],
+        Kind::GetGroupTopics(it) => vec![Need::Join(&it.group)],
 
         Kind::CreateTopic(it) => vec![Need::AdminTopic(&it.name)],
         Kind::UpdateTopic(it) => vec![Need::AdminTopic(&it.name)],

@@ -185,6 +185,14 @@ impl<'a> Session<'a> {
             Some(Ask::ListGroups(page)) => {
                 Ok(Answer::Groups(self.service.read(|c| c.groups_after(&page.after)).await?))
             }
+            Some(Ask::GetGroupTopics(request)) => {
+                let look = |catalog: &Catalog| catalog.subscribed_topics(&request);
+                let topics = match request.local && !self.service.consensus.is_joining() {
+                    true => look(&registry.lock().catalog),
+                    false => self.service.read(look).await?,
+                };
+                topics.map(Answer::GroupTopics)
+            }
             Some(Ask::GetCluster(_)) => {
                 Ok(Answer::Cluster(self.service.read(|c| self.cluster(c)).await?))
             }

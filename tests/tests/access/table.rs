@@ -73,6 +73,7 @@ fn for_a_nameserver() -> Vec<(Kind, &'static str)> {
         (ask!(ListTopics), ANY_RIGHT),
         (ask!(ListGroups), ANY_RIGHT),
         (ask!(Subscribe, topic: topic(), group: group()), MEMBER),
+        (ask!(GetGroupTopics, group: group()), "joiner member groups owner admin"),
         (ask!(CreateTopic, name: topic()), ADMIN_TOPIC),
         (ask!(UpdateTopic, name: topic()), ADMIN_TOPIC),
         (ask!(Bind, topic: topic(), group: group()), MEMBER),

@@ -37,7 +37,8 @@ fn a_body_travels_with_its_tag_keys_and_properties() {
         message,
         json!({
             "topic": "t", "message_id": id, "broker": "broker-a", "queue": 0, "offset": 0,
-            "attempt": 1, "tag": "paid", "keys": ["a", "b"],
+            "attempt": 1, "redelivered": false, "priority": 4, "persistent": true,
+            "tag": "paid", "keys": ["a", "b"],
             "properties": {"region": "eu", "query": "x=1"}, "body": "hello",
         })
     );

@@ -63,8 +63,8 @@ async fn bad_names_and_arguments_are_refused_without_a_server() {
 
     let consumers = [
         (client.consumer("").topic(TOPIC), "the group name is empty"),
-        (client.consumer(GROUP), "needs one topic, but has 0"),
-        (client.consumer(GROUP).topic("a").topic("b"), "needs one topic, but has 2"),
+        (client.consumer(GROUP).tags("paid"), "names no topic takes the group's filters"),
+        (client.consumer(GROUP).topic("a").topic("b c"), "contains ' '"),
         (client.consumer(GROUP).topic(TOPIC).max_in_flight(0), "must be from 1 to 65536"),
     ];
     for (consumer, fault) in consumers {
