@@ -127,6 +127,7 @@ impl ConsumerBuilder {
             (self.filter.is_none(), "has no group whose filter it could accept"),
             (self.mode.order.is_some(), "cannot be ordered, which needs a group"),
             (self.mode.sharing.is_some(), "cannot broadcast, which needs a group"),
+            (self.mode.exclusive.is_some(), "is always alone, and cannot be made exclusive"),
             (self.member.is_some(), "cannot be named, since nothing is kept for it"),
         ];
         if let Some((_, fault)) = faults.iter().find(|(applies, _)| *applies) {

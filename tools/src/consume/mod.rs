@@ -1,5 +1,6 @@
 //! `apogee consume`.
 
+mod flags;
 mod idle;
 
 use std::collections::VecDeque;
@@ -7,120 +8,51 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_client::{Confirmation, Consumer, Delivery, Error, Event, Events, Order, Start};
+use apogeemq_client::{Confirmation, Consumer, Delivery, Error, Event, Events};
 use futures_util::FutureExt;
 use tokio::task::{spawn_blocking, unconstrained};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use self::flags::Ack;
+pub use self::flags::Consume;
 use self::idle::Idle;
 use crate::arguments::Global;
 use crate::failure::{Failure, stop_on_signal};
-use crate::filter::FilterFlags;
 use crate::in_order::InOrder;
 use crate::message::Shown;
 use crate::output::{
-    Escaped, Format, Progress, counted, push_json_line, unless_closed, write_stdout,
+    Escaped, Format, Progress, counted, note, push_json_line, unless_closed, write_stdout,
 };
-use crate::values;
 
-/// Enough to keep a fast reader busy, and few enough for a slow one to finish within their leases.
-const PREFETCH: u64 = 4096;
 /// What one write takes at most, give or take a message.
 const WRITE_MESSAGES: u64 = 1024;
 const WRITE_BYTES: usize = 256 << 10;
 /// How long a write that is under way may hold up a stop.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:
-  apogee consume orders --group billing
-  apogee consume orders --group export --idle 2s > orders.txt
-  apogee consume orders --group refunds --tag refunded
-  apogee consume orders --group ledger --order key
-  apogee consume prices --group caches --broadcast --member cache-1
-  apogee consume orders --group debug --from last --count 10 --json")]
-pub struct Consume {
-    /// The topic to read
-    #[arg(value_parser = values::topic)]
-    topic: String,
-    /// The consumer group. Its members share the messages, and it remembers what they acked
-    #[arg(short, long, value_parser = values::group)]
-    group: String,
-    /// Where the group starts if it is new to the topic
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Origin::First)]
-    from: Origin,
-    #[command(flatten)]
-    filter: FilterFlags,
-    /// Accept whatever filter the group has
-    #[arg(long, conflicts_with_all = ["tag", "selector"])]
-    any_filter: bool,
-    /// Keep the order of each queue or order key. Without it, the group's order is adopted
-    #[arg(long, value_enum, ignore_case = true)]
-    order: Option<Ordering>,
-    /// Give every member of the group every message
-    #[arg(long)]
-    broadcast: bool,
-    /// This member's name, under which a broadcasting group remembers where it is
-    #[arg(long, value_name = "NAME", value_parser = member)]
-    member: Option<String>,
-    /// End after N messages
-    #[arg(long, value_name = "N")]
-    count: Option<u64>,
-    /// End when no message has come for this long and none is waiting
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-    idle: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Origin {
-    First,
-    Last,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Ordering {
-    Queue,
-    Key,
-}
-
-fn member(name: &str) -> Result<String, &'static str> {
-    let is_allowed = (1..=255).contains(&name.len());
-    is_allowed.then(|| name.into()).ok_or("it must have from 1 to 255 bytes")
-}
-
 impl Consume {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
+        self.check()?;
         let client = global.connect().await?;
-        let (consumer, filter) =
-            (client.consumer(&self.group).topic(&self.topic), self.filter.filter());
-        let consumer = if self.any_filter {
-            consumer.any_filter()
-        } else {
-            consumer.tags(filter.tags).selector(filter.selector)
-        };
-        let consumer = consumer.max_in_flight(self.remaining(0).clamp(1, PREFETCH) as u32).start(
-            match self.from {
-                Origin::First => Start::First,
-                Origin::Last => Start::Last,
-            },
-        );
-        let consumer = match self.order {
-            None => consumer,
-            Some(Ordering::Queue) => consumer.ordered(Order::Queue),
-            Some(Ordering::Key) => consumer.ordered(Order::Key),
-        };
-        let consumer = if self.broadcast { consumer.broadcast() } else { consumer };
-        let consumer = self.member.iter().fold(consumer, |consumer, name| consumer.member(name));
+        let consumer = self.consumer(&client);
         let (stop, events) = (stop_on_signal()?, client.events());
         let Some(consumer) = stop.run_until_cancelled(consumer.subscribe()).await else {
             return Ok(());
         };
         let consumer = consumer?;
+        match (&self.group, consumer.topics()) {
+            // A script waits for this before it sends.
+            (None, topics) => note(format_args!("Listening to {}", topics.join(", "))),
+            (Some(group), topics) if topics.is_empty() => note(format_args!(
+                "The group {group} has no topic yet; `apogee group bind` gives it one."
+            )),
+            _ => {}
+        }
         let idle = Arc::new(Idle {
             admin: client.admin(),
             group: self.group.clone(),
-            topic: self.topic.clone(),
+            topics: self.topics.clone(),
             member: consumer.member().into(),
             sharing: consumer.sharing(),
             span: self.idle,
@@ -146,10 +78,6 @@ impl Consume {
         };
         let outcome = session.print_messages().await;
         outcome.and(session.close().await)
-    }
-
-    fn remaining(&self, written: u64) -> u64 {
-        self.count.map_or(u64::MAX, |count| count - written)
     }
 }
 
@@ -191,13 +119,26 @@ impl Session {
                 },
                 () = stop.cancelled().then(|()| sleep(STOP_GRACE)) => break,
             }
+            if self.flags.ack == Ack::Auto {
+                // Going on without it would let a crash repeat more than one message.
+                let confirmed = stop.run_until_cancelled(self.until_confirmed()).await;
+                confirmed.transpose().map_err(unconfirmed)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn until_confirmed(&mut self) -> Result<(), Error> {
+        while !self.acks.is_empty() {
+            self.acks.next().await.1?;
         }
         Ok(())
     }
 
     /// What has arrived, or `None` once the topic has been idle for long enough.
     async fn wait_for_batch(&mut self) -> Result<Option<Vec<Delivery>>, Failure> {
-        let most = self.flags.remaining(self.written).min(WRITE_MESSAGES) as usize;
+        let most = if self.flags.ack == Ack::Auto { 1 } else { WRITE_MESSAGES };
+        let most = self.flags.remaining(self.written).min(most) as usize;
         let idle = self.idle.clone();
         let mut drained = std::pin::pin!(idle.until_drained());
         loop {
@@ -274,11 +215,24 @@ impl Session {
 }
 
 fn warn_of_loss(event: Event, progress: &Progress) {
-    if let Event::Expired { broker, messages, .. } = event {
-        let (lost, set) = (counted(messages, "message"), broker.escape_debug());
-        progress.note(format_args!(
-            "Warning: retention removed {lost} on {set} before the group had acked them."
-        ));
+    match event {
+        Event::Expired { broker, messages, .. } => {
+            let (lost, set) = (counted(messages, "message"), broker.escape_debug());
+            progress.note(format_args!(
+                "Warning: retention removed {lost} on {set} before the group had acked them."
+            ));
+        }
+        Event::Interrupted { topic, broker, .. } => {
+            let (topic, set) = (topic.escape_debug(), broker.escape_debug());
+            progress.note(format_args!(
+                "Warning: messages of {topic} may have been missed while {set} was out of reach."
+            ));
+        }
+        Event::TopicGone { topic, cause, .. } => {
+            let (topic, cause) = (topic.escape_debug(), Escaped(cause.as_bytes()));
+            progress.note(format_args!("Warning: going on without {topic}: {cause}"));
+        }
+        _ => {}
     }
 }
 
