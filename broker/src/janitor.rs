@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::Env;
+use apogeemq_protocol::Timestamp;
 use apogeemq_store::{Retention, Store, StoreError};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -30,7 +31,7 @@ pub(crate) struct Janitor {
 
 impl Janitor {
     /// Runs until `stop`, finishing the step that it is at.
-    pub async fn run(self) {
+    pub async fn run(self: Arc<Self>) {
         tokio::join!(self.watch_space(), self.mend(), self.tidy());
     }
 
@@ -70,7 +71,7 @@ impl Janitor {
             let results = [
                 self.checkpoint(&committed).await,
                 self.index(&committed).await,
-                self.expire(&committed).await,
+                self.expire(&committed).await.map(drop),
             ];
             for error in results.into_iter().filter_map(Result::err) {
                 if let StoreError::SyncFailed(_) = error {
@@ -114,7 +115,19 @@ impl Janitor {
         Ok(())
     }
 
-    async fn expire(&self, committed: &Committed) -> Result<(), StoreError> {
+    /// Seals the open segment if it will be old enough by `time`.
+    pub async fn seal_as_of(&self, time: Timestamp) -> Result<(), StoreError> {
+        let retention = self.retention;
+        self.with_store(move |store| store.seal_if_old(retention, time)).await
+    }
+
+    /// Applies retention without waiting for the next round. Returns whether anything is to go.
+    pub async fn expire_now(&self) -> Result<bool, StoreError> {
+        let Some(committed) = self.core.describe(false).await else { return Ok(false) };
+        self.expire(&committed).await
+    }
+
+    async fn expire(&self, committed: &Committed) -> Result<bool, StoreError> {
         let (retention, now, records) =
             (self.retention, self.env.now(), committed.expired_before..committed.tip.next);
         let (expiry, sealed) = self
@@ -123,10 +136,9 @@ impl Janitor {
                 (store.find_expiry(retention, now, records), store.seal_if_old(retention, now))
             })
             .await;
-        if let Some(expiry) = expiry? {
-            self.core.input(Input::Expire(expiry)).await;
-        }
-        sealed
+        let Some(expiry) = expiry? else { return sealed.map(|()| false) };
+        self.core.input(Input::Expire(expiry)).await;
+        sealed.map(|()| true)
     }
 
     /// Returns whether to go on.

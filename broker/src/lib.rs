@@ -14,8 +14,10 @@
 //! - `peers` follows the set's master, and fetches records from the other replicas.
 //! - `janitor` does the store's background work.
 //! - `restore` writes a data folder from a backup.
+//! - `controls` lets the process around an embedded broker move its clock and spoil its answers.
 //! - `monitoring` counts events, and answers for the broker at `/metrics` and `/readyz`.
 
+pub mod controls;
 pub mod notes;
 pub mod restore;
 

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
+use crate::controls::Controls;
 use crate::core::{Core, Opened, Outlook, Peer, Rebuild};
 use crate::driver::{self, Driver};
 use crate::error::Failure;
@@ -39,7 +40,12 @@ pub(crate) struct Life {
 }
 
 impl Life {
-    pub async fn begin(config: &Config, env: &Env, failure: &Failure) -> Result<Self, BrokerError> {
+    pub async fn begin(
+        config: &Config,
+        env: &Env,
+        controls: Option<&Controls>,
+        failure: &Failure,
+    ) -> Result<Self, BrokerError> {
         let monitor = &env.monitor;
         monitor.excuse("it is recovering its log");
         let (store, replayed) = open_store(config, env).await?;
@@ -68,8 +74,9 @@ impl Life {
         let opened = Opened { replayed, start, tip: store.tip(), space: store.space()? };
         let core = monitor.enter(|| Core::new(config, me.clone(), opened, driver::now(env)));
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
-        let (driver, core, rebuild) =
-            monitor.enter(|| Driver::new(env.clone(), store.clone(), core, stop.clone()));
+        let (driver, core, rebuild) = monitor.enter(|| {
+            Driver::new(env.clone(), store.clone(), core, controls.cloned(), stop.clone())
+        });
         let (mender, outlook, report) = (driver.mender(), core.outlook.clone(), failure.clone());
         let driving = monitor.clone().around(driver.run());
         let vitals =
@@ -114,18 +121,17 @@ impl Life {
         )));
 
         let (env, retention, failure) = (env.clone(), config.retention(), failure.clone());
-        tasks.spawn(
-            Janitor {
-                env,
-                store: store.clone(),
-                core: core.clone(),
-                retention,
-                mender,
-                failure,
-                stop: stop.clone(),
-            }
-            .run(),
-        );
+        let janitor = Arc::new(Janitor {
+            env,
+            store: store.clone(),
+            core: core.clone(),
+            retention,
+            mender,
+            failure,
+            stop: stop.clone(),
+        });
+        controls.inspect(|controls| controls.attach(&janitor));
+        tasks.spawn(janitor.run());
 
         let gateways = (native, remoting.clone());
         let connections = endpoint.serve(config.max_connections, stop.clone(), move |accepted| {

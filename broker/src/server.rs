@@ -8,6 +8,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::info;
 
+use crate::controls::Controls;
 use crate::core::{Rebuild, Snapshot};
 use crate::error::Failure;
 use crate::life::Life;
@@ -27,14 +28,35 @@ pub struct Broker {
 impl Broker {
     /// Recovers the log and listens. The broker serves once a nameserver has given it its role, for
     /// which it waits as long as it takes.
-    pub async fn start(mut config: Config, mut env: Env) -> Result<Self, BrokerError> {
+    pub async fn start(config: Config, env: Env) -> Result<Self, BrokerError> {
+        Self::launch(config, env, None).await
+    }
+
+    /// The same, for a broker that obeys `controls`.
+    pub async fn start_with(
+        config: Config,
+        env: Env,
+        controls: Controls,
+    ) -> Result<Self, BrokerError> {
+        Self::launch(config, env, Some(controls)).await
+    }
+
+    async fn launch(
+        mut config: Config,
+        mut env: Env,
+        controls: Option<Controls>,
+    ) -> Result<Self, BrokerError> {
         env.clock = Arc::new(SteadyClock::new(env.clock));
+        if let Some(controls) = &controls {
+            // Outside the steady clock, which would distrust the jumps.
+            env.clock = controls.clock(env.clock);
+        }
         config.check().map_err(BrokerError::Config)?;
         env = env.with_tls(&config.tls).await.map_err(BrokerError::Config)?;
         env = env.with_auth(&config.auth).await.map_err(BrokerError::Config)?;
         env.monitor = monitoring::enrol(&env.monitor, &config);
         let (failure, stop) = (Failure::default(), CancellationToken::new());
-        let life = Life::begin(&config, &env, &failure).await?;
+        let life = Life::begin(&config, &env, controls.as_ref(), &failure).await?;
         announce_durability(&config);
 
         // A later life keeps the port that the first was given.
@@ -44,6 +66,7 @@ impl Broker {
         let supervisor = Supervisor {
             config,
             env,
+            controls,
             failure: failure.clone(),
             ready: announce,
             stop: stop.clone(),
@@ -89,6 +112,7 @@ impl Broker {
 struct Supervisor {
     config: Config,
     env: Env,
+    controls: Option<Controls>,
     failure: Failure,
     ready: watch::Sender<bool>,
     stop: CancellationToken,
@@ -113,7 +137,7 @@ impl Supervisor {
             });
             match async {
                 rebuilt.await?;
-                Life::begin(&self.config, &self.env, &self.failure).await
+                Life::begin(&self.config, &self.env, self.controls.as_ref(), &self.failure).await
             }
             .await
             {

@@ -55,6 +55,10 @@ pub(super) enum Lookup<'a> {
 }
 
 impl Cache {
+    pub fn is_loading(&self) -> bool {
+        !self.loading.is_empty()
+    }
+
     pub fn insert(&mut self, record: &Record, now: Instant) {
         // Pending messages are read by their due time, and not through here.
         let Some(first) = record.placements().iter().find(|run| !is_pending(run.queue)) else {

@@ -23,6 +23,7 @@ mod drain;
 mod io;
 mod journal;
 mod lag;
+mod leap;
 mod leases;
 mod locks;
 mod meters;

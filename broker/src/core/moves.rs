@@ -84,6 +84,10 @@ impl Moves {
         self.0.push_back((ticket, work));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn dismiss(&mut self, refused: &Refused, outbox: &mut Outbox) {
         self.0
             .drain(..)

@@ -102,6 +102,10 @@ impl Timers {
         self.near.keys().next().filter(|&&key| key < self.known_to).map(|key| key.time)
     }
 
+    pub fn has_fired_all(&self, until: Timestamp) -> bool {
+        self.known_to.time > until && self.next_due().is_none_or(|due| due > until)
+    }
+
     fn insert(&mut self, found: Found) {
         let Some(key) = key_of(&found) else { return };
         self.near_bytes += cost(&found);

@@ -116,6 +116,11 @@ impl Waiters {
         }
     }
 
+    /// Gives each that much longer.
+    pub fn postpone(&mut self, by: Duration) {
+        self.for_disk.iter_mut().chain(&mut self.for_commit).for_each(|waiter| waiter.since += by);
+    }
+
     pub fn dismiss(&mut self, refused: &Refused, outbox: &mut Outbox) {
         for waiter in self.for_disk.drain(..).chain(self.for_commit.drain(..)) {
             outbox.answer(waiter.ticket, Err(refused.clone()));

@@ -1,6 +1,7 @@
 //! The task that owns the core and carries out its effects.
 
 mod hunt;
+mod rig;
 pub(crate) mod search;
 
 use std::collections::BTreeMap;
@@ -21,7 +22,10 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::rig::Probed;
+use self::rig::Rig;
 use crate::BrokerError;
+use crate::controls::Controls;
 use crate::core::{
     Cause, Core, DueLoad, Effect, Input, Meters, Now, Outcome, Outlook, Output, Rebuild, Refused,
     SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage, Survey,
@@ -49,6 +53,8 @@ pub(crate) enum Command {
     },
     /// With the most subscriptions to count.
     Survey(usize, oneshot::Sender<Survey>),
+    /// Only a broker with [`Controls`] answers it.
+    Probe(oneshot::Sender<Probed>),
 }
 
 /// How far the log is committed.
@@ -114,6 +120,7 @@ pub(crate) struct Driver {
     searches: Arc<Semaphore>,
     outflow: Outflow,
     sync_time: Histogram,
+    rig: Option<Rig>,
 }
 
 pub(crate) fn now(env: &Env) -> Now {
@@ -126,6 +133,7 @@ impl Driver {
         env: Env,
         store: Arc<Store>,
         core: Core,
+        controls: Option<Controls>,
         stop: CancellationToken,
     ) -> (Self, CoreHandle, oneshot::Receiver<Rebuild>) {
         let ((sender, commands), (rebuild, rebuilds)) =
@@ -160,6 +168,7 @@ impl Driver {
             searches,
             outflow: Outflow::new(),
             sync_time: events::sync_time(),
+            rig: controls.map(Rig::new),
         };
         driver.publish();
         (driver, handle, rebuilds)
@@ -187,23 +196,30 @@ impl Driver {
                     None
                 }
             };
-            let now = now(&self.env);
+            let real = now(&self.env);
+            let now = self.rig.as_mut().map_or(real, |rig| rig.time(real, &mut self.core));
             first.into_iter().for_each(|input| self.core.step(now, input));
             while let Some(Some(input)) = self.jobs.next().now_or_never() {
                 self.core.step(now, input?);
             }
             let more = INBOX_CAPACITY - commands.len();
             commands.extend(std::iter::from_fn(|| self.commands.try_recv().ok()).take(more));
+            if let Some(rig) = &mut self.rig {
+                rig.screen((now, &mut self.core), &mut commands, &mut effects);
+            }
             commands.drain(..).for_each(|command| self.obey(now, command));
 
             self.core.end_turn(now, &mut effects)?;
+            if let Some(rig) = &mut self.rig {
+                rig.end_turn(now, &self.core, &mut effects);
+            }
             effects.drain(..).for_each(|effect| self.carry_out(effect));
             self.publish();
             next_timer = self
                 .core
                 .next_timer(now)
                 .filter(|&wait| wait < TICK)
-                .map(|wait| now.instant + wait);
+                .map(|wait| real.instant + wait);
         }
         let store = self.store;
         Ok(self.env.blocking(move || store.finish()).await?)
@@ -218,6 +234,7 @@ impl Driver {
                 self.core.step(now, Input::Sent(session, usize::MAX));
             }
             Command::Survey(limit, reply) => _ = reply.send(self.core.survey(now, limit)),
+            Command::Probe(_) => {}
             Command::Describe { with_state, reply } => {
                 let state = self.core.state();
                 let saved = if with_state { state.save() } else { Bytes::new() };

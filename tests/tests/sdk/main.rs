@@ -5,6 +5,7 @@ mod backlogs;
 mod consuming;
 mod crashes;
 mod dead_letters;
+mod embedded;
 mod examples;
 mod faults;
 mod filters;

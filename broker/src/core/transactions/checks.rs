@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::Principal;
-use apogeemq_protocol::{Epoch, QueueId, TopicId};
+use apogeemq_protocol::{Epoch, QueueId, Timestamp, TopicId};
 use metrics::{counter, gauge};
 use tokio::time::Instant;
 use tracing::warn;
@@ -117,6 +117,15 @@ impl Checks {
     pub fn on_catalog(&mut self, state: &State) {
         self.watch.retain(|lane| state.queue(lane).is_some());
         self.swept.retain(|&lane, _| state.queue(lane).is_some());
+    }
+
+    pub fn hurry_sweep(&mut self) {
+        self.next_sweep = None;
+    }
+
+    /// Whether every half message that has been swept is parked, up for a check, or not yet due.
+    pub fn is_caught_up(&self, now: Timestamp) -> bool {
+        self.unread.is_empty() && self.watch.next_at().is_none_or(|at| at > now)
     }
 
     fn sweep(&mut self, now: Now, state: &State) {

@@ -81,6 +81,10 @@ impl Watch {
         spent
     }
 
+    pub fn next_at(&self) -> Option<Timestamp> {
+        self.schedule.first().map(|(at, _)| *at)
+    }
+
     /// A group's lines in which any are due.
     pub fn lines(&self, group: &Arc<str>) -> impl Iterator<Item = &Line> {
         self.due
