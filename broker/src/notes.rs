@@ -95,7 +95,8 @@ impl Notes {
             }
             Kind::Numbering(batch) => {
                 let id: String = batch.producer.iter().map(|byte| format!("{byte:02X}")).collect();
-                ("numbering", format!("producer {id} from {}", batch.first), Vec::new())
+                let verb = if batch.settled_below > batch.first { "withdraws" } else { "from" };
+                ("numbering", format!("producer {id} {verb} {}", batch.first), Vec::new())
             }
             Kind::Release(release) => {
                 let verb = if release.rolled_back { "rolled back" } else { "released" };

@@ -12,6 +12,8 @@ pub const MAX_REQUEST_HEADER_BYTES: usize = 256 << 10;
 pub const MAX_RUNS_PER_BATCH: usize = 4096;
 /// The limit on the offset ranges of one `Settle`.
 pub const MAX_RANGES_PER_SETTLE: usize = 4096;
+/// The limit on the consumers whose acks one `Transact` holds.
+pub const MAX_CONSUMERS_PER_TRANSACT: usize = 256;
 /// The limit on the queues that a topic has on one broker set.
 pub const MAX_QUEUES_PER_SET: u32 = 1024;
 /// The queues that a topic gets on each broker set unless something else is asked for.

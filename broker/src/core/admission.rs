@@ -26,8 +26,27 @@ impl Admission {
         &self,
         state: &State,
         numbering: Numbering,
-        batch: &Batch,
+        batch: Option<&Batch>,
     ) -> Result<Option<Receipt>, Refused> {
+        let (first, shape) =
+            (numbering.first, batch.map(|it| (it.message_count(), it.runs().len())));
+        match self.receipt(state, numbering)? {
+            Some(receipt) if receipt.withdrawn => {
+                Err(Cause::Conflict.because("the transaction has been withdrawn"))
+            }
+            Some(receipt)
+                if (receipt.count, receipt.offsets.len()) != shape.unwrap_or_default() =>
+            {
+                Err(Cause::Invalid.because(format_args!(
+                    "another batch of this producer began with message {first}"
+                )))
+            }
+            receipt => Ok(receipt),
+        }
+    }
+
+    /// What the set has under that number, or `None` if it is the next to store.
+    pub fn receipt(&self, state: &State, numbering: Numbering) -> Result<Option<Receipt>, Refused> {
         let Numbering { producer, first, settled_below } = numbering;
         let mut known = state
             .producers
@@ -44,8 +63,7 @@ impl Admission {
             return Ok(None);
         }
         match known.find(|receipt| receipt.first == first) {
-            Some(receipt) if (receipt.count, receipt.offsets.len()) == (batch.message_count(), batch.runs().len()) => Ok(Some(receipt.clone())),
-            Some(_) => Err(Cause::Invalid.because(format_args!("another batch of this producer began with message {first}"))),
+            Some(receipt) => Ok(Some(receipt.clone())),
             None => Err(Cause::OutcomeUnknown.because(format_args!(
                 "the set has later messages of this producer, and does not remember whether it stored message {first}"
             ))),

@@ -43,6 +43,7 @@ mod tests;
 mod throttle;
 mod timers;
 mod trace;
+mod transact;
 mod transactions;
 mod transfer;
 mod waiters;
@@ -79,6 +80,7 @@ pub(crate) use self::survey::{Backlog, Mastery, SlaveLag, Survey};
 use self::throttle::Throttle;
 use self::timers::Timers;
 pub(crate) use self::trace::{Fate, GroupFate, Hunt, Sighting, Sightings, Stage, Trace, Traced};
+pub(crate) use self::transact::{Acks, Transact};
 use self::transactions::Checks;
 pub(crate) use self::transactions::{
     Check, Decide, Decided, Listing, Offer, Selection, Transaction,

@@ -81,6 +81,7 @@ pub(crate) enum Operation {
         consumer: u64,
     },
     Settle(Settle),
+    Transact(super::Transact),
     Bounds {
         topic: TopicId,
         group: Option<GroupId>,

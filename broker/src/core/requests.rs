@@ -52,6 +52,10 @@ impl Core {
                     self.serving_master().is_some_and(|master| master.waits_for_slaves()),
                 );
             }
+            Operation::Transact(transact) => {
+                self.check_writable()?;
+                self.transact(now, ticket, principal, transact, reservation)?;
+            }
             Operation::Settle(settle) => return self.settle(now, ticket, settle, reservation),
             Operation::OpenConsumer(open) => {
                 self.check_writable()?;
@@ -204,10 +208,23 @@ impl Core {
         reservation: Reservation,
     ) -> Result<Receipt, Refused> {
         if let Some(numbering) = numbering
-            && let Some(receipt) = self.admission.first_copy(&self.state, numbering, &batch)?
+            && let Some(receipt) =
+                self.admission.first_copy(&self.state, numbering, Some(&batch))?
         {
             return Ok(receipt);
         }
+        let draft = self.admit(now, principal, targets, batch)?;
+        Ok(self.write_numbered(now, draft, numbering, Vec::new(), reservation))
+    }
+
+    /// Refuses a new batch and changes nothing, or gives it offsets, after which it must be written.
+    pub(super) fn admit(
+        &mut self,
+        now: Now,
+        principal: &Principal,
+        targets: &[Target],
+        batch: Batch,
+    ) -> Result<Draft, Refused> {
         self.check_not_draining(&batch)?;
         self.serving_master().ok_or_else(not_master)?.check_connected(now.instant)?;
         self.disk.admit(batch.bytes().len())?;
@@ -222,19 +239,26 @@ impl Core {
         let targets = targets.collect::<Result<Vec<_>, _>>()?;
         self.throttle.admit(now.instant, principal, batch.message_count(), batch.bytes().len())?;
         let placements = self.admission.place(&self.state, &targets, batch.runs());
-        let note = numbering.map_or_else(Vec::new, |numbering| {
-            stored::note(Kind::Numbering(numbering.to_stored()))
-        });
-        let record = self.write(
-            now,
-            Draft { batch: Some(batch), placements, note, ..Draft::default() },
-            reservation,
-        );
-        let receipt = Receipt::of(&record, numbering.map_or(0, |numbering| numbering.first));
+        Ok(Draft { batch: Some(batch), placements, ..Draft::default() })
+    }
+
+    /// Writes `draft` with `changes` in its note, and remembers it under `numbering`.
+    pub(super) fn write_numbered(
+        &mut self,
+        now: Now,
+        draft: Draft,
+        numbering: Option<Numbering>,
+        changes: Vec<Kind>,
+        reservation: Reservation,
+    ) -> Receipt {
+        let number = numbering.map(|numbering| Kind::Numbering(numbering.to_stored()));
+        let note = stored::note_of(number.into_iter().chain(changes));
+        let record = self.write(now, Draft { note, ..draft }, reservation);
+        let receipt = Receipt::of(&record, numbering);
         if let Some(numbering) = numbering {
             self.admission.remember(numbering.producer, receipt.clone());
         }
-        Ok(receipt)
+        receipt
     }
 
     /// The queue or lane that a run goes to, and when it is due.

@@ -36,6 +36,12 @@ impl Core {
                 let mut topics = targets.chunk_by(|a, b| a.queue.topic == b.queue.topic);
                 topics.try_for_each(|targets| judge.topic(targets[0].queue.topic, Need::Publish))
             }
+            Transact(transact) => {
+                judge.need(Need::Any)?;
+                let mut topics = transact.targets.iter().map(|target| target.queue.topic);
+                topics.try_for_each(|topic| judge.topic(topic, Need::Publish))?;
+                transact.acks.iter().try_for_each(|acks| member(acks.group, acks.topic))
+            }
             Decide(decide) if decide.by_operator => judge.topic(decide.topic, Need::AdminTopic),
             Decide(decide) => judge.topic(decide.topic, Need::Publish),
             // It is then asked only about topics that it may publish to.

@@ -74,7 +74,7 @@ impl Core {
         let placements = self.admission.place(&self.state, &[target], &runs);
         let draft = Draft { batch: Some(Batch::from_runs(&runs)), placements, ..Draft::default() };
         let Receipt { offsets, epoch, sequence, .. } =
-            Receipt::of(&self.write(now, draft, reservation), 0);
+            Receipt::of(&self.write(now, draft, reservation), None);
         let stored = Outcome::Stored { status: super::Status::Ok, offsets, epoch, sequence };
         let promise = Promise::Other(stored);
         self.waiters.add(Waiter { ticket, since: now.instant, sequence, promise }, true);

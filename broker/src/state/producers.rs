@@ -54,18 +54,29 @@ pub(crate) struct Receipt {
     pub epoch: Epoch,
     /// Of each run.
     pub offsets: Vec<QueueOffset>,
+    /// Nothing went anywhere, and nothing will under this number.
+    pub withdrawn: bool,
 }
 
 impl Receipt {
-    pub fn of(record: &Record, first: u64) -> Self {
+    pub fn of(record: &Record, numbering: Option<Numbering>) -> Self {
+        let first = numbering.map_or(0, |numbering| numbering.first);
+        let withdrawn = numbering.is_some_and(|numbering| numbering.settled_below > first);
         let count = record.placements().iter().map(|placement| placement.count).sum();
         let offsets = record.placements().iter().map(|placement| placement.offset).collect();
-        Self { first, count, sequence: record.sequence(), epoch: record.epoch(), offsets }
+        Self {
+            first,
+            count,
+            sequence: record.sequence(),
+            epoch: record.epoch(),
+            offsets,
+            withdrawn,
+        }
     }
 
-    /// The producer's number for the message after its last.
+    /// The producer's number for the message after its last. A record without any takes one number.
     pub fn next(&self) -> u64 {
-        self.first.saturating_add(self.count.into())
+        self.first.saturating_add(self.count.max(1).into())
     }
 }
 
@@ -102,7 +113,7 @@ impl Producers {
             .map_or_else(VecDeque::new, |producer| producer.receipts);
         receipts.retain(|receipt| receipt.first >= numbering.settled_below);
         receipts.drain(..receipts.len().saturating_sub(MAX_RECEIPTS_PER_PRODUCER - 1));
-        receipts.push_back(Receipt::of(record, numbering.first));
+        receipts.push_back(Receipt::of(record, Some(numbering)));
         self.insert(numbering.producer, Producer { last_at: record.time(), receipts });
 
         while let Some((_, &oldest)) = self.by_age.first_key_value()
@@ -121,6 +132,7 @@ impl Producers {
             sequence: receipt.sequence.0,
             epoch: receipt.epoch.0,
             offsets: receipt.offsets.iter().map(|offset| offset.0).collect(),
+            withdrawn: receipt.withdrawn,
         };
         let producers = self.known.iter().map(|(id, producer)| SavedProducer {
             id: id.into(),
@@ -131,10 +143,18 @@ impl Producers {
     }
 
     pub(super) fn restore(saved: Vec<SavedProducer>) -> Self {
-        let restore_receipt = |SavedReceipt { first, count, sequence, epoch, offsets }| {
-            let offsets = offsets.into_iter().map(QueueOffset).collect();
-            Receipt { first, count, sequence: Sequence(sequence), epoch: Epoch(epoch), offsets }
-        };
+        let restore_receipt =
+            |SavedReceipt { first, count, sequence, epoch, offsets, withdrawn }| {
+                let offsets = offsets.into_iter().map(QueueOffset).collect();
+                Receipt {
+                    first,
+                    count,
+                    sequence: Sequence(sequence),
+                    epoch: Epoch(epoch),
+                    offsets,
+                    withdrawn,
+                }
+            };
         let mut producers = Self::default();
         for SavedProducer { id, last_at, receipts } in saved {
             if let Ok(id) = id.try_into() {

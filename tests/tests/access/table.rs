@@ -116,11 +116,21 @@ fn for_a_broker(topic_id: u64, group: &wire::Group) -> Vec<(Kind, &'static str)>
     let key = || Some(wire::find_messages::By::Key("k".into()));
     let traced = || Some(wire::trace_message::By::Key("k".into()));
     let place = Some(wire::HalfPlace { topic_id, queue: 0, offset: 0 });
+    let numbering = || Some(wire::Numbering { producer: vec![1; 16], ..Default::default() });
+    let targets = || vec![wire::Target { topic_id, ..Default::default() }];
+    let ranges = || vec![wire::OffsetRange { queue: 0, start: 0, end: 1 }];
+    let acks = || vec![wire::Acks { topic_id, group_id, ranges: ranges(), ..Default::default() }];
     vec![
         (ask!(Ping), EVERYONE),
         (ask!(CloseConsumer), EVERYONE),
         (ask!(CloseChecker), EVERYONE),
         (ask!(Send, targets: vec![wire::Target { topic_id, ..Default::default() }]), PUBLISH),
+        (ask!(Transact, numbering: numbering(), targets: targets(), withdraw: true), PUBLISH),
+        (ask!(Transact, numbering: numbering(), acks: acks()), MEMBER),
+        (
+            ask!(Transact, numbering: numbering(), acks: acks(), targets: targets(), withdraw: true),
+            "owner admin",
+        ),
         (ask!(Decide, topic_id), PUBLISH),
         (ask!(OfferChecks, topic_id, producer_group: "shop".into()), PUBLISH),
         (ask!(CancelPending, topic_id), PUBLISH),

@@ -76,6 +76,18 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             start_at_end: no,
             temporary: None,
         }),
+        5 if yes => {
+            let (generation, delay) = (n(), delays.get(n() as usize).copied());
+            let acks = wire::Acks { consumer_id, group_id, topic_id, epoch, generation, ranges };
+            let target = wire::Target { topic_id, queue: n() as u32, delay, half: n() == 0 };
+            let (producer, first) = (vec![2; 16], n());
+            Kind::Transact(wire::Transact {
+                targets: vec![target; n() as usize % 3],
+                acks: vec![acks; n() as usize % 3],
+                numbering: Some(wire::Numbering { producer, first, settled_below: first }),
+                withdraw: no,
+            })
+        }
         5 => Kind::CloseConsumer(wire::CloseConsumer { consumer_id }),
         6 => Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms: n() }),
         7 => Kind::Progress(wire::Progress { written: n(), synced: n(), unfit: false }),

@@ -5,6 +5,7 @@
 
 mod dispatch;
 mod feed;
+mod held;
 mod members;
 mod merge;
 mod owners;

@@ -181,6 +181,12 @@ impl LeaseTable {
         others.map(|(part, _)| overlap(part, range)).collect()
     }
 
+    /// All that `holder` holds below `end`.
+    pub(super) fn held_by(&self, holder: ConsumerId, end: u64) -> RangeSet<u64> {
+        let own = self.leased.overlapping(0..end).filter(|(_, lease)| lease.holder == holder);
+        own.map(|(part, _)| part.clone()).collect()
+    }
+
     /// Changes the leases that `holder` has within `range`, and returns them.
     pub(super) fn amend(
         &mut self,

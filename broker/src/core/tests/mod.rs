@@ -12,6 +12,7 @@ mod ordering;
 mod replication;
 mod resets;
 mod retries;
+mod sessions;
 mod timers;
 mod transactions;
 

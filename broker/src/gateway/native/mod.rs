@@ -4,6 +4,7 @@ mod backup;
 mod diagnosis;
 mod requests;
 mod responses;
+mod transact;
 
 use std::sync::Arc;
 
@@ -137,6 +138,9 @@ impl Connection<'_> {
         let send = match &header.kind {
             Some(request::Kind::Send(send)) => {
                 Some((Instant::now(), TopicId(send.targets.first().map_or(0, |it| it.topic_id))))
+            }
+            Some(request::Kind::Transact(transact)) if !transact.withdraw => {
+                transact.targets.first().map(|first| (Instant::now(), TopicId(first.topic_id)))
             }
             _ => None,
         };

@@ -38,6 +38,9 @@ impl Translated {
     pub fn messages(&self) -> u32 {
         match self {
             Self::Operation(Operation::Append { batch, .. }) => batch.message_count(),
+            Self::Operation(Operation::Transact(transact)) => {
+                transact.batch.as_ref().map_or(1, Batch::message_count)
+            }
             _ => 1,
         }
     }
@@ -68,6 +71,9 @@ impl Translated {
             Self::Operation(Operation::Append { targets, .. }) => {
                 1 + targets.len().min(4096) as u32 / 16
             }
+            Self::Operation(Operation::Transact(transact)) => {
+                1 + transact.targets.len().min(4096) as u32 / 16
+            }
             Self::Operation(Operation::Settle(settle)) => {
                 let failed = settle
                     .failed
@@ -95,6 +101,7 @@ pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
     match operation {
         Operation::Append { batch, .. } => Some(batch.bytes().len() + 128 * batch.runs().len()),
         Operation::SendBack(send_back) => Some(send_back.run.size() + 128),
+        Operation::Transact(transact) => Some(super::transact::logged_bytes(transact)),
         Operation::Settle(settle) => Some(32 * settle.acked.len()),
         _ => None,
     }
@@ -142,6 +149,9 @@ fn operation(
             Operation::SendBack(send_back_of(&request, attachment, limits)?)
         }
         Some(Kind::Settle(settle)) => Operation::Settle(settle_of(settle)?),
+        Some(Kind::Transact(transact)) => {
+            Operation::Transact(super::transact::translate(transact, attachment, limits)?)
+        }
         Some(Kind::Read(read)) => Operation::Read(Read {
             topic: TopicId(read.topic_id),
             positions: positions(&read.positions),
@@ -308,7 +318,7 @@ fn unless_zero(number: u64) -> Option<u64> {
     (number != 0).then_some(number)
 }
 
-fn target(target: &wire::Target) -> Target {
+pub(super) fn target(target: &wire::Target) -> Target {
     let delay = target.delay.map(|delay| match delay {
         target::Delay::DelayMs(ms) => Delay::For(Duration::from_millis(ms)),
         target::Delay::DeliverAtMs(ms) => Delay::Until(Timestamp(ms)),
@@ -411,7 +421,7 @@ fn send_back_of(
     Ok(SendBack { group: GroupId(*group_id), topic: TopicId(*topic_id), run, to })
 }
 
-fn check_ranges(ranges: usize) -> Result<(), Refusal> {
+pub(super) fn check_ranges(ranges: usize) -> Result<(), Refusal> {
     if ranges > MAX_RANGES_PER_SETTLE {
         let reason =
             format!("the request names {ranges} ranges but the limit is {MAX_RANGES_PER_SETTLE}");
@@ -420,7 +430,7 @@ fn check_ranges(ranges: usize) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn numbering_of(numbering: &wire::Numbering) -> Result<Numbering, Refusal> {
+pub(super) fn numbering_of(numbering: &wire::Numbering) -> Result<Numbering, Refusal> {
     let &wire::Numbering { ref producer, first, settled_below } = numbering;
     match producer[..].try_into() {
         Ok(producer) if settled_below <= first && first < 1 << 63 => {
@@ -433,11 +443,11 @@ fn numbering_of(numbering: &wire::Numbering) -> Result<Numbering, Refusal> {
     }
 }
 
-fn offsets(ranges: Vec<wire::OffsetRange>) -> Vec<Offsets> {
+pub(super) fn offsets(ranges: Vec<wire::OffsetRange>) -> Vec<Offsets> {
     ranges.into_iter().map(|range| (range.queue, range.start..range.end)).collect()
 }
 
-fn bad_batch(error: BatchError) -> Refusal {
+pub(super) fn bad_batch(error: BatchError) -> Refusal {
     let code = match error {
         BatchError::TooLarge(_) => RefusalCode::OverLimit,
         BatchError::Unsupported(..) => RefusalCode::Unsupported,

@@ -89,3 +89,29 @@ fn an_ack_is_confirmed_only_once_it_would_survive_a_failover() {
     set.rig(1).open(1, 10);
     assert_eq!(set.rig(1).bodies(1), ["b"]);
 }
+
+#[test]
+fn a_transaction_waits_for_the_slaves_even_under_async_master_and_a_new_master_knows_it() {
+    use crate::core::tests::sessions::{one, transaction};
+
+    let mut set = Set::new(2, policy(Flush::Async, false));
+    set.send_ok(0, "a");
+    set.rig(0).open(1, 10);
+    let [first, repeat] = [(); 2].map(|()| transaction(set.rig(0), 0, &one(0..1), &["A"]));
+    set.nodes[1].is_cut_off = true;
+    let ticket = set.rig(0).begin(SessionId(1), Operation::Transact(first));
+    set.pass(100);
+    assert_eq!(set.status(0, ticket), None);
+    set.nodes[1].is_cut_off = false;
+    set.pass(100);
+    assert_eq!(set.status(0, ticket), Some(Status::Ok));
+
+    set.kill(0);
+    (set.view.members[0].alive, set.view.members[0].in_sync) = (false, false);
+    set.elect(1);
+    set.pass(500);
+    let ticket = set.begin(1, Operation::Transact(repeat));
+    assert_eq!(set.status(1, ticket), Some(Status::Ok));
+    set.rig(1).open(1, 10);
+    assert_eq!(set.rig(1).bodies(1), ["A"]);
+}
