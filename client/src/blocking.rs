@@ -20,6 +20,7 @@
 //! # Panics
 //! Its calls panic on a thread that is running async code, and so does dropping its last handle.
 
+mod session;
 mod transaction;
 
 use std::fmt::Display;
@@ -29,6 +30,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
+pub use self::session::Session;
 pub use self::transaction::{Transaction, TransactionalProducer};
 #[cfg(feature = "outbox")]
 pub use crate::outbox::blocking::Outbox;

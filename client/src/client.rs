@@ -47,6 +47,7 @@ pub(crate) struct Core {
     pub consuming: TaskTracker,
     pub deciders: Deciders,
     pub running_transactions: Running,
+    pub sessions: crate::session::Sessions,
     pub tracing: Tracing,
     window: Load,
     /// By topic. `None` once a shutdown has reached the producers.
@@ -277,6 +278,7 @@ impl ClientBuilder {
             consuming: TaskTracker::new(),
             deciders: Deciders::default(),
             running_transactions: Running::default(),
+            sessions: Default::default(),
             tracing: self.tracing,
             window: self.window,
             pipelines: Mutex::new(Some(BTreeMap::new())),

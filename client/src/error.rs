@@ -26,7 +26,8 @@ pub enum Error {
     /// A message is over a limit.
     #[error(transparent)]
     TooLarge(#[from] TooLarge),
-    /// The messages of one [`send_batch`](crate::Producer::send_batch) do not fit in a frame.
+    /// The messages of one [`send_batch`](crate::Producer::send_batch), or of one commit of a
+    /// [`Session`](crate::Session), do not fit in a frame.
     #[error(
         "the batch needs a frame of {size} bytes but the limit is {limit}; \
          split it or raise the broker's `max_frame_size`"

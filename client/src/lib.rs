@@ -22,6 +22,7 @@
 //! |---|---|
 //! | send | [`Producer`] |
 //! | send only if a local transaction commits | [`TransactionalProducer`] |
+//! | send and ack together or not at all | [`Session`] |
 //! | send while the cluster may be down | `outbox`, behind the feature of that name |
 //! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
 //! | replay queues from a position | [`Reader`] |
@@ -55,6 +56,7 @@ mod meter;
 mod outcome;
 mod producer;
 mod reader;
+mod session;
 mod stored;
 mod trace;
 mod transaction;
@@ -82,6 +84,7 @@ pub use filter::Filter;
 pub use message::Message;
 pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};
+pub use session::{CommitError, Session};
 pub use stored::{Origin, StoredMessage};
 pub use trace::{InvalidTraceContext, TraceContext, Tracer};
 pub use transaction::{

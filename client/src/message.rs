@@ -61,6 +61,11 @@ impl Message {
         self
     }
 
+    /// Removes the order key, such as from [a copy](crate::StoredMessage::to_message).
+    pub fn without_order_key(self) -> Self {
+        Self { order_key: None, ..self }
+    }
+
     /// Keeps the message from consumers for this long after the broker has stored it: up to 366
     /// days, rounded up to whole milliseconds. Zero is no delay. It replaces any other delay.
     ///
@@ -125,6 +130,16 @@ impl Message {
     /// The order key.
     pub fn get_order_key(&self) -> Option<&str> {
         self.order_key.as_deref()
+    }
+
+    /// What a stored message was sent as, but for its delay.
+    pub(crate) fn copy_of(entry: &apogeemq_protocol::batch::Entry<'_>, body: Bytes) -> Self {
+        let message = entry.tag().into_iter().fold(Self::new(body), Self::tag);
+        let message = entry.order_key().into_iter().fold(message, Self::order_key);
+        let message = entry.keys().fold(message, Self::key);
+        let message =
+            entry.properties().fold(message, |it, (name, value)| it.property(name, value));
+        Self { terms: entry.terms(), ..message }
     }
 
     pub(crate) fn without_property(mut self, name: &str) -> Self {

@@ -184,6 +184,15 @@ impl StoredMessage {
     }
 
     /// Its origin, if it was delivered from the group's retry topic.
+    /// A new message with its body, tag, keys, order key, properties, priority and persistence. It
+    /// expires when this one does, and has no delay.
+    pub fn to_message(&self) -> crate::Message {
+        let mut message = crate::Message::copy_of(&self.entry(), self.shared_body().clone());
+        let expiry = self.expires_at().map(Timestamp::from);
+        message.terms.lifetime = expiry.map(apogeemq_protocol::batch::Lifetime::Until);
+        message
+    }
+
     fn retry(&self) -> Option<Origin<'_>> {
         (self.place.span.queue == RETRY_QUEUE).then(|| self.origin())?
     }

@@ -28,6 +28,8 @@ pub(super) struct Chain {
 struct State {
     /// The first message whose settlement has not been passed on.
     next: u64,
+    /// Where the messages begin that have been acked since a session last committed one.
+    acked_from: u64,
     /// How many messages have been handed out and not settled.
     in_hand: usize,
     /// Settlements that wait for those of earlier messages in the same batch.
@@ -51,6 +53,7 @@ impl Chain {
         });
         let state = Mutex::new(State {
             next: offsets.start,
+            acked_from: offsets.start,
             in_hand: 0,
             early: BTreeMap::new(),
             is_broken: false,
@@ -163,9 +166,13 @@ impl Chain {
             return lapsed(self.queue, offset..offset + 1);
         }
         state.next = offset + 1;
+        if let Settlement::Committed = settlement {
+            state.acked_from = state.next;
+            return lapsed(self.queue, offset..offset + 1);
+        }
         if let Settlement::Acked = settlement {
             // From the start, so that an ack which is lost leaves no hole behind one that is not.
-            let offsets = self.offsets.start..state.next;
+            let offsets = state.acked_from..state.next;
             return lease.tenure.settler.settle(lease.holder, settlement, self.queue, offsets);
         }
         (state.is_broken, state.rest) = (true, None);

@@ -10,7 +10,7 @@ use apogeemq_protocol::limits::MAX_LEASE;
 use tokio::time::Instant;
 
 use super::hands::Round;
-use super::lease::{Lease, Term};
+use super::lease::{Lease, Term, lapsed};
 use super::ranges::covers;
 use super::settlement::{Answer, Failure, Fate, Settlement, millis};
 use crate::Error;
@@ -156,7 +156,7 @@ impl Claim {
         self.round = None;
     }
 
-    fn settle(&mut self, settlement: Settlement) -> Watcher<Answer> {
+    pub fn settle(&mut self, settlement: Settlement) -> Watcher<Answer> {
         let Grip { lease, queue, offset } = &self.grip;
         let offsets = *offset..offset + 1;
         let answer = match (&lease.chain, settlement) {
@@ -164,6 +164,7 @@ impl Claim {
             (None, acked @ Settlement::Acked) => {
                 lease.tenure.settler.settle(lease.holder, acked, *queue, offsets)
             }
+            (None, Settlement::Committed) => lapsed(*queue, offsets),
             (None, failed) => lease.send_if_held(failed, *queue, offsets),
         };
         self.round.take().into_iter().for_each(|round| lease.tenure.inbox.hands.release(round));

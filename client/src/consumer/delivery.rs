@@ -20,7 +20,7 @@ use crate::{Error, StoredMessage};
 /// still be settled by itself until the consumer has done so; after that, the result is an error.
 pub struct Delivery {
     message: StoredMessage,
-    hold: Hold,
+    pub(super) hold: Hold,
     backlog: u64,
     reason: String,
 }

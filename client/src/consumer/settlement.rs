@@ -18,6 +18,9 @@ pub(super) type Answer = Result<Vec<OffsetRange>, Error>;
 
 pub(super) enum Settlement {
     Acked,
+    /// Acked by a session's commit. No request may say so again, since it could outlive a commit
+    /// that a failover undoes, and ack the message without its sends.
+    Committed,
     Failed(Failure),
     /// For this many milliseconds, or zero for the group's time-out.
     Extended(u64),
@@ -89,6 +92,7 @@ impl Settlements {
             }
             Settlement::Extended(lease_ms) => ranges_of(&mut self.extended, lease_ms),
             Settlement::Begun => &mut self.begun,
+            Settlement::Committed => return,
         };
         let before = ranges.len();
         ranges.add(queue, offsets);

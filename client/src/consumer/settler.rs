@@ -41,7 +41,7 @@ pub(super) struct Settler {
     pub failure: watch::Sender<Option<(u64, Error)>>,
     /// The latest attachment for which a batch was refused because the group has been reset.
     pub overtaken: watch::Sender<u64>,
-    route: Arc<Route>,
+    pub route: Arc<Route>,
     member: String,
     /// What the client's shutdown waits for.
     consuming: TaskTracker,

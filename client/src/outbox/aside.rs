@@ -32,12 +32,8 @@ impl SetAside {
                 .map_err(|error| Error::invalid(format!("a kept body is unreadable: {error}")))?,
             _ => body.to_vec(),
         };
-        let message = entry.tag().into_iter().fold(Message::new(body), Message::tag);
-        let message = entry.order_key().into_iter().fold(message, Message::order_key);
-        let message = entry.keys().fold(message, Message::key);
-        let mut message =
-            entry.properties().fold(message, |it, (name, value)| it.property(name, value));
-        (message.delay, message.terms) = (letter.label.delay(), entry.terms());
+        let mut message = Message::copy_of(&entry, body.into());
+        message.delay = letter.label.delay();
         let refusal = letter.label.refusal.unwrap_or_default();
         Ok(Self {
             topic: letter.label.topic,

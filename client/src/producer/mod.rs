@@ -37,8 +37,8 @@ pub(crate) use half::Half;
 pub use pending::PendingSend;
 pub(crate) use pipeline::Pipeline;
 #[cfg(feature = "outbox")]
-pub(crate) use receipt::{Fate, Stored, message_id};
-pub(crate) use receipt::{PendingIn, first_id};
+pub(crate) use receipt::{Fate, message_id};
+pub(crate) use receipt::{PendingIn, Stored, first_id};
 pub use receipt::{Receipt, SendError, SendStatus};
 pub use terms::Guarantee;
 

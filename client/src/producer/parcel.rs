@@ -57,11 +57,16 @@ impl Parcel {
         run.push(&message_id(id), &attributes, self.stored_body());
     }
 
+    /// The index among a topic's keyed queues that its order key leads to, if it has one.
+    pub fn keyed_queue(&self, keys: &Keys) -> Option<usize> {
+        self.message.get_order_key().map(|key| keys.index_of(crc32c(key.as_bytes())))
+    }
+
     fn stored_body(&self) -> &[u8] {
         self.packed.as_ref().map_or(self.message.body(), |(_, packed)| packed)
     }
 
-    fn frame_bytes(&self) -> usize {
+    pub fn frame_bytes(&self) -> usize {
         let attributes = self.message.attributes();
         let fields = attributes.keys.len() + attributes.properties.len();
         MESSAGE_OVERHEAD_BYTES
@@ -73,12 +78,7 @@ impl Parcel {
     }
 
     fn queue(&self, selector: Option<&Selector>, keys: &Keys) -> Result<Option<usize>, Error> {
-        let Some(selector) = selector else {
-            return Ok(self
-                .message
-                .get_order_key()
-                .map(|key| keys.index_of(crc32c(key.as_bytes()))));
-        };
+        let Some(selector) = selector else { return Ok(self.keyed_queue(keys)) };
         let queues = keys.queues;
         // This may run on a connection's task, which a user's panic must not end.
         match catch_unwind(AssertUnwindSafe(|| selector(&self.message, queues))) {

@@ -135,6 +135,11 @@ impl fmt::Display for SendStatus {
 }
 
 impl Receipt {
+    /// That of the message with `id`, which is the `index`th of `run`.
+    pub(crate) fn within(run: &Stored, index: u32, id: u128) -> Self {
+        Self { id, stored: run.later(index.into()) }
+    }
+
     /// The id that the message was given.
     pub fn message_id(&self) -> MessageId {
         message_id(self.id)
@@ -250,7 +255,7 @@ impl Fate {
     pub fn result(&self, id: u128, index: u32) -> Result<Receipt, SendError> {
         match self {
             Self::Stored(first) => {
-                let receipt = Receipt { id, stored: first.later(index.into()) };
+                let receipt = Receipt::within(first, index, id);
                 match first.status {
                     SendStatus::SendOk => Ok(receipt),
                     _ => Err(SendError::Shortfall { receipt }),

@@ -22,6 +22,7 @@ mod redelivery;
 mod retiring;
 mod retries;
 mod sending;
+mod sessions;
 mod sharing;
 mod timers;
 mod tls;
