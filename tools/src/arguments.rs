@@ -47,6 +47,8 @@ pub enum Command {
     SendStatus(send_status::SendStatus),
     /// Print a group's messages and ack them
     Consume(consume::Consume),
+    /// Send each message of one topic to another, exactly once
+    Forward(crate::forward::Forward),
     /// Show what groups have not acked yet
     Lag(lag::Lag),
     /// Check the cluster, and say what to do about each problem

@@ -34,6 +34,10 @@ impl Failure {
         Self { status: WRONG_USAGE, ..Self::new(cause) }
     }
 
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
     /// Adds the next thing to do.
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
@@ -87,6 +91,12 @@ impl From<Error> for Failure {
 
 impl From<SendError> for Failure {
     fn from(error: SendError) -> Self {
+        error.cause().into_iter().fold(Self::new(&error), Self::hint_for)
+    }
+}
+
+impl From<apogeemq_client::CommitError> for Failure {
+    fn from(error: apogeemq_client::CommitError) -> Self {
         error.cause().into_iter().fold(Self::new(&error), Self::hint_for)
     }
 }

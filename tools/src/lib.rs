@@ -19,6 +19,7 @@ mod dlq;
 mod doctor;
 mod failure;
 mod filter;
+mod forward;
 mod group;
 mod guarantee;
 mod import;
@@ -77,6 +78,7 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::Send(send) => send.run(&global).await,
         Command::SendStatus(status) => status.run(&global).await,
         Command::Consume(consume) => consume.run(&global).await,
+        Command::Forward(forward) => forward.run(&global).await,
         Command::Lag(lag) => lag.run(&global).await,
         Command::Doctor(doctor) => doctor.run(&global).await,
         Command::Topic(topic) => topic.run(&global).await,

@@ -15,6 +15,7 @@ mod retiring;
 mod send;
 mod send_status;
 mod send_terms;
+mod sessions;
 mod store;
 mod terminal;
 mod timers;

@@ -12,6 +12,7 @@ mod nameservers;
 mod planned;
 mod reading;
 mod scene;
+mod sessions;
 mod slaves;
 mod timers;
 mod together;

@@ -69,7 +69,7 @@ pub struct Consume {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Origin {
+pub enum Origin {
     First,
     Last,
 }

@@ -1,7 +1,7 @@
 //! `apogee consume`.
 
-mod flags;
-mod idle;
+pub mod flags;
+pub mod idle;
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};

@@ -1,5 +1,6 @@
 //! `apogee send`.
 
+mod atomic;
 mod encoding;
 mod keeping;
 mod limit;
@@ -38,6 +39,7 @@ use crate::values;
   apogee send reminders ping --delay 90s
   apogee send reminders ping --at 2027-01-05T09:30:00Z
   apogee send alerts overheated --priority 9 --ttl 30s --mandatory
+  apogee send ledger --atomic < entries.txt
   apogee send events --compress zstd --guarantee exactly-once < events.jsonl
   tail -f app.log | apogee send logs --order-key app --json
   apogee send orders paid --order-key order-17 --outbox outbox
@@ -82,6 +84,9 @@ pub struct Send {
     /// Fail if no group takes the message, which is stored all the same
     #[arg(long)]
     mandatory: bool,
+    /// Store all the lines or none, in one transaction once the input has ended
+    #[arg(long, conflicts_with_all = ["outbox", "mandatory", "guarantee", "retries"])]
+    atomic: bool,
     /// Compress each body
     #[arg(long, value_enum, ignore_case = true, value_name = "CODEC")]
     compress: Option<Codec>,
@@ -103,15 +108,27 @@ enum Sink {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Codec {
+pub enum Codec {
     Lz4,
     Zstd,
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        match codec {
+            Codec::Lz4 => Self::Lz4,
+            Codec::Zstd => Self::Zstd,
+        }
+    }
 }
 
 impl Send {
     pub async fn run(mut self, global: &Global) -> Result<(), Failure> {
         if self.outbox.outbox.is_some() {
             return self.run_with_outbox(global).await;
+        }
+        if self.atomic {
+            return self.run_atomically(global).await;
         }
         let client = global.client()?.connect().await;
         let limit = BodyLimit::new(client.as_ref().ok().map(Client::admin));
@@ -184,11 +201,7 @@ impl Send {
     }
 
     fn compression(&self) -> Compression {
-        match self.compress {
-            None => Compression::None,
-            Some(Codec::Lz4) => Compression::Lz4,
-            Some(Codec::Zstd) => Compression::Zstd,
-        }
+        self.compress.map_or(Compression::None, Into::into)
     }
 
     fn message(&self, body: Bytes) -> Message {

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::time::Instant;
 
 use apogeemq_client::outbox::Accepted;
-use apogeemq_client::{Error, MessageId, Receipt, SendError, SendStatus};
+use apogeemq_client::{CommitError, Error, MessageId, Receipt, SendError, SendStatus};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::failure::Failure;
@@ -72,6 +72,12 @@ impl Outcome {
     pub fn not_sent(reason: impl Display) -> Self {
         let error = Some(reason.to_string());
         Self { status: "NOT_STORED", id: None, receipt: None, error, is_mandatory: false }
+    }
+
+    /// A message of a transaction that has failed, with its receipt if that is a shortfall.
+    pub fn of_failed_commit(error: &CommitError, receipt: Option<&Receipt>) -> Self {
+        let (id, receipt) = (receipt.map(Receipt::message_id), receipt.cloned());
+        Self { status: error.status_name(), id, receipt, ..Self::not_sent(error) }
     }
 
     pub fn mandatory(self, is_mandatory: bool) -> Self {
@@ -191,6 +197,11 @@ impl Results {
         self.lines += lines;
         self.input_bytes += bytes as u64 + lines;
         self.progress.set_at(self.lines, self.input_bytes);
+        self.print(outcome, lines)
+    }
+
+    /// Gives scripts one outcome for that many lines, and leaves it out of the summary.
+    pub fn print(&mut self, outcome: &Outcome, lines: u64) -> Result<(), Failure> {
         if self.format == Format::Json {
             for _ in 0..lines {
                 push_json_line(&mut self.unwritten, outcome);
