@@ -20,6 +20,7 @@
 //! # Panics
 //! Its calls panic on a thread that is running async code, and so does dropping its last handle.
 
+mod reply;
 mod session;
 mod transaction;
 

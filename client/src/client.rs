@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use apogeemq_protocol::names::NameKind;
@@ -19,6 +19,7 @@ use crate::cluster::Routes;
 use crate::context::{Context, WallClock};
 use crate::link::{ROUTE_SINK, TcpDialer};
 use crate::producer::{Load, Pipeline};
+use crate::reply::Mailbox;
 use crate::trace::Tracing;
 use crate::transaction::{Deciders, Running};
 use crate::{
@@ -49,6 +50,7 @@ pub(crate) struct Core {
     pub running_transactions: Running,
     pub sessions: crate::session::Sessions,
     pub tracing: Tracing,
+    mailbox: OnceLock<Result<Arc<Mailbox>, Error>>,
     window: Load,
     /// By topic. `None` once a shutdown has reached the producers.
     pipelines: Mutex<Option<BTreeMap<String, Arc<Pipeline>>>>,
@@ -280,6 +282,7 @@ impl ClientBuilder {
             running_transactions: Running::default(),
             sessions: Default::default(),
             tracing: self.tracing,
+            mailbox: OnceLock::new(),
             window: self.window,
             pipelines: Mutex::new(Some(BTreeMap::new())),
             last_consumer_id: AtomicU64::new(ROUTE_SINK),
@@ -302,6 +305,11 @@ impl ClientBuilder {
 impl Core {
     pub fn new_consumer_id(&self) -> u64 {
         self.last_consumer_id.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Where replies arrive. The first request makes it.
+    pub fn mailbox(&self) -> Result<&Arc<Mailbox>, Error> {
+        self.mailbox.get_or_init(Mailbox::new).as_ref().map_err(Error::clone)
     }
 
     /// Has the shutdown fail with `error`, if one is under way.

@@ -194,6 +194,8 @@ pub enum RefusalCode {
     Throttled,
     /// The user does not exist.
     UnknownUser,
+    /// The client that a reply is for is not connected.
+    RequesterGone,
     /// The set is being [drained](crate::Admin::drain_set), and the message could go to no other.
     Draining,
     /// A cause that this version of the SDK does not know.
@@ -253,6 +255,7 @@ impl Error {
             Wire::Denied => RefusalCode::Denied,
             Wire::Throttled => RefusalCode::Throttled,
             Wire::UnknownUser => RefusalCode::UnknownUser,
+            Wire::RequesterGone => RefusalCode::RequesterGone,
             Wire::Draining => RefusalCode::Draining,
         };
         let reason = match server {

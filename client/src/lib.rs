@@ -25,6 +25,7 @@
 //! | send and ack together or not at all | [`Session`] |
 //! | send while the cluster may be down | `outbox`, behind the feature of that name |
 //! | share a topic's messages among the members of a group | [`Consumer`] or [`Listener`] |
+//! | ask and be answered | [`Producer::request`] and [`Client::reply`] |
 //! | replay queues from a position | [`Reader`] |
 //! | manage topics, groups and users, see lag, look messages up | [`Admin`] |
 //! | carry a trace from sender to handler | [`Tracer`] and [`TraceContext`] |
@@ -42,6 +43,7 @@ pub mod outbox;
 
 mod backoff;
 mod binding;
+mod body;
 mod client;
 mod cluster;
 mod compression;
@@ -56,6 +58,7 @@ mod meter;
 mod outcome;
 mod producer;
 mod reader;
+mod reply;
 mod session;
 mod stored;
 mod trace;
@@ -69,9 +72,12 @@ pub use apogeemq_protocol::names::{NameError, NameKind};
 pub use apogeemq_protocol::tls::TlsFiles;
 pub use apogeemq_protocol::{InvalidMessageId, MessageId, transport};
 pub use bytes::Bytes;
+#[cfg(feature = "serde")]
+pub use serde_json;
 
 pub use admin::Admin;
 pub use binding::Binding;
+pub use body::BodyError;
 pub use client::{Client, ClientBuilder};
 pub use compression::Compression;
 pub use consumer::{
@@ -84,6 +90,7 @@ pub use filter::Filter;
 pub use message::Message;
 pub use producer::{Guarantee, PendingSend, Producer, Receipt, SendError, SendStatus};
 pub use reader::{Reader, ReaderBuilder, Seek};
+pub use reply::{ReplyError, ReplyTo, RequestError};
 pub use session::{CommitError, Session};
 pub use stored::{Origin, StoredMessage};
 pub use trace::{InvalidTraceContext, TraceContext, Tracer};

@@ -26,6 +26,7 @@ pub mod login;
 pub mod names;
 #[cfg(feature = "remoting")]
 pub mod remoting;
+pub mod replies;
 pub mod retries;
 pub mod routing;
 #[cfg(feature = "tls")]

@@ -206,7 +206,7 @@ fn proof(secret: &Secret, label: &[u8], [client, server]: &[Nonce; 2], user: &st
     mac.chain_update(label).chain_update(client).chain_update(server).chain_update(user)
 }
 
-fn random<const N: usize>() -> io::Result<[u8; N]> {
+pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(bytes)

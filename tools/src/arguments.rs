@@ -49,6 +49,10 @@ pub enum Command {
     Consume(consume::Consume),
     /// Send each message of one topic to another, exactly once
     Forward(crate::forward::Forward),
+    /// Send a message and print its reply
+    Request(crate::request::Request),
+    /// Answer a topic's requests, and print them
+    Reply(crate::request::Reply),
     /// Show what groups have not acked yet
     Lag(lag::Lag),
     /// Check the cluster, and say what to do about each problem

@@ -29,6 +29,7 @@ mod listing;
 mod message;
 mod nameserver;
 mod output;
+mod request;
 mod send;
 mod send_status;
 mod set;
@@ -79,6 +80,8 @@ async fn run(Arguments { global, command }: Arguments) -> Result<(), Failure> {
         Command::SendStatus(status) => status.run(&global).await,
         Command::Consume(consume) => consume.run(&global).await,
         Command::Forward(forward) => forward.run(&global).await,
+        Command::Request(request) => request.run(&global).await,
+        Command::Reply(reply) => reply.run(&global).await,
         Command::Lag(lag) => lag.run(&global).await,
         Command::Doctor(doctor) => doctor.run(&global).await,
         Command::Topic(topic) => topic.run(&global).await,

@@ -1,5 +1,6 @@
 //! Gateways: each translates one wire protocol into the core's operations, and back.
 
+mod mailboxes;
 pub(crate) mod native;
 mod recent;
 pub(crate) mod remoting;
@@ -15,6 +16,7 @@ use apogeemq_protocol::limits::MessageLimits;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
+use self::mailboxes::Mailboxes;
 use self::tally::Tally;
 use crate::Config;
 use crate::core::{
@@ -43,6 +45,7 @@ pub(crate) struct Entrance {
     own_limits: MessageLimits,
     closing_time: Duration,
     tally: Tally,
+    mailboxes: Mailboxes,
 }
 
 impl Entrance {
@@ -55,6 +58,7 @@ impl Entrance {
             own_limits: config.message_limits(),
             closing_time: config.flush_timeout + CLOSING_MARGIN,
             tally: Tally::new(),
+            mailboxes: Mailboxes::default(),
         }
     }
 
@@ -84,7 +88,14 @@ impl Entrance {
     ) -> impl Future<Output = Result<(), Refused>> + use<'_> {
         // A new master needs its slaves before it can answer anyone else.
         // An inventory is for when there are no nameservers.
-        let is_peer = matches!(operation, Operation::Peer(_) | Operation::Inventory);
+        self.catch_up_for(version, matches!(operation, Operation::Peer(_) | Operation::Inventory))
+    }
+
+    fn catch_up_for(
+        &self,
+        version: u64,
+        is_peer: bool,
+    ) -> impl Future<Output = Result<(), Refused>> + use<'_> {
         let is_ready = move |outlook: &Outlook| {
             if is_peer {
                 outlook.seen_version >= version

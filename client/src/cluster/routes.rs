@@ -85,6 +85,20 @@ impl Routes {
         }
     }
 
+    /// The route as it was last pushed, or else as [`Self::fetch`] gives it.
+    pub async fn cached_or_fetched(
+        &self,
+        topic: &str,
+        create: bool,
+        deadline: Instant,
+    ) -> Result<Arc<Route>, Error> {
+        let cached = self.topics.lock().get(topic).and_then(|known| known.borrow().route.clone());
+        match cached {
+            Some(route) => Ok(route),
+            None => self.fetch(topic, create, deadline).await,
+        }
+    }
+
     /// Asks for a route, which is pushed from then on.
     pub async fn fetch(
         &self,

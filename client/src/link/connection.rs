@@ -12,7 +12,7 @@ use tokio::io::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::{self, Incoming, OPENING_REQUEST, Opened};
-use super::{Entry, Job, Link, Outgoing, ROUTE_SINK, Reply, Session, Status};
+use super::{Entry, Job, Link, Outgoing, REPLY_SINK, ROUTE_SINK, Reply, Session, Status};
 use crate::backoff::Backoff;
 use crate::meter::ConnectionMeter;
 use crate::{Error, Event};
@@ -163,6 +163,7 @@ impl Connection<'_> {
             response::Kind::ConsumerEnded(ended) => ended.consumer_id,
             response::Kind::Expired(expired) => expired.consumer_id,
             response::Kind::Check(check) => check.checker_id,
+            response::Kind::Relayed(_) => REPLY_SINK,
             _ => ROUTE_SINK,
         };
         let sink = self.link.state.lock().sinks.get(&key).cloned();

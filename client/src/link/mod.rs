@@ -32,6 +32,8 @@ use crate::{Error, Server};
 
 /// The key of the [`Sink`] for pushes that are for no consumer. Consumers' ids start above it.
 pub(crate) const ROUTE_SINK: u64 = 0;
+/// The key of the one for replies to this client's requests.
+pub(crate) const REPLY_SINK: u64 = u64::MAX;
 
 /// One request. A link calls `start` and `finish` with no lock held.
 pub(crate) trait Job: Send {

@@ -24,6 +24,7 @@ mod parcel;
 mod pending;
 mod pipeline;
 mod receipt;
+mod request;
 mod routing;
 mod terms;
 mod ticket;

@@ -23,7 +23,7 @@ pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 pub const CLUSTER: &str = "CLUSTER";
 pub const MSG_REGION: &str = "MSG_REGION";
 pub const TRACE_ON: &str = "TRACE_ON";
-pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+pub const REPLY_TO_CLIENT: &str = crate::replies::REPLY_TO_CLIENT;
 /// Ours: some of the message's properties could not be written in this form.
 pub const INCOMPLETE: &str = "APOGEE_INCOMPLETE_PROPERTIES";
 

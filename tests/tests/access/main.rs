@@ -4,6 +4,7 @@
 mod audit;
 mod backups;
 mod limits;
+mod replies;
 mod servers;
 mod table;
 mod users;

@@ -146,6 +146,9 @@ fn for_a_broker(topic_id: u64, group: &wire::Group) -> Vec<(Kind, &'static str)>
         (ask!(ListPending, topic_id), CONSUME),
         (ask!(ListTransactions, topic_id, limit: 1), CONSUME),
         (ask!(GetTransaction, place), CONSUME),
+        (ask!(OpenReplyAddress), ANY_RIGHT),
+        // It takes the right to publish to the cluster's reply topic.
+        (ask!(SendReply), ADMIN),
         (ask!(GetHoldings), MONITOR),
         (ask!(ListTransactions, limit: 0), MONITOR),
         (ask!(ListTransactions, limit: 1), ADMIN),

@@ -95,6 +95,12 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
         9 => {
             Kind::FetchRecords(wire::FetchRecords { peer: None, sequence: n(), uncommitted: true })
         }
+        10 if yes && no => {
+            Kind::OpenReplyAddress(wire::OpenReplyAddress { key: vec![1; 31 + n() as usize % 3] })
+        }
+        10 if yes => {
+            Kind::SendReply(wire::SendReply { address: "reply:".repeat(n() as usize % 1000) })
+        }
         10 => Kind::SwitchMaster(wire::SwitchMaster { successor: Some(limit) }),
         11 => {
             Kind::ResetGroup(wire::ResetGroup { group_id, topic_id, positions, drop_retries: yes })

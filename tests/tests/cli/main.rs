@@ -11,6 +11,7 @@ mod group_changes;
 mod groups;
 mod outbox;
 mod replicas;
+mod requests;
 mod retiring;
 mod send;
 mod send_status;

@@ -5,6 +5,7 @@ mod bad_input;
 mod failover;
 mod filters;
 mod positions;
+mod replies;
 mod retries;
 mod rights;
 mod sends;

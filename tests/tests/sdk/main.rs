@@ -2,6 +2,7 @@
 
 mod admin;
 mod backlogs;
+mod bodies;
 mod consuming;
 mod crashes;
 mod dead_letters;
@@ -19,6 +20,7 @@ mod ordering;
 mod outbox;
 mod reading;
 mod redelivery;
+mod requests;
 mod retiring;
 mod retries;
 mod sending;

@@ -60,6 +60,15 @@ pub struct Send {
     /// A property; may be repeated
     #[arg(long = "property", value_name = "NAME=VALUE", value_parser = values::property)]
     properties: Vec<(String, String)>,
+    /// What the body is, such as application/json
+    #[arg(long, value_name = "TYPE", value_parser = NonEmptyStringValueParser::new())]
+    content_type: Option<String>,
+    /// The id that a reply repeats
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    correlation_id: Option<String>,
+    /// The topic in which a responder is to store its reply
+    #[arg(long, value_name = "TOPIC", value_parser = values::topic)]
+    reply_to: Option<String>,
     /// Messages that share an order key go to one queue, in order
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     order_key: Option<String>,
@@ -214,6 +223,9 @@ impl Send {
         let message = self.priority.into_iter().fold(message, Message::priority);
         let message = self.ttl.into_iter().fold(message, Message::ttl);
         let message = message.persistent(!self.non_persistent);
+        let message = self.content_type.iter().fold(message, Message::content_type);
+        let message = self.correlation_id.iter().fold(message, Message::correlation_id);
+        let message = self.reply_to.iter().fold(message, Message::reply_to);
         self.properties.iter().fold(message, |message, (name, value)| message.property(name, value))
     }
 

@@ -2,6 +2,7 @@
 
 mod backup;
 mod diagnosis;
+mod replies;
 mod requests;
 mod responses;
 mod transact;
@@ -12,7 +13,9 @@ use apogeemq_node::{Caller, Need, Principal, RequestReader, ResponseWriter};
 use apogeemq_protocol::TopicId;
 use apogeemq_protocol::frame::Frame;
 use apogeemq_protocol::transport::Stream;
-use apogeemq_protocol::wire::{Refusal, RefusalCode, Request, Response, request, response};
+use apogeemq_protocol::wire::{
+    Refusal, RefusalCode, Relayed, Request, Response, request, response,
+};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
@@ -21,6 +24,7 @@ use tracing::debug;
 
 use self::requests::Translated;
 use super::Entrance;
+use super::mailboxes::{Letter, Mailbox};
 use super::remoting::RemotingGateway;
 use crate::core::{Input, Outcome, Output, SendMark, SessionId, Ticket};
 use crate::driver::Command;
@@ -47,6 +51,7 @@ struct Connection<'a> {
     window: Semaphore,
     /// Answers that did not need the core.
     direct: mpsc::UnboundedSender<(Ticket, response::Kind)>,
+    mailbox: Mailbox<'a>,
 }
 
 impl NativeGateway {
@@ -82,12 +87,14 @@ impl NativeGateway {
         );
         let (session, outputs) = self.entrance.open_session().await;
         let (direct, direct_answers) = mpsc::unbounded_channel();
+        let (mailbox, letters) = self.entrance.mailboxes.mailbox();
         let connection = Connection {
             gateway: &self,
             caller,
             session,
             window: Semaphore::new(WINDOW as usize),
             direct,
+            mailbox,
         };
 
         let read_and_finish = async {
@@ -106,7 +113,7 @@ impl NativeGateway {
         let farewell = tokio::select! {
             biased;
             farewell = read_and_finish => farewell,
-            () = connection.write(&mut writer, outputs, direct_answers) => {
+            () = connection.write(&mut writer, outputs, direct_answers, letters) => {
                 connection.end_session().await;
                 None
             }
@@ -162,6 +169,10 @@ impl Connection<'_> {
             Translated::Health => {
                 _ = self.direct.send((ticket, self.gateway.health(&self.caller.principal()).await))
             }
+            Translated::Replies(errand) => {
+                let answer = self.run_errand(header.catalog_version, errand).await;
+                _ = self.direct.send((ticket, answer));
+            }
             Translated::Operation(operation) => {
                 match entrance.catch_up(header.catalog_version, &operation).await {
                     Err(refused) => {
@@ -191,14 +202,25 @@ impl Connection<'_> {
         writer: &mut ResponseWriter<WriteHalf<Stream>>,
         mut outputs: mpsc::UnboundedReceiver<Output>,
         mut direct_answers: mpsc::UnboundedReceiver<(Ticket, response::Kind)>,
+        mut letters: mpsc::UnboundedReceiver<Letter>,
     ) {
         const GATHER: usize = 256;
-        let (mut gathered, mut direct) = (Vec::new(), Vec::new());
+        let (mut gathered, mut direct, mut replies) = (Vec::new(), Vec::new(), Vec::new());
         loop {
             tokio::select! {
                 biased;
                 _ = direct_answers.recv_many(&mut direct, GATHER) => {}
                 count = outputs.recv_many(&mut gathered, GATHER) => if count == 0 { return },
+                _ = letters.recv_many(&mut replies, GATHER) => {}
+            }
+            // Replies join every write, so that a stream of deliveries cannot starve them.
+            if !letters.is_empty() {
+                replies.extend(std::iter::from_fn(|| letters.try_recv().ok()).take(GATHER));
+            }
+            for reply in &replies {
+                let relayed = Relayed { now_ms: self.gateway.remoting.now().0 };
+                let push = Response::push(response::Kind::Relayed(relayed));
+                writer.push(&push, std::slice::from_ref(&reply.batch));
             }
             let (mut weight, mut message_bytes) = (0, 0);
             let direct = direct.drain(..).map(|(ticket, kind)| (Some(ticket), kind, Vec::new()));
@@ -226,6 +248,7 @@ impl Connection<'_> {
             if writer.flush().await.is_err() {
                 return;
             }
+            replies.clear();
             self.window.add_permits(weight as usize);
             if message_bytes > 0 {
                 self.gateway.entrance.core.input(Input::Sent(self.session, message_bytes)).await;
@@ -234,6 +257,7 @@ impl Connection<'_> {
     }
 
     async fn end_session(&self) {
+        self.mailbox.close();
         let session = self.session;
         let blameless = self.gateway.stop.is_cancelled() || self.caller.is_dismissed();
         self.gateway.entrance.core.input(Input::SessionEnded { session, blameless }).await;

@@ -19,6 +19,7 @@ use apogeemq_store::{DueKey, Needle};
 use bytes::Bytes;
 
 use super::WINDOW;
+use super::replies::Errand;
 use crate::core::{
     Among, Amount, BackupOperation, Decide, Delay, Destination, Extension, Failure, Offer, Offsets,
     Open, Operation, PeerOperation, Position, Read, Reset, Selection, SendBack, Settle, Target,
@@ -31,6 +32,7 @@ pub(super) enum Translated {
     Operation(Operation),
     Answer(response::Kind),
     Health,
+    Replies(Errand),
 }
 
 impl Translated {
@@ -119,7 +121,11 @@ pub(super) fn translate(
         return Translated::Health;
     }
     let refused = |refusal| Translated::Answer(response::Kind::Refusal(refusal));
-    operation(kind, attachment, limits).map_or_else(refused, Translated::Operation)
+    match kind {
+        Some(Kind::OpenReplyAddress(open)) => Translated::Replies(Errand::Open(open)),
+        Some(Kind::SendReply(reply)) => Translated::Replies(Errand::Send(reply, attachment)),
+        kind => operation(kind, attachment, limits).map_or_else(refused, Translated::Operation),
+    }
 }
 
 fn operation(

@@ -54,6 +54,11 @@ impl Client {
         self.push(request.one_way());
     }
 
+    /// Like [`Self::tell`], and says whether the client is there and has room for it.
+    pub fn offer(&self, request: Command) -> bool {
+        self.push(request.one_way())
+    }
+
     /// The client's response, unless it has gone or does not answer in time.
     pub async fn call(&self, mut request: Command) -> Option<Command> {
         let (call, (answer, answered)) =

@@ -153,6 +153,16 @@ impl RemotingGateway {
         }
     }
 
+    /// For how long this broker has been master, if it is.
+    pub fn led_for(&self) -> Option<Duration> {
+        self.deposed_at();
+        self.role.lock().filter(|(leads, _)| *leads).map(|(_, since)| since.elapsed())
+    }
+
+    pub fn now(&self) -> apogeemq_protocol::Timestamp {
+        self.env.now()
+    }
+
     fn leads(&self) -> bool {
         self.entrance.core.outlook.borrow().leads
     }

@@ -13,6 +13,7 @@ import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
 import java.util.Locale;
+import java.util.concurrent.FutureTask;
 import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.message.Message;
@@ -38,6 +39,31 @@ final class CrossOverScenarios {
           "cross-over/from-the-sdk-" + codec, stage -> fromSdk(stage, LONG, "--compress", codec));
     }
     suite.add("cross-over/group-changes-client", CrossOverScenarios::groupChangesClient);
+    suite.add("cross-over/request-to-the-sdk", CrossOverScenarios::requestToSdk);
+    suite.add("cross-over/request-from-the-sdk", CrossOverScenarios::requestFromSdk);
+  }
+
+  private static void requestToSdk(Stage stage) throws Exception {
+    String topic = stage.topic();
+    stage.send(topic, numbered("hello", 4));
+    stage.cluster.awaitProducer(stage.producer(), stage.cluster.queues(topic));
+    var responder =
+        new FutureTask<>(
+            () -> Cli.of(stage).lines("reply", topic, "pong", "-g", stage.group, "--count", 8));
+    new Thread(responder).start();
+    for (String text : numbered("ping", 4)) {
+      var reply = stage.producer().request(Messages.message(topic, text), Cluster.TIMEOUT_MS);
+      equal("the reply", body(reply), "pong");
+    }
+    responder.get();
+  }
+
+  private static void requestFromSdk(Stage stage) throws Exception {
+    String topic = RequestScenarios.serve(stage);
+    for (String text : numbered("ping", 4)) {
+      var reply = Cli.of(stage).one("request", topic, text);
+      equal("the reply", reply.text("body"), text.toUpperCase(Locale.ROOT));
+    }
   }
 
   private static void toSdk(Stage stage, CompressionType codec, String text) throws Exception {

@@ -31,7 +31,7 @@ final class RequestScenarios {
   }
 
   /** Starts a consumer that answers each request with its body in upper case. */
-  private static String serve(Stage stage) throws Exception {
+  static String serve(Stage stage) throws Exception {
     String topic = stage.topic();
     var replier = stage.start(new DefaultMQProducer(stage.name("repliers")));
     var inbox =
