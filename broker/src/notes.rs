@@ -78,6 +78,15 @@ impl Notes {
                 ("begin_epoch", format!("a master of {} starts", identity.set), Vec::new())
             }
             Kind::Catalog(change) => self.catalog(change),
+            Kind::Temporary(stored::Temporary { group, ended }) => {
+                let (groups, removed_groups) = (Vec::from_iter(group), ended);
+                let (_, text, topics) = self.catalog(stored::CatalogChange {
+                    groups,
+                    removed_groups,
+                    ..Default::default()
+                });
+                ("temporary", text, topics)
+            }
             Kind::Settlement(done) => {
                 let failed: Vec<_> = done.failed.iter().filter_map(|rest| rest.range).collect();
                 let mut text = on(done.group_id, done.topic_id);

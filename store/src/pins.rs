@@ -5,27 +5,28 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use apogeemq_protocol::QueueId;
-use roaring::RoaringTreemap;
+
+use crate::OffsetSet;
 
 /// Offsets of queues, at about a bit each where they are dense. Clones share what neither changes.
 ///
 /// A message is pinned by the time that its segment expires or not at all, and never again once it
 /// has been released. So older pins keep more of the expired messages that they know of, never less.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pins(BTreeMap<QueueId, Arc<RoaringTreemap>>);
+pub struct Pins(BTreeMap<QueueId, Arc<OffsetSet>>);
 
 impl Pins {
     /// Pins `offsets`.
     pub fn insert(&mut self, queue: QueueId, offsets: Range<u64>) {
         if !offsets.is_empty() {
-            Arc::make_mut(self.0.entry(queue).or_default()).insert_range(offsets);
+            Arc::make_mut(self.0.entry(queue).or_default()).insert(offsets);
         }
     }
 
     /// Releases `offsets`, and returns how many of them were pinned.
     pub fn remove(&mut self, queue: QueueId, offsets: Range<u64>) -> u64 {
         let Some(pinned) = self.0.get_mut(&queue).filter(|_| !offsets.is_empty()) else { return 0 };
-        let removed = Arc::make_mut(pinned).remove_range(offsets);
+        let removed = Arc::make_mut(pinned).remove(offsets);
         if pinned.is_empty() {
             self.0.remove(&queue);
         }
@@ -44,14 +45,12 @@ impl Pins {
 
     /// How many a queue has.
     pub fn count(&self, queue: QueueId) -> u64 {
-        self.0.get(&queue).map_or(0, |pinned| pinned.len())
+        self.0.get(&queue).map_or(0, |pinned| pinned.count())
     }
 
     /// How many are `within` a queue.
     pub(crate) fn count_within(&self, queue: QueueId, within: Range<u64>) -> u64 {
-        let Some(pinned) = self.0.get(&queue) else { return 0 };
-        let below = |offset: u64| offset.checked_sub(1).map_or(0, |last| pinned.rank(last));
-        below(within.end).saturating_sub(below(within.start))
+        self.0.get(&queue).map_or(0, |pinned| pinned.count_within(within))
     }
 
     /// Whether a message is pinned.
@@ -65,46 +64,22 @@ impl Pins {
         queue: QueueId,
         within: Range<u64>,
     ) -> impl Iterator<Item = Range<u64>> + use<'_> {
-        let Range { start, end } = within;
-        let bitmaps = self.0.get(&queue).into_iter().flat_map(|pinned| pinned.bitmaps());
-        let offsets = bitmaps.flat_map(move |(high, bitmap)| {
-            let base = u64::from(high) << 32;
-            let lows = u32::try_from(start.saturating_sub(base)).map(|low| bitmap.range(low..));
-            lows.into_iter().flatten().map(move |low| base + u64::from(low))
-        });
-        let mut offsets = offsets.take_while(move |&offset| offset < end).peekable();
-        std::iter::from_fn(move || {
-            let first = offsets.next()?;
-            let mut next = first + 1;
-            while offsets.next_if_eq(&next).is_some() {
-                next += 1;
-            }
-            Some(first..next)
-        })
+        self.0.get(&queue).into_iter().flat_map(move |pinned| pinned.ranges(within.clone()))
     }
 
     /// A queue's first pinned offset from `from` on.
     pub fn first(&self, queue: QueueId, from: u64) -> Option<u64> {
-        self.0.get(&queue)?.bitmaps().find_map(|(high, bitmap)| {
-            let base = u64::from(high) << 32;
-            let low = bitmap.range(u32::try_from(from.saturating_sub(base)).ok()?..).next()?;
-            Some(base + u64::from(low))
-        })
+        self.0.get(&queue)?.first(from)
     }
 
     /// Each queue's offsets in the portable 64-bit format of Roaring bitmaps.
     pub fn save(&self) -> impl Iterator<Item = (QueueId, Vec<u8>)> {
-        self.0.iter().map(|(&queue, pinned)| {
-            let mut bytes = Vec::with_capacity(pinned.serialized_size());
-            pinned.serialize_into(&mut bytes).expect("a vector takes any write");
-            (queue, bytes)
-        })
+        self.0.iter().map(|(&queue, pinned)| (queue, pinned.save()))
     }
 
     /// Takes up one item of [`Pins::save`].
     pub fn restore(&mut self, queue: QueueId, saved: &[u8]) -> Result<(), String> {
-        let pinned = RoaringTreemap::deserialize_from(saved)
-            .map_err(|error| format!("the pinned offsets of a queue: {error}"))?;
+        let pinned = OffsetSet::restore(saved)?;
         if !pinned.is_empty() {
             self.0.insert(queue, Arc::new(pinned));
         }

@@ -43,7 +43,7 @@ impl Catalog {
         let topics = state.topics.iter().map(|(id, topic)| {
             (id.0, Topic { id: id.0, entry: topic.entry.clone(), ..Topic::default() })
         });
-        let groups = state.groups.iter().map(|(id, group)| {
+        let groups = state.durable_groups().map(|(id, group)| {
             (id.0, Group { id: id.0, entry: group.entry.clone(), ..Group::default() })
         });
         Self { version: state.catalog_version, topics: topics.collect(), groups: groups.collect() }

@@ -12,7 +12,7 @@ use super::leases::FeedKey;
 use super::roles::not_master;
 use super::{Cause, Core, Now, Outcome, Refused, Ticket, queries};
 use crate::state::stored::change::Kind;
-use crate::state::{Progress, State, stored};
+use crate::state::{State, stored};
 
 /// What a master knows beyond the committed state.
 #[derive(Debug, Default)]
@@ -50,7 +50,8 @@ impl Commits {
     fn floor(&self, state: &State, group: GroupId, id: QueueId) -> Option<QueueOffset> {
         let (topic, number) = queries::subscribed_as(state, group, id)?;
         let subscription = state.subscription(group, topic)?;
-        let committed = || subscription.position.queues.get(&number).map(Progress::floor);
+        let end = state.queue(id)?.end;
+        let committed = || subscription.position.queues.get(&number).map(|it| it.floor(end));
         match self.logged.get(&(group, id)) {
             Some(&(floor, end)) if end > state.tip.next => Some(floor),
             _ if number == RETRY_QUEUE || subscription.is_placed(number) => {
@@ -89,9 +90,10 @@ impl Core {
         let change = match self.commits.floor(&self.state, group, id) {
             _ if self.commits.rewound.contains(&(group, id)) => None,
             Some(floor) if offset <= floor => {
-                // Members with leases move the floor without the others knowing.
+                // Members with leases move the floor without the others knowing, and so does expiry.
                 let goes_back = next_held(offset) < floor
                     && number != RETRY_QUEUE
+                    && !self.state.may_expire(id, offset.0..floor.0)
                     && !self.leases.has_consumers(&key);
                 goes_back.then(|| {
                     self.log_owed(now);

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use apogeemq_protocol::limits::{MAX_QUEUES_PER_SET, MAX_RUNS_PER_BATCH};
 use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
+use apogeemq_store::Found;
 use tokio::time::Instant;
 
 use super::cache::Lookup;
 use super::commits::Commits;
+use super::leases::Leases;
+use super::lifetimes::Lives;
 use super::outbox::Outbox;
 use super::{
-    Amount, Cause, Now, Outcome, Position, Pull, Pulled, Read, Refused, Serving, SessionId, Ticket,
-    queries,
+    Amount, Cause, Expired, Now, Outcome, Position, Pull, Pulled, Read, Refused, Serving,
+    SessionId, Ticket, queries,
 };
 use crate::state::State;
 
@@ -58,7 +61,8 @@ impl Cursors {
     ) -> Result<(), Refused> {
         let Pull { group, queue, offset, limit, wait } = pull;
         let positions = vec![Position { queue: queue.number, offset, epoch: None }];
-        let read = Read { topic: queue.topic, positions, limit, wait };
+        let read =
+            Read { topic: queue.topic, positions, limit, wait, expired: Expired::Skip(group) };
         self.add(now, state, ticket, read, Reader::Pulling(group))
     }
 
@@ -88,18 +92,23 @@ impl Cursors {
         Ok(())
     }
 
-    pub fn serve(&mut self, topic: TopicId, commits: &mut Commits, serving: &mut Serving<'_>) {
+    pub fn serve(
+        &mut self,
+        topic: TopicId,
+        (commits, leases): (&mut Commits, &mut Leases),
+        serving: &mut Serving<'_>,
+    ) {
         let Some(reads) = self.waiting.get_mut(&topic) else { return };
         // Every pull that waits hears of a reset, since one may be from the queue's last owner.
         let mut told = Vec::new();
         reads.retain_mut(|waiting| {
             let outcome = match waiting.reader {
-                Reader::Reading => waiting.attempt(serving),
+                Reader::Reading => waiting.attempt(leases, serving),
                 Reader::Pulling(group) => {
                     let id = QueueId { topic, number: waiting.read.positions[0].queue };
                     let rewound = group.and_then(|it| commits.untold_floor(serving.state, it, id));
                     told.extend(rewound.and(group).map(|group| (group, id)));
-                    waiting.attempt_pull(rewound, serving)
+                    waiting.attempt_pull(rewound, leases, serving)
                 }
             };
             // A pull is counted by its gateway, which knows what has passed its filter.
@@ -149,6 +158,7 @@ impl Waiting {
     fn attempt_pull(
         &mut self,
         rewound: Option<QueueOffset>,
+        leases: &mut Leases,
         serving: &mut Serving<'_>,
     ) -> Result<Option<Outcome>, Refused> {
         let (state, position) = (serving.state, &mut self.read.positions[0]);
@@ -163,10 +173,11 @@ impl Waiting {
             position.offset = state.stretch(id, position.offset, 1).start;
         }
         let from = position.offset;
-        let Some(Outcome::Messages { runs, moved, .. }) = self.attempt(serving)? else {
+        let Some(Outcome::Messages { runs, moved, skipped, .. }) = self.attempt(leases, serving)?
+        else {
             return Ok(None);
         };
-        let next = runs.last().map_or(from, |last| last.end());
+        let next = runs.last().map(Found::end).or(skipped.first().map(|to| to.1)).unwrap_or(from);
         Ok(Some(match moved.first() {
             Some(&(_, offset)) => pulled(runs, offset, true),
             None => pulled(runs, next, false),
@@ -174,8 +185,13 @@ impl Waiting {
     }
 
     /// Returns `None` to wait on. A read is never answered as empty while messages exist for it.
-    fn attempt(&self, serving: &mut Serving<'_>) -> Result<Option<Outcome>, Refused> {
-        let Read { topic, ref positions, limit, .. } = self.read;
+    fn attempt(
+        &self,
+        leases: &mut Leases,
+        serving: &mut Serving<'_>,
+    ) -> Result<Option<Outcome>, Refused> {
+        let Read { topic, ref positions, limit, expired, .. } = self.read;
+        let (ttl_ms, mut skipped) = (serving.state.ttl_ms(topic), Vec::new());
         let queues = queries::topic(serving.state, topic)?.queues.len();
         let mut room =
             limit.min(Amount { bytes: serving.outbox.room(self.ticket.session, topic), ..limit });
@@ -192,11 +208,16 @@ impl Waiting {
             let end = queue.end_as_of(epoch);
             let Range { start: mut offset, end: stop } =
                 serving.state.stretch(id, position.offset.min(end), limit.messages);
+            if offset > position.offset && serving.state.keeps_until_taken(topic) {
+                skipped.push((position.queue, offset));
+                continue;
+            }
             if offset != position.offset {
                 moved.push((position.queue, offset));
                 continue;
             }
             more |= offset < queue.end;
+            let earlier_runs = runs.len();
             while offset < stop && !room.is_spent() && runs.len() < MAX_RUNS_PER_BATCH {
                 let found = match serving.cache.get(id, offset, queues) {
                     Lookup::Hit(found) => {
@@ -209,17 +230,34 @@ impl Waiting {
                         None
                     }
                 };
-                let Some(found) =
+                let Some(mut found) =
                     found.filter(|found| runs.is_empty() || found.run.size() <= room.bytes)
                 else {
                     break;
                 };
+                if let Expired::Skip(group) = expired
+                    && (ttl_ms > 0 || found.run.may_have_terms())
+                {
+                    let lives = Lives::of(&found, 0, found.run.count(), ttl_ms, serving.now.wall);
+                    found = found.slice(0, lives.count, usize::MAX).expect("a run is never empty");
+                    let group = group.filter(|_| serving.leading && lives.earliest.is_some());
+                    let passed = group.map_or(lives.count, |it| {
+                        leases.on_read(it, &found, lives.have_ended, serving)
+                    });
+                    if lives.have_ended {
+                        offset = offset.plus(passed);
+                        if passed < lives.count { break } else { continue }
+                    }
+                }
                 (offset, room) = (found.end(), room.minus(Amount::of(&found)));
                 runs.push(found);
             }
+            if runs.len() == earlier_runs && offset > position.offset {
+                skipped.push((position.queue, offset));
+            }
         }
 
-        let has_news = !runs.is_empty() || !moved.is_empty();
+        let has_news = !runs.is_empty() || !moved.is_empty() || !skipped.is_empty();
         match fault {
             Some(fault) if !has_news => Err(fault),
             _ if has_news || !more && self.deadline <= serving.now.instant => {
@@ -232,6 +270,7 @@ impl Waiting {
                     epoch: seen.fold(serving.epoch, Ord::max),
                     runs,
                     moved,
+                    skipped,
                 }))
             }
             _ => Ok(None),

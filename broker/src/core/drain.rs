@@ -64,7 +64,7 @@ impl Core {
         };
         let mut unsubscribed: BTreeMap<_, _> =
             state.topics.iter().filter(|(_, topic)| topic.group.is_none()).collect();
-        for (&id, group) in &state.groups {
+        for (&id, group) in state.durable_groups() {
             for (&topic_id, subscription) in &group.subscriptions {
                 let Some(topic) = state.topics.get(&topic_id) else { continue };
                 let shared = (!group.rules.broadcasting).then_some(&subscription.position);
@@ -78,7 +78,9 @@ impl Core {
         }
         for (&id, topic) in unsubscribed {
             let messages = count(topic.queues.iter().map(|queue| queue.start.0..queue.end.0));
-            add((HoldingKind::Unsubscribed, Some(id), None), messages);
+            let queues = (0..topic.queues.len() as u32).map(|number| QueueId { topic: id, number });
+            let untaken: u64 = queues.map(|queue| state.pins.count(queue)).sum();
+            add((HoldingKind::Unsubscribed, Some(id), None), messages + untaken);
         }
         for lane in state.pins.queues() {
             pinned_as(state, lane).into_iter().for_each(|it| add(it, state.pins.count(lane)));
@@ -105,7 +107,7 @@ impl Core {
 fn unacked(topic: &Topic, position: &Position) -> u64 {
     let untouched = Progress::default();
     let queues = (0..).zip(&topic.queues).map(|(number, queue)| {
-        count(position.queues.get(&number).unwrap_or(&untouched).done.gaps(&(0..queue.end.0)))
+        position.queues.get(&number).unwrap_or(&untouched).count_open(queue.end)
     });
     queues.sum()
 }

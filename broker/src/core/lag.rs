@@ -7,7 +7,7 @@ use apogeemq_protocol::{GroupId, QueueId, QueueOffset, Timestamp, TopicId};
 
 use super::leases::{Feed, FeedKey, LeaseTable, Leases};
 use super::{Cause, Refused, Stuck};
-use crate::state::{Group, Position, Progress, State, Subscription, count, pending_lane};
+use crate::state::{Group, Position, Progress, State, Subscription, is_temporary, pending_lane};
 
 const MAX_ROWS: usize = 200_000;
 const MAX_STUCK: usize = 10;
@@ -94,7 +94,7 @@ pub(super) fn report(
     let groups = state
         .groups
         .range(only_group.unwrap_or(GroupId(0))..=only_group.unwrap_or(GroupId(u64::MAX)));
-    for (&id, group) in groups {
+    for (&id, group) in groups.filter(|(id, _)| !is_temporary(**id)) {
         let subscriptions = group
             .subscriptions
             .iter()
@@ -140,7 +140,7 @@ pub(super) fn count_subscription(
     let due = state.pins.count(retries);
     let table = feed_of("").and_then(|feed| feed.table(RETRY_QUEUE));
     let in_flight = table.map_or(0, LeaseTable::in_flight).min(due);
-    let free = table.map_or(Some(0), |table| table.first_waiting(QueueOffset(u64::MAX)));
+    let free = table.map_or(Some(0), |table| table.first_waiting(QueueOffset(u64::MAX), None));
     let first = free.and_then(|free| state.pins.first(retries, free)).filter(|_| due > in_flight);
     let mut lag = SubscriptionLag {
         group: id,
@@ -214,13 +214,15 @@ fn count_queue(
 ) -> (QueueLag, u64) {
     let untouched = Progress::default();
     let (progress, end) = (progress.unwrap_or(&untouched), blank.end);
-    let unacked = count(progress.done.gaps(&(0..end.0)));
+    let unacked = progress.count_open(end);
     let in_flight = table.map_or(0, LeaseTable::in_flight).min(unacked);
     let retrying =
         table.map_or(0, LeaseTable::retrying).max(progress.resting(now)).min(unacked - in_flight);
-    let (floor, waiting) = (progress.floor(), unacked - in_flight - retrying);
+    let (floor, waiting) = (progress.floor(end), unacked - in_flight - retrying);
     let first_waiting = table
-        .map_or(Some(floor), |table| table.first_waiting(end).map(QueueOffset))
+        .map_or(Some(floor), |table| {
+            table.first_waiting(end, progress.routed.as_ref()).map(QueueOffset)
+        })
         .filter(|_| waiting > 0);
     (
         QueueLag {

@@ -25,6 +25,7 @@ mod journal;
 mod lag;
 mod leap;
 mod leases;
+mod lifetimes;
 mod locks;
 mod meters;
 mod moves;
@@ -69,6 +70,7 @@ pub(crate) use self::io::*;
 use self::journal::Journal;
 pub(crate) use self::lag::{Held, Lag, MemberLag};
 use self::leases::{Ending, Leases};
+use self::lifetimes::Graveyard;
 use self::locks::Locks;
 pub(crate) use self::meters::{Flow, Meters, Reading, Subject};
 use self::moves::{Moves, Work};
@@ -79,7 +81,9 @@ use self::roles::Role;
 pub(crate) use self::survey::{Backlog, Mastery, SlaveLag, Survey};
 use self::throttle::Throttle;
 use self::timers::Timers;
-pub(crate) use self::trace::{Fate, GroupFate, Hunt, Sighting, Sightings, Stage, Trace, Traced};
+pub(crate) use self::trace::{
+    Chooser, Fate, GroupFate, Hunt, Sighting, Sightings, Stage, Trace, Traced,
+};
 pub(crate) use self::transact::{Acks, Transact};
 use self::transactions::Checks;
 pub(crate) use self::transactions::{
@@ -90,7 +94,7 @@ use self::waiters::Waiters;
 use crate::monitoring::events::Traffic;
 pub(crate) use crate::state::stored::Stuck;
 use crate::state::stored::change::Kind;
-use crate::state::{Numbering, Replayed, State, stored};
+use crate::state::{Applied, Numbering, Replayed, State, stored};
 use crate::{BrokerError, Config};
 
 const MARK_DELAY: Duration = Duration::from_millis(100);
@@ -159,6 +163,7 @@ struct Serving<'a> {
     cache: &'a mut Cache,
     outbox: &'a mut Outbox,
     meters: &'a Meters,
+    graveyard: &'a mut Graveyard,
 }
 
 impl Core {
@@ -313,7 +318,9 @@ impl Core {
 
         let (epoch, leading, state) =
             (self.state.tip.epoch, self.serving_master().is_some(), &self.state);
+        let mut graveyard = self.graveyard();
         let mut serving = Serving {
+            graveyard: &mut graveyard,
             now,
             epoch,
             leading,
@@ -325,8 +332,9 @@ impl Core {
         // Those that waited for a load go first, or a busy topic would always take its place.
         while let Some(topic) = serving.cache.next_starved().or_else(|| self.stirred.pop_first()) {
             self.leases.serve(topic, &mut serving);
-            self.cursors.serve(topic, &mut self.commits, &mut serving);
+            self.cursors.serve(topic, (&mut self.commits, &mut self.leases), &mut serving);
         }
+        self.bury(now, graveyard);
         self.cache.end_turn(now.instant, effects);
         self.outbox.end_turn(effects);
         Ok(())
@@ -416,7 +424,11 @@ impl Core {
 
     fn apply(&mut self, now: Now, record: &Record) -> Result<(), BrokerError> {
         let mut numbering = None;
-        for change in self.state.apply(record).map_err(BrokerError::Inconsistent)? {
+        let Applied { changes, reached } =
+            self.state.apply(record).map_err(BrokerError::Inconsistent)?;
+        self.leases.on_routed(&reached);
+        self.waiters.on_applied(&self.state, record);
+        for change in changes {
             match change {
                 Kind::Catalog(_) | Kind::Expiry(_) | Kind::BeginEpoch(_) => {
                     self.leases.follow(&self.state, &mut self.outbox, &mut self.stirred);
@@ -431,6 +443,9 @@ impl Core {
                     self.leases.on_release(&self.state, &release);
                 }
                 Kind::Review(review) => self.on_review(&review),
+                Kind::Temporary(change) => {
+                    self.leases.on_temporary(&self.state, &change, &mut self.outbox)
+                }
                 Kind::Reset(reset) => self.leases.end_reset(
                     now.instant,
                     TopicId(reset.topic_id),
@@ -501,6 +516,7 @@ impl Core {
         self.leases.time_out(now.instant, &mut self.stirred);
         if self.serving_master().is_some() {
             self.leases.forget_absent(&self.state, now.instant);
+            self.stirred.extend(self.leases.plan_sweeps(&self.state, now.instant));
         }
         self.stirred.extend(self.cursors.overdue_topics(now.instant));
         self.stirred.extend(self.cache.forget_faults(now.instant));

@@ -7,15 +7,16 @@
 //! |---|---|---|
 //! | failed | retry topic; in an ordered or broadcasting group it rests in place | dead letter |
 //! | was lost once begun | free again at once, and still a suspect | dead letter |
-//! | was rejected | dead letter | dead letter |
+//! | was rejected, or not begun before the message expired | dead letter | dead letter |
 //!
-//! Whatever cannot be read, or has no room on the disk, rests in place.
+//! Whatever cannot be read, or has no room on the disk, rests in place. So does what a temporary
+//! group has failed, and it drops what would be a dead letter.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use apogeemq_protocol::batch::{Entry, Origin};
-use apogeemq_protocol::retries::RETRY_QUEUE;
+use apogeemq_protocol::batch::{Entry, Lifetime, Origin, Terms};
+use apogeemq_protocol::retries::{EXPIRED_REASON, RETRY_QUEUE};
 use apogeemq_protocol::{QueueId, QueueOffset, Timestamp, TopicId};
 use apogeemq_store::Found;
 use metrics::counter;
@@ -44,6 +45,7 @@ pub(super) enum Verdict {
     /// With the wait that its consumer asks for, if it does.
     Failed(Option<Duration>),
     Rejected,
+    Expired,
     Lost,
 }
 
@@ -77,6 +79,7 @@ enum Fate {
     Rest(Duration),
     Retry(Duration),
     Die,
+    Drop,
 }
 
 impl Moves {
@@ -199,22 +202,35 @@ impl Core {
         let (retries, dead) = (group.retry_queue(subscription), group.dead_queue(subscription));
         let can_move = self.disk.has_room(found.run.size())
             && [retries, dead].iter().all(|&id| self.state.queue(id).is_some());
-        let (mut died, mut retried) = (0, 0);
+        let last_fate = match (feed.is_temporary, can_move) {
+            (true, _) => Fate::Drop,
+            (false, true) => Fate::Die,
+            (false, false) => Fate::Rest(REST_UNMOVED),
+        };
+        let (mut died, mut retried, ttl_ms) = (0, 0, self.state.ttl_ms(found.queue.topic));
         for (offset, (entry, body)) in (found.offset.0..).zip(found.run.messages()) {
             let first = Origin { topic: &topic.name, queue: number, offset, ..Origin::default() };
             let earlier = entry.origin().filter(|_| number == RETRY_QUEUE).unwrap_or(first);
-            let attempts = earlier.attempts.saturating_add(tries.attempts).saturating_add(1);
+            let (counts, reason) = match charge.verdict {
+                Verdict::Expired => (0, EXPIRED_REASON),
+                _ => (1, &*charge.reason),
+            };
+            let attempts = earlier.attempts.saturating_add(tries.attempts).saturating_add(counts);
             let fate = match (charge.verdict, feed.policy.after(attempts)) {
-                (Verdict::Rejected, _) | (_, None) if can_move => Fate::Die,
-                (Verdict::Rejected, _) | (_, None) => Fate::Rest(REST_UNMOVED),
+                (Verdict::Rejected | Verdict::Expired, _) | (_, None) => last_fate,
                 (Verdict::Lost, _) => Fate::Rest(Duration::ZERO),
                 (Verdict::Failed(asked), Some(usual)) if can_move && !feed.retries_in_place() => {
                     Fate::Retry(asked.unwrap_or(usual))
                 }
                 (Verdict::Failed(asked), Some(usual)) => Fate::Rest(asked.unwrap_or(usual)),
             };
-            let origin = Origin { attempts, reason: &charge.reason, ..earlier };
+            let origin = Origin { attempts, reason, ..earlier };
             let (target, due) = match fate {
+                Fate::Drop => {
+                    add_range(&mut settlement.acked, number, offset..offset + 1);
+                    feed.table_mut(number).into_iter().for_each(|it| it.finish(offset..offset + 1));
+                    continue;
+                }
                 Fate::Die => (dead, None),
                 Fate::Retry(Duration::ZERO) => (retries, None),
                 Fate::Retry(wait) => (pending_lane(retries), Some(due_after(now.wall, wait))),
@@ -233,9 +249,11 @@ impl Core {
                     continue;
                 }
             };
+            let expiry = entry.terms().expiry(found.time, ttl_ms).filter(|_| fate != Fate::Die);
+            let terms = Terms { lifetime: expiry.map(Lifetime::Until), ..entry.terms() };
             transfer
                 .copies(target, due, entry.size() + origin.reason.len() + body.len())
-                .push_copy(&entry, &origin, body);
+                .push_copy_on(&terms, &entry, &origin, body);
             add_range(&mut settlement.acked, number, offset..offset + 1);
             feed.table_mut(number).into_iter().for_each(|table| table.finish(offset..offset + 1));
             *(if fate == Fate::Die { &mut died } else { &mut retried }) += 1;
@@ -281,7 +299,8 @@ impl Core {
             };
             let copies = transfer.copies(target, None, found.run.size());
             for (entry, body) in found.run.messages() {
-                copies.push_copy(
+                copies.push_copy_on(
+                    &Terms { lifetime: None, ..entry.terms() },
                     &entry,
                     &Origin { attempts: 0, ..entry.origin().unwrap_or_default() },
                     body,

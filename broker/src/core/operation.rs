@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use apogeemq_protocol::batch::{Batch, Run};
+use apogeemq_protocol::wire::Binding;
 use apogeemq_protocol::{
     Epoch, GroupId, Handle, QueueId, QueueOffset, Sequence, Timestamp, TopicId,
 };
@@ -58,6 +59,8 @@ pub(crate) enum Operation {
         targets: Vec<Target>,
         batch: Batch,
         numbering: Option<Numbering>,
+        /// The sender asks which messages no group takes.
+        mandatory: bool,
     },
     Read(Read),
     Pull(Pull),
@@ -77,6 +80,12 @@ pub(crate) enum Operation {
     /// Asks for one message, which may be pending or half.
     Locate(Handle),
     OpenConsumer(Open),
+    /// Opens a consumer with a group of its own, in place of the one that it names.
+    OpenTemporary(Open, Temporary),
+    Rebind {
+        consumer: u64,
+        bindings: Vec<Binding>,
+    },
     CloseConsumer {
         consumer: u64,
     },
@@ -185,6 +194,14 @@ pub(crate) struct Open {
     pub start_at_end: bool,
 }
 
+#[derive(Debug, Default)]
+pub(crate) struct Temporary {
+    pub tags: String,
+    pub selector: String,
+    /// Set if it gets only what these match.
+    pub bindings: Option<Vec<Binding>>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Reset {
     pub group: GroupId,
@@ -236,6 +253,15 @@ pub(crate) struct Read {
     pub positions: Vec<Position>,
     pub limit: Amount,
     pub wait: Duration,
+    pub expired: Expired,
+}
+
+/// What a read does with messages that are past their time to live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Expired {
+    Show,
+    /// If it is for a group, they become its dead letters.
+    Skip(Option<GroupId>),
 }
 
 /// A read of one queue, by a reader that keeps its own cursor.
@@ -251,7 +277,7 @@ pub(crate) struct Pull {
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Pulled {
-    /// Consecutive, but they may begin after a gap in a queue that is kept.
+    /// In order. Expired and released messages leave gaps.
     pub runs: Vec<Found>,
     /// Where the next pull begins.
     pub next: QueueOffset,
@@ -318,6 +344,8 @@ pub(crate) struct Failure {
     /// Unless given, as the group's schedule says.
     pub delay: Option<Duration>,
     pub reject: bool,
+    /// Their time to live ended before they were begun.
+    pub expired: bool,
     pub reason: String,
 }
 
@@ -350,11 +378,15 @@ pub(crate) enum Outcome {
         offsets: Vec<QueueOffset>,
         epoch: Epoch,
         sequence: Sequence,
+        /// Of a mandatory send that is committed.
+        unrouted: Option<Vec<u32>>,
     },
     Messages {
         epoch: Epoch,
         runs: Vec<Found>,
         moved: Vec<(u32, QueueOffset)>,
+        /// Queues without runs that have nothing for the reader before these offsets.
+        skipped: Vec<(u32, QueueOffset)>,
     },
     Pulled(Pulled),
     Cursor {
@@ -418,6 +450,9 @@ pub(crate) struct Delivery {
     pub lease: Duration,
     pub backlog: u64,
     pub ordered: bool,
+    pub now: Timestamp,
+    /// The topic's, or zero.
+    pub ttl_ms: u64,
     pub runs: Vec<Leased>,
 }
 
@@ -428,6 +463,8 @@ pub(crate) struct Leased {
     pub queue: u32,
     pub attempt: u32,
     pub suspect: bool,
+    /// It has been leased before under this master.
+    pub was_returned: bool,
     pub fencing_token: u64,
 }
 

@@ -6,9 +6,7 @@ use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, TopicId};
 
 use super::{Among, Bounds, Cause, Outcome, Refused, Scope};
-use crate::state::{
-    Group, Progress, Queue, State, Subscription, Topic, half_lane, pending_lane, queue_of,
-};
+use crate::state::{Group, Queue, State, Subscription, Topic, half_lane, pending_lane, queue_of};
 
 pub(super) fn topic(state: &State, id: TopicId) -> Result<&Topic, Refused> {
     let unknown = || {
@@ -111,9 +109,13 @@ pub(super) fn bounds(
             it.members.values().chain(it.members.is_empty().then_some(&it.position))
         });
         let floor = positions
-            .map(|position| position.queues.get(&number).map_or(start, Progress::floor))
+            .map(|position| position.queues.get(&number).map_or(start, |it| it.floor(end)))
             .min();
-        let messages = if state.is_kept(id) { state.pins.count(id) } else { end.0 - start.0 };
+        let messages = match state.queue(id).filter(|_| !state.is_kept(id)) {
+            Some(queue) if start < queue.start => end.0 - queue.start.0 + state.pins.count(id),
+            Some(_) => end.0 - start.0,
+            None => state.pins.count(id),
+        };
         let (floor, pending) =
             (floor.unwrap_or(start).max(start), state.pins.count(pending_lane(id)));
         Bounds { start, end, floor, messages, pending }

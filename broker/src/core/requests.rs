@@ -14,11 +14,11 @@ use super::roles::{Role, not_master};
 use super::timers::due_after;
 use super::waiters::{Promise, Waiter};
 use super::{
-    Cause, ConsumerId, Core, Delay, Effect, Hunt, Listing, Now, Operation, Outcome, Refused,
+    Cause, ConsumerId, Core, Delay, Effect, Hunt, Listing, Now, Open, Operation, Outcome, Refused,
     Reservation, Search, Selection, Settle, Target, Ticket, lag, queries,
 };
 use crate::state::stored::change::Kind;
-use crate::state::{Numbering, Receipt, half_lane, pending_lane, stored};
+use crate::state::{Numbering, Receipt, half_lane, pending_lane, stored, temporary_group};
 
 const MAX_LISTED_MESSAGES: u32 = 1000;
 const MAX_LISTED_BYTES: usize = 4 << 20;
@@ -37,20 +37,46 @@ impl Core {
     ) -> Answer {
         let consumer_id = |number| ConsumerId(ticket.session, number);
         match operation {
-            Operation::Append { targets, batch, numbering } => {
+            Operation::Append { targets, batch, numbering, mandatory } => {
                 self.check_writable()?;
+                let (is_persistent, runs) =
+                    (is_persistent(&batch), mandatory.then(|| batch.runs().to_vec()));
                 let receipt =
                     self.append(now, principal, &targets, batch, numbering, reservation)?;
-                let waiter = Waiter {
-                    ticket,
-                    since: now.instant,
-                    sequence: receipt.sequence,
-                    promise: Promise::Send(receipt),
-                };
-                self.waiters.add(
-                    waiter,
-                    self.serving_master().is_some_and(|master| master.waits_for_slaves()),
-                );
+                let sequence = receipt.sequence;
+                let waiter = |promise| Waiter { ticket, since: now.instant, sequence, promise };
+                match runs {
+                    Some(runs) => {
+                        // For a repeat, today's bindings are the best that is known.
+                        let runs = targets.iter().map(|target| target.queue.topic).zip(&runs);
+                        let unrouted =
+                            (sequence < self.state.tip.next).then(|| self.state.unrouted(runs));
+                        self.waiters.add(waiter(Promise::Mandatory(receipt, unrouted)), true);
+                    }
+                    None if is_persistent => {
+                        let waits = self.serving_master().is_some_and(|it| it.waits_for_slaves());
+                        self.waiters.add(waiter(Promise::Send(receipt)), waits);
+                    }
+                    None => self.waiters.add_until_written(waiter(Promise::Send(receipt))),
+                }
+            }
+            Operation::OpenTemporary(open, temporary) => {
+                self.check_writable().and_then(|()| self.disk.admit(0))?;
+                let (id, group) = (consumer_id(open.consumer), temporary_group(self.journal.end()));
+                let change = self.leases.open_temporary(
+                    &self.state,
+                    id,
+                    Open { group, ..open },
+                    temporary,
+                )?;
+                self.log(now, change, None);
+                self.answer_once_committed(now, ticket, Outcome::Done);
+            }
+            Operation::Rebind { consumer, bindings } => {
+                self.check_writable().and_then(|()| self.disk.admit(0))?;
+                let change = self.leases.rebind(&self.state, consumer_id(consumer), &bindings)?;
+                self.log(now, change, reservation);
+                self.answer_once_committed(now, ticket, Outcome::Done);
             }
             Operation::Transact(transact) => {
                 self.check_writable()?;
@@ -420,4 +446,10 @@ impl Core {
             || self.has_whole_log() && self.state.topics.contains_key(&topic);
         can_read.then_some(()).ok_or_else(not_master)
     }
+}
+
+/// Whether any of its messages is.
+fn is_persistent(batch: &Batch) -> bool {
+    let mut runs = batch.runs().iter();
+    runs.any(|run| !run.may_have_terms() || run.entries().any(|entry| entry.terms().persistent))
 }

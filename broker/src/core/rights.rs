@@ -6,7 +6,8 @@ use apogeemq_node::{Need, Principal};
 use apogeemq_protocol::{GroupId, QueueId, TopicId};
 
 use super::roles::not_master;
-use super::{BackupOperation, Cause, Core, Offsets, Operation, Refused, Selection};
+use super::{BackupOperation, Cause, Core, Expired, Offsets, Operation, Refused, Selection};
+use crate::state::is_temporary;
 
 struct Judge<'a> {
     core: &'a Core,
@@ -23,13 +24,28 @@ impl Core {
         use Operation::*;
 
         let judge = Judge { core: self, principal };
+        // Zero stands for the caller's own temporary group, and is no group to anything else.
         let member = |group, topic| {
-            judge.topic(topic, Need::Consume).and_then(|()| judge.group(group, Need::Join))
+            judge.topic(topic, Need::Consume)?;
+            if group == GroupId(0) { Ok(()) } else { judge.group(group, Need::Join) }
         };
         match operation {
+            OpenConsumer(super::Open { group, .. })
+            | Settle(super::Settle { group, .. })
+            | Reset(super::Reset { group, .. })
+            | Read(super::Read { expired: Expired::Skip(Some(group)), .. })
+                if is_temporary(*group) =>
+            {
+                Err(Cause::UnknownGroup.because("a temporary group belongs to its consumer"))
+            }
             _ if principal.may(Need::Node) => Ok(()),
             // They end only what the same session has opened.
             CloseConsumer { .. } | CloseChecker { .. } => Ok(()),
+            Rebind { .. } => judge.need(Need::Any),
+            OpenTemporary(open, _) => judge.topic(open.topic, Need::Consume),
+            Read(super::Read { topic, expired: Expired::Skip(Some(group)), .. }) => {
+                member(*group, *topic)
+            }
 
             Append { targets, .. } => {
                 judge.need(Need::Any)?;

@@ -39,7 +39,12 @@ impl Core {
                 None => _ = self.serving_master().ok_or_else(not_master)?,
             }
             let runs = named.into_iter().map(|(_, found)| found).collect();
-            Ok(Outcome::Messages { epoch: self.state.tip.epoch, runs, moved: Vec::new() })
+            Ok(Outcome::Messages {
+                epoch: self.state.tip.epoch,
+                runs,
+                moved: Vec::new(),
+                skipped: Vec::new(),
+            })
         });
         self.outbox.answer(locate.ticket, outcome);
     }
@@ -75,7 +80,8 @@ impl Core {
         let draft = Draft { batch: Some(Batch::from_runs(&runs)), placements, ..Draft::default() };
         let Receipt { offsets, epoch, sequence, .. } =
             Receipt::of(&self.write(now, draft, reservation), None);
-        let stored = Outcome::Stored { status: super::Status::Ok, offsets, epoch, sequence };
+        let stored =
+            Outcome::Stored { status: super::Status::Ok, offsets, epoch, sequence, unrouted: None };
         let promise = Promise::Other(stored);
         self.waiters.add(Waiter { ticket, since: now.instant, sequence, promise }, true);
         Ok(())

@@ -78,7 +78,7 @@ impl Core {
 
     fn backlogs(&self, now: Now, max_subscriptions: usize) -> (Arc<[Backlog]>, u64) {
         let (mut backlogs, mut omitted, mut counted) = (Vec::new(), 0, 0);
-        for (&id, group) in &self.state.groups {
+        for (&id, group) in self.state.durable_groups() {
             for (&topic, subscription) in &group.subscriptions {
                 let Some(queues) = self.state.topics.get(&topic).map(|it| it.queues.len()) else {
                     continue;

@@ -24,9 +24,11 @@ const MAX_FATES: usize = 10_000;
 pub(crate) struct Hunt {
     pub needle: Needle,
     pub max_ids: usize,
-    /// Each with the filters of the groups that have one on it.
-    pub topics: BTreeMap<TopicId, Vec<(GroupId, stored::Filter)>>,
+    pub topics: BTreeMap<TopicId, Vec<Chooser>>,
 }
+
+/// A group that takes only some of a topic's messages.
+pub(crate) type Chooser = (GroupId, stored::Filter, Option<stored::Bindings>);
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Sightings {
@@ -133,8 +135,15 @@ impl Hunt {
                     topics.entry(own.topic).or_default();
                 }
                 let filter = &subscription.filter;
-                if !filter.tags.is_empty() || !filter.selector.is_empty() {
-                    topics.entry(topic).or_default().push((id, filter.clone()));
+                if !filter.tags.is_empty()
+                    || !filter.selector.is_empty()
+                    || subscription.bindings.is_some()
+                {
+                    topics.entry(topic).or_default().push((
+                        id,
+                        filter.clone(),
+                        subscription.bindings.clone(),
+                    ));
                 }
             }
         }
@@ -274,15 +283,18 @@ impl Core {
         };
 
         let is_held = self.state.holds(subject.queue, QueueOffset(offset));
-        if is_held && progress.is_none_or(|progress| !progress.done.contains(&offset)) {
+        if is_held && progress.is_none_or(|progress| !progress.is_done(offset)) {
             let tries =
                 progress.and_then(|it| it.failures.get(&offset)).copied().unwrap_or_default();
             let stuck = progress.and_then(|progress| progress.stuck.get(&offset));
             told.attempts = tries.attempts;
             told.reason = stuck.map(|stuck| stuck.reason.clone()).unwrap_or_default();
             told.due = Some(tries.resting_until).filter(|until| until.0 > 0);
+            // What is routed stays, whatever becomes of its binding.
+            let is_routed =
+                progress.and_then(|it| it.routed.as_ref()).is_some_and(|it| offset >= it.from);
             let otherwise = match told.due {
-                _ if is_rejected => Fate::FilteredOut,
+                _ if is_rejected && !is_routed => Fate::FilteredOut,
                 Some(_) => Fate::Retrying,
                 None => Fate::Waiting,
             };

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use apogeemq_protocol::filter::Filter;
-use apogeemq_protocol::{GroupId, MessageId, TopicId};
+use apogeemq_protocol::routing::Router;
+use apogeemq_protocol::{MessageId, TopicId};
 use apogeemq_store::{Found, Needle, Store, StoreError};
 
-use crate::core::{Hunt, Sighting, Sightings};
-use crate::state::stored;
+use crate::core::{Chooser, Hunt, Sighting, Sightings};
 
 /// Of one message in one topic. The newest say where it stands.
 const MAX_COPIES: usize = 64;
@@ -58,10 +58,14 @@ fn ids_with_key(
     Ok((hits.into_iter().map(|(_, id)| id).collect(), topics, more))
 }
 
-fn sighting(found: &Found, filters: &[(GroupId, stored::Filter)]) -> Sighting {
+fn sighting(found: &Found, filters: &[Chooser]) -> Sighting {
     let entry = found.run.first().0;
-    let rejecting = filters.iter().filter(|(_, filter)| {
-        Filter::parse(&filter.tags, &filter.selector).is_ok_and(|filter| !filter.matches(&entry))
+    let rejecting = filters.iter().filter(|(_, filter, bindings)| {
+        let mut router = Router::default();
+        bindings.iter().flat_map(|it| it.decoded()).for_each(|binding| router.add(&binding, ()));
+        bindings.is_some() && !router.matches(&entry)
+            || Filter::parse(&filter.tags, &filter.selector)
+                .is_ok_and(|filter| !filter.matches(&entry))
     });
     Sighting {
         lane: found.queue,
@@ -73,6 +77,6 @@ fn sighting(found: &Found, filters: &[(GroupId, stored::Filter)]) -> Sighting {
         origin: entry
             .origin()
             .map(|it| ((it.topic.into(), it.queue, it.offset), it.attempts, it.reason.into())),
-        rejected_by: rejecting.map(|(group, _)| *group).collect(),
+        rejected_by: rejecting.map(|(group, ..)| *group).collect(),
     }
 }

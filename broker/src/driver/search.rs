@@ -28,13 +28,18 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
                 Scope::Pinned(pins) => pins.contains(found.queue, found.offset.0),
             };
             let runs = store.find(topic, needle, &is_wanted, limit, MAX_FOUND_BYTES)?;
-            Ok(Outcome::Messages { epoch, runs, moved: Vec::new() })
+            Ok(Outcome::Messages { epoch, runs, moved: Vec::new(), skipped: Vec::new() })
         }
         Search::Pending { epoch, ref query } => {
             let page = store.read_due(query)?;
             match page.unreadable {
                 Some((_, error)) if page.runs.is_empty() => Err(error),
-                _ => Ok(Outcome::Messages { epoch, runs: page.runs, moved: Vec::new() }),
+                _ => Ok(Outcome::Messages {
+                    epoch,
+                    runs: page.runs,
+                    moved: Vec::new(),
+                    skipped: Vec::new(),
+                }),
             }
         }
         Search::Halves(ref listing) => {

@@ -1,7 +1,8 @@
 //! What retention takes from queues and groups.
 //!
 //! A message that waits for a retry in an ordinary queue is pinned when the start passes it. From
-//! then on only the groups that failed it can have it.
+//! then on only the groups that failed it can have it. In a topic that keeps its messages until they
+//! are taken, so is every message that a group is not done with, and all while there is no group.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +10,8 @@ use std::ops::Range;
 use apogeemq_protocol::{QueueId, QueueOffset, Sequence, TopicId};
 use rangemap::RangeSet;
 
-use super::{State, is_half, stored};
+use super::progress::Sparing;
+use super::{Position, Progress, State, is_half, is_temporary, stored};
 
 impl State {
     pub(super) fn expire(&mut self, expiry: &stored::Expiry) {
@@ -36,37 +38,78 @@ impl State {
                     .extend((!offsets.is_empty()).then_some((start.queue, offsets)));
             }
         }
-        for group in self.groups.values_mut() {
-            let is_ordered = group.rules.order() != stored::Order::None;
-            for (&topic, subscription) in &mut group.subscriptions {
-                for position in subscription.positions_mut() {
-                    for (number, offsets) in passed.get(&topic).into_iter().flatten() {
-                        let spared =
-                            position.queue_mut(*number).expire(offsets.clone(), is_ordered);
-                        spared.into_iter().for_each(|part| {
-                            self.pins.insert(QueueId { topic, number: *number }, part)
-                        });
-                    }
-                }
+        for (topic, passed) in passed {
+            passed
+                .into_iter()
+                .for_each(|(number, offsets)| self.pass(QueueId { topic, number }, offsets));
+        }
+    }
+
+    /// Takes from each group what a queue's start has passed, or pins it.
+    fn pass(&mut self, id: QueueId, offsets: Range<u64>) {
+        let keeps = self.keeps_until_taken(id.topic);
+        if self.awaits_a_group(id.topic) {
+            self.pins.insert(id, offsets.clone());
+        }
+        for subscriber in Vec::from_iter(self.subscribers(id.topic).map(|(group, _)| group)) {
+            let Some(group) = self.groups.get_mut(&subscriber) else { continue };
+            let sparing = match group.rules.order() {
+                _ if is_temporary(subscriber) => Sparing::Nothing,
+                _ if keeps => Sparing::All,
+                stored::Order::None => Sparing::Failed,
+                _ => Sparing::Tried,
+            };
+            let subscription = group.subscriptions.get_mut(&id.topic).into_iter();
+            for (index, position) in subscription.flat_map(|it| it.positions_mut()).enumerate() {
+                let is_unused = index == 0 && group.rules.broadcasting;
+                let sparing = if is_unused { Sparing::Nothing } else { sparing };
+                let spared = position.queue_mut(id.number).expire(offsets.clone(), sparing);
+                spared.into_iter().for_each(|part| self.pins.insert(id, part));
             }
+        }
+        let first = self.pins.first(id, 0).unwrap_or(offsets.end);
+        self.priorities.forget_before(id, first);
+        if let Some(queue) = self.queue_mut(id).filter(|queue| queue.mortal.end <= first) {
+            queue.mortal = 0..0;
+        }
+    }
+
+    pub fn keeps_until_taken(&self, topic: TopicId) -> bool {
+        self.topics.get(&topic).is_some_and(|topic| topic.rules.keep_until_taken)
+    }
+
+    fn awaits_a_group(&self, topic: TopicId) -> bool {
+        self.keeps_until_taken(topic) && self.subscribers(topic).all(|(id, _)| is_temporary(id))
+    }
+
+    /// Leaves the next group of a point-to-point topic only what the last one has not taken.
+    pub(super) fn keep_only_untaken(&mut self, id: TopicId, last: &Position) {
+        let topic = self.topics.get_mut(&id).filter(|topic| topic.rules.point_to_point);
+        for (number, queue) in (0..).zip(topic.into_iter().flat_map(|topic| &mut topic.queues)) {
+            let (untouched, held) = (Progress::default(), queue.start.0..queue.end.0);
+            let untaken = last.queues.get(&number).unwrap_or(&untouched).open(held);
+            untaken
+                .into_iter()
+                .for_each(|part| self.pins.insert(QueueId { topic: id, number }, part));
+            queue.start = queue.end;
         }
     }
 
     /// Lets go of what retention has spared `within` an ordinary queue, once every group is done with it.
     pub(super) fn release_spared(&mut self, id: QueueId, within: Range<u64>) {
-        if self.pins.count(id) == 0 || self.is_kept(id) {
+        let Some(first) = self.pins.first(id, within.start).filter(|first| *first < within.end)
+        else {
             return;
-        }
-        for part in self.pins.ranges(id, within).collect::<Vec<_>>() {
-            let readers =
-                self.groups.values().filter_map(|group| group.subscriptions.get(&id.topic));
-            let progress = readers
-                .flat_map(|it| it.members.values().chain([&it.position]))
-                .filter_map(|it| it.queues.get(&id.number));
-            let needed: RangeSet<u64> =
-                progress.flat_map(|progress| progress.done.gaps(&part)).collect();
-            needed.gaps(&part).for_each(|done| _ = self.pins.remove(id, done));
-        }
+        };
+        let Some(queue) =
+            self.queue(id).filter(|_| !self.is_kept(id) && !self.awaits_a_group(id.topic))
+        else {
+            return;
+        };
+        let spared = first..within.end.min(queue.start.0).max(first + 1);
+        let needed: RangeSet<u64> =
+            self.progress_in(id).flat_map(|it| it.open(spared.clone())).collect();
+        needed.gaps(&spared).for_each(|done| _ = self.pins.remove(id, done));
     }
 
     /// The same in every queue, after positions have moved or gone.

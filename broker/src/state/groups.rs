@@ -20,6 +20,8 @@ pub(crate) struct Group {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Subscription {
     pub filter: stored::Filter,
+    /// Set if it gets only what these match.
+    pub bindings: Option<stored::Bindings>,
     /// Its queue in the group's retry and dead-letter topics.
     pub retry_queue: u32,
     pub resets: u64,
@@ -120,6 +122,11 @@ impl State {
                     .for_each(|held| progress.done.remove(held));
             } else {
                 progress.ack(0..first);
+                if self.keeps_until_taken(topic) {
+                    self.pins
+                        .ranges(id, floor.offset..first)
+                        .for_each(|untaken| progress.done.remove(untaken));
+                }
             }
             Some((floor.queue, progress))
         })
@@ -188,6 +195,7 @@ impl State {
                 *progress = Progress { expired: progress.expired, ..fresh.clone() };
             }
         }
+        self.route_from_here(id, topic);
         self.release_all_spared();
     }
 
@@ -202,6 +210,7 @@ impl State {
         } else {
             let member = subscription.members.entry(change.member.clone());
             member.or_insert(Position { queues, ..Position::default() }).durable = change.durable;
+            self.route_from_here(GroupId(change.group_id), TopicId(change.topic_id));
         }
     }
 

@@ -7,10 +7,12 @@
 mod catalog;
 mod expiry;
 mod groups;
+mod priorities;
 mod producers;
 mod progress;
 mod queue;
 mod replay;
+mod routing;
 mod saved;
 mod topics;
 mod transactions;
@@ -21,9 +23,11 @@ use apogeemq_protocol::{Epoch, GroupId, Sequence, Timestamp, TopicId};
 use apogeemq_store::{Pins, Record, Tip};
 use prost::Message;
 
+pub(crate) use catalog::{is_temporary, temporary_group};
 pub(crate) use groups::{Group, Position, Subscription};
+pub(crate) use priorities::{Priorities, Ranking};
 pub(crate) use producers::{Numbering, ProducerId, Producers, Receipt};
-pub(crate) use progress::{Progress, Setback, Tries, add_try, count};
+pub(crate) use progress::{Progress, Routed, Setback, Tries, add_try, count};
 pub(crate) use queue::Queue;
 pub(crate) use replay::Replayed;
 use saved::{restore_pins, save_pins};
@@ -48,6 +52,10 @@ pub(crate) mod stored {
     impl Bindings {
         pub fn of(bindings: &[apogeemq_protocol::wire::Binding]) -> Self {
             Self { each: bindings.iter().map(prost::Message::encode_to_vec).collect() }
+        }
+
+        pub fn decoded(&self) -> impl Iterator<Item = apogeemq_protocol::wire::Binding> {
+            self.each.iter().flat_map(|bytes| prost::Message::decode(&bytes[..]))
         }
     }
 
@@ -83,6 +91,17 @@ pub(crate) struct State {
     /// No pending message is due before this, so a new master need not look at those that were.
     pub timer_floor: Timestamp,
     pub transactions: Transactions,
+    pub priorities: Priorities,
+    audiences: BTreeMap<TopicId, routing::Audience>,
+}
+
+/// What a record has done.
+#[derive(Debug)]
+pub(crate) struct Applied {
+    /// Those in its note.
+    pub changes: Vec<Kind>,
+    /// The bound subscriptions that have new messages, some perhaps several times.
+    pub reached: Vec<(TopicId, GroupId)>,
 }
 
 impl State {
@@ -90,11 +109,11 @@ impl State {
         self.groups.get(&group)?.subscriptions.get(&topic)
     }
 
-    /// Applies the next committed record, and returns the changes in its note.
+    /// Applies the next committed record.
     ///
     /// A record may concern a topic or a group that a record just before it removed, since its
     /// master wrote both before either was committed. That part of it does nothing.
-    pub fn apply(&mut self, record: &Record) -> Result<Vec<Kind>, String> {
+    pub fn apply(&mut self, record: &Record) -> Result<Applied, String> {
         let at = record.sequence();
         let note = stored::Note::decode(record.note())
             .map_err(|error| format!("the note of record {at}: {error}"))?;
@@ -102,14 +121,25 @@ impl State {
             note.changes.into_iter().map(|change| change.kind).collect();
         let changes = changes.ok_or_else(|| format!("record {at} is of an unknown kind"))?;
 
-        for placement in record.placements() {
-            self.place(placement, record.epoch()).map_err(|next| {
+        let mut reached = Vec::new();
+        for (run, placement, _) in record.runs() {
+            let has_joined = self.place(&placement, record.epoch()).map_err(|next| {
                 format!("record {at} has offset {} where {next} is next", placement.offset)
             })?;
+            if has_joined {
+                self.route(&placement, run, &mut reached);
+                if run.may_have_terms() {
+                    self.note_terms(&placement, run);
+                }
+            }
         }
         for change in &changes {
             match change {
-                Kind::BeginEpoch(identity) => self.identity = Some(identity.clone()),
+                Kind::BeginEpoch(identity) => {
+                    self.identity = Some(identity.clone());
+                    self.end_temporaries();
+                }
+                Kind::Temporary(change) => self.change_temporary(change),
                 Kind::Catalog(change) => self.change_catalog(change),
                 Kind::Settlement(settlement) => self.settle(settlement),
                 Kind::Expiry(expiry) => self.expire(expiry),
@@ -131,6 +161,6 @@ impl State {
             self.epochs.push((record.epoch(), at));
         }
         self.tip = record.tip();
-        Ok(changes)
+        Ok(Applied { changes, reached })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use apogeemq_protocol::{QueueOffset, Timestamp};
+use apogeemq_store::OffsetSet;
 use rangemap::{RangeMap, RangeSet};
 
 use super::stored::Stuck;
@@ -22,6 +23,28 @@ pub(crate) struct Progress {
     pub expired: u64,
     /// The first few that hold up others.
     pub stuck: BTreeMap<u64, Stuck>,
+    /// Set in a bound group.
+    pub routed: Option<Routed>,
+}
+
+/// What a group's bindings have matched. From an offset on, this counts instead of what is done.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Routed {
+    /// Earlier messages come up only after a reset, and are then tested against the present bindings.
+    pub from: u64,
+    /// Those that the group is not finished with.
+    pub offsets: OffsetSet,
+}
+
+/// What a position keeps of the messages that retention passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sparing {
+    Nothing,
+    /// Those that wait for a retry.
+    Failed,
+    /// Every one that has been tried, since in an ordered group the next must not overtake it.
+    Tried,
+    All,
 }
 
 /// What has gone wrong with a message while it has been in this queue.
@@ -60,21 +83,49 @@ impl Tries {
 }
 
 impl Progress {
-    /// The lowest offset that is not done.
-    pub fn floor(&self) -> QueueOffset {
-        QueueOffset(self.done.get(&0).map_or(0, |range| range.end))
+    /// The lowest offset that is not done, in a queue that ends at `end`.
+    pub fn floor(&self, end: QueueOffset) -> QueueOffset {
+        let floor = self.done.get(&0).map_or(0, |range| range.end);
+        let routed = self.routed.as_ref().filter(|routed| floor >= routed.from);
+        QueueOffset(routed.map_or(floor, |routed| routed.offsets.first(0).unwrap_or(end.0)))
+    }
+
+    pub fn is_done(&self, offset: u64) -> bool {
+        match self.routed.as_ref().filter(|routed| offset >= routed.from) {
+            Some(routed) => !routed.offsets.contains(offset),
+            None => self.done.contains(&offset),
+        }
+    }
+
+    /// The stretches `within` that are not done.
+    pub fn open(&self, within: Range<u64>) -> Vec<Range<u64>> {
+        let routed = self.routed.iter().flat_map(|routed| routed.offsets.ranges(within.clone()));
+        self.done.gaps(&self.unrouted(&within)).chain(routed).collect()
+    }
+
+    /// How many messages are not done, in a queue that ends at `end`.
+    pub fn count_open(&self, end: QueueOffset) -> u64 {
+        let routed = self.routed.as_ref().map_or(0, |routed| routed.offsets.count());
+        count(self.done.gaps(&self.unrouted(&(0..end.0)))) + routed
     }
 
     pub(super) fn ack(&mut self, range: Range<u64>) {
         if !range.is_empty() {
             self.failures.remove(range.clone());
             self.stuck.retain(|offset, _| !range.contains(offset));
-            self.done.insert(range);
+            self.done.extend(Some(self.unrouted(&range)).filter(|part| !part.is_empty()));
+            self.routed.iter_mut().for_each(|routed| _ = routed.offsets.remove(range.clone()));
         }
     }
 
     pub(super) fn fail(&mut self, range: Range<u64>, setback: Setback) {
-        self.done.gaps(&range).for_each(|open| add_try(&mut self.failures, open, setback));
+        self.open(range).into_iter().for_each(|open| add_try(&mut self.failures, open, setback));
+    }
+
+    /// The part of `range` for which `done` counts.
+    fn unrouted(&self, range: &Range<u64>) -> Range<u64> {
+        let from = self.routed.as_ref().map_or(u64::MAX, |routed| routed.from);
+        range.start..range.end.min(from).max(range.start)
     }
 
     /// How many wait for an attempt that is not due at `now`.
@@ -84,7 +135,7 @@ impl Progress {
     }
 
     pub(super) fn note_stuck(&mut self, stuck: &Stuck) {
-        if !self.done.contains(&stuck.offset) {
+        if !self.is_done(stuck.offset) {
             self.stuck.insert(stuck.offset, stuck.clone());
         }
         if self.stuck.len() > MAX_STUCK {
@@ -92,18 +143,19 @@ impl Progress {
         }
     }
 
-    /// Gives up `offsets`, but for those that wait for a retry, which it returns. In an ordered
-    /// group that is every one that has been tried, since the next must not overtake it.
-    pub(super) fn expire(&mut self, offsets: Range<u64>, is_ordered: bool) -> RangeSet<u64> {
-        let failing = self
-            .failures
-            .overlapping(&offsets)
-            .filter(|(_, tries)| is_ordered || tries.losses == 0);
+    /// Gives up `offsets`, but for those that it spares, which it returns.
+    pub(super) fn expire(&mut self, offsets: Range<u64>, sparing: Sparing) -> RangeSet<u64> {
+        if sparing == Sparing::All {
+            return self.open(offsets).into_iter().collect();
+        }
+        let failing = self.failures.overlapping(&offsets).filter(|(_, tries)| {
+            sparing == Sparing::Tried || sparing == Sparing::Failed && tries.losses == 0
+        });
         let spared: RangeSet<u64> = failing
             .map(|(part, _)| part.start.max(offsets.start)..part.end.min(offsets.end))
             .collect();
         for part in spared.gaps(&offsets) {
-            self.expired += count(self.done.gaps(&part));
+            self.expired += count(self.open(part.clone()));
             self.ack(part);
         }
         spared

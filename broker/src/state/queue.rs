@@ -1,5 +1,7 @@
 //! The bounds of one queue.
 
+use std::ops::Range;
+
 use apogeemq_protocol::{Epoch, QueueOffset};
 
 /// A position from further back is checked against the oldest epoch that is remembered.
@@ -11,13 +13,15 @@ pub(crate) struct Queue {
     pub start: QueueOffset,
     /// The offset after the newest committed message.
     pub end: QueueOffset,
+    /// No message outside these offsets has a lifetime of its own.
+    pub mortal: Range<u64>,
     /// The latest epochs that stored something here, each with its first offset.
     pub(super) epochs: Vec<(Epoch, QueueOffset)>,
 }
 
 impl Queue {
     pub(super) const UNUSED: Self =
-        Self { start: QueueOffset(0), end: QueueOffset(0), epochs: Vec::new() };
+        Self { start: QueueOffset(0), end: QueueOffset(0), mortal: 0..0, epochs: Vec::new() };
 
     pub(super) fn extend(&mut self, epoch: Epoch, count: u32) {
         if self.epochs.last().is_none_or(|&(latest, _)| latest != epoch) {

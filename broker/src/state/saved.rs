@@ -3,16 +3,17 @@
 use std::ops::Range;
 
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
-use apogeemq_store::{Pins, Tip};
+use apogeemq_store::{OffsetSet, Pins, Tip};
 use bytes::Bytes;
 use prost::Message;
 
 use super::stored::{
-    EpochStart, SavedGroup, SavedPins, SavedPosition, SavedProgress, SavedQueue, SavedState,
-    SavedSubscription, SavedTopic, Stretch,
+    EpochStart, SavedGroup, SavedPins, SavedPosition, SavedProgress, SavedQueue, SavedRouted,
+    SavedState, SavedSubscription, SavedTopic, Stretch,
 };
 use super::{
-    Group, Position, Producers, Progress, Queue, State, Subscription, Topic, Transactions, Tries,
+    Group, Position, Priorities, Producers, Progress, Queue, Routed, State, Subscription, Topic,
+    Transactions, Tries,
 };
 
 impl State {
@@ -27,6 +28,7 @@ impl State {
             epochs: epochs.collect(),
             producers: self.producers.save(),
             pins: save_pins(&self.pins),
+            priorities: save_pins(&self.priorities.0),
             transactions: Some(self.transactions.save()),
             timer_floor: self.timer_floor.0,
         };
@@ -36,19 +38,26 @@ impl State {
     pub fn restore(saved: &[u8], tip: Tip) -> Result<Self, String> {
         let saved = SavedState::decode(saved).map_err(|error| error.to_string())?;
         let epochs = saved.epochs.into_iter().map(|start| (Epoch(start.epoch), Sequence(start.at)));
-        Ok(Self {
+        let mut state = Self {
             tip,
             identity: saved.identity,
             catalog_version: saved.catalog_version,
             expired_before: Sequence(saved.expired_before),
             topics: saved.topics.into_iter().map(restore_topic).collect(),
-            groups: saved.groups.into_iter().map(restore_group).collect(),
+            groups: saved.groups.into_iter().map(restore_group).collect::<Result<_, _>>()?,
             epochs: epochs.collect(),
             producers: Producers::restore(saved.producers),
             pins: restore_pins(saved.pins)?,
             transactions: Transactions::restore(saved.transactions.unwrap_or_default())?,
             timer_floor: Timestamp(saved.timer_floor),
-        })
+            priorities: Priorities(restore_pins(saved.priorities)?),
+            audiences: Default::default(),
+        };
+        let groups = state.groups.iter();
+        let all =
+            groups.flat_map(|(&id, it)| it.subscriptions.keys().map(move |&topic| (topic, id)));
+        state.gather_audiences(all.collect());
+        Ok(state)
     }
 }
 
@@ -94,7 +103,13 @@ fn restore_topic(
 
 fn save_queue(queue: &Queue) -> SavedQueue {
     let epochs = queue.epochs.iter().map(|(epoch, at)| EpochStart { epoch: epoch.0, at: at.0 });
-    SavedQueue { start: queue.start.0, end: queue.end.0, epochs: epochs.collect() }
+    SavedQueue {
+        start: queue.start.0,
+        end: queue.end.0,
+        mortal_start: queue.mortal.start,
+        mortal_end: queue.mortal.end,
+        epochs: epochs.collect(),
+    }
 }
 
 fn restore_queue(saved: SavedQueue) -> Queue {
@@ -102,6 +117,7 @@ fn restore_queue(saved: SavedQueue) -> Queue {
     Queue {
         start: QueueOffset(saved.start.min(saved.end)),
         end: QueueOffset(saved.end),
+        mortal: saved.mortal_start..saved.mortal_end,
         epochs: epochs.collect(),
     }
 }
@@ -116,6 +132,7 @@ fn save_group((id, group): (&GroupId, &Group)) -> SavedGroup {
             topic_id: topic.0,
             position: Some(save_position(&subscription.position)),
             filter: Some(subscription.filter.clone()),
+            bindings: subscription.bindings.clone(),
             retry_queue: subscription.retry_queue,
             resets: subscription.resets,
             members: members.collect(),
@@ -136,32 +153,25 @@ fn save_group((id, group): (&GroupId, &Group)) -> SavedGroup {
 
 fn restore_group(
     SavedGroup { id, name, subscriptions, paused, rules, entry }: SavedGroup,
-) -> (GroupId, Group) {
+) -> Result<(GroupId, Group), String> {
     let subscriptions = subscriptions.into_iter().map(|saved| {
-        let members =
-            saved.members.into_iter().map(|(name, position)| (name, restore_position(position)));
+        let members = saved.members.into_iter().map(|(name, it)| Ok((name, restore_position(it)?)));
         let subscription = Subscription {
             filter: saved.filter.unwrap_or_default(),
+            bindings: saved.bindings,
             retry_queue: saved.retry_queue,
             resets: saved.resets,
-            position: restore_position(saved.position.unwrap_or_default()),
-            members: members.collect(),
+            position: restore_position(saved.position.unwrap_or_default())?,
+            members: members.collect::<Result<_, String>>()?,
             owners: saved.owners,
             open: saved.open,
             placed: saved.placed.into_iter().collect(),
         };
-        (TopicId(saved.topic_id), subscription)
+        Ok((TopicId(saved.topic_id), subscription))
     });
-    (
-        GroupId(id),
-        Group {
-            name,
-            entry,
-            paused,
-            rules: rules.unwrap_or_default(),
-            subscriptions: subscriptions.collect(),
-        },
-    )
+    let (rules, subscriptions) =
+        (rules.unwrap_or_default(), subscriptions.collect::<Result<_, String>>()?);
+    Ok((GroupId(id), Group { name, entry, paused, rules, subscriptions }))
 }
 
 fn save_position(position: &Position) -> SavedPosition {
@@ -178,6 +188,10 @@ fn save_position(position: &Position) -> SavedPosition {
         failures: progress.failures.iter().map(|(range, &tries)| stretch(range, tries)).collect(),
         expired: progress.expired,
         stuck: progress.stuck.values().cloned().collect(),
+        routed: progress
+            .routed
+            .as_ref()
+            .map(|it| SavedRouted { from: it.from, offsets: it.offsets.save() }),
     });
     SavedPosition {
         queues: queues.collect(),
@@ -186,7 +200,9 @@ fn save_position(position: &Position) -> SavedPosition {
     }
 }
 
-fn restore_position(SavedPosition { queues, expired_told, durable }: SavedPosition) -> Position {
+fn restore_position(
+    SavedPosition { queues, expired_told, durable }: SavedPosition,
+) -> Result<Position, String> {
     let ranges = |stretches: Vec<Stretch>| {
         stretches
             .into_iter()
@@ -195,18 +211,18 @@ fn restore_position(SavedPosition { queues, expired_told, durable }: SavedPositi
             })
             .filter(|(range, _)| !range.is_empty())
     };
-    let queues =
-        queues.into_iter().map(|SavedProgress { queue, done, failures, expired, stuck }| {
-            let done = ranges(done).map(|(range, _)| range).collect();
-            (
-                queue,
-                Progress {
-                    done,
-                    failures: ranges(failures).collect(),
-                    expired,
-                    stuck: stuck.into_iter().map(|stuck| (stuck.offset, stuck)).collect(),
-                },
-            )
+    let queues = queues.into_iter().map(|saved| {
+        let routed = saved.routed.map(|SavedRouted { from, offsets }| {
+            OffsetSet::restore(&offsets).map(|offsets| Routed { from, offsets })
         });
-    Position { queues: queues.collect(), expired_told, durable }
+        let progress = Progress {
+            done: ranges(saved.done).map(|(range, _)| range).collect(),
+            failures: ranges(saved.failures).collect(),
+            expired: saved.expired,
+            stuck: saved.stuck.into_iter().map(|stuck| (stuck.offset, stuck)).collect(),
+            routed: routed.transpose()?,
+        };
+        Ok((saved.queue, progress))
+    });
+    Ok(Position { queues: queues.collect::<Result<_, String>>()?, expired_told, durable })
 }

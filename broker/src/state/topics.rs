@@ -65,6 +65,23 @@ impl State {
         })
     }
 
+    /// A queue, and not a lane.
+    pub(super) fn queue_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.topics.get_mut(&id.topic)?.queues.get_mut(id.number as usize)
+    }
+
+    /// Whether any of these messages of a queue can expire.
+    pub fn may_expire(&self, id: QueueId, offsets: Range<u64>) -> bool {
+        let own =
+            |queue: &Queue| queue.mortal.start < offsets.end && offsets.start < queue.mortal.end;
+        self.ttl_ms(id.topic) > 0 || self.queue(id).is_some_and(own)
+    }
+
+    /// The topic's own time to live, or zero.
+    pub fn ttl_ms(&self, topic: TopicId) -> u64 {
+        self.topics.get(&topic).map_or(0, |topic| topic.rules.ttl_ms)
+    }
+
     pub fn is_kept(&self, id: QueueId) -> bool {
         is_pending(id)
             || is_half(id)
@@ -75,7 +92,9 @@ impl State {
     /// there is none, it is empty and at the queue's end.
     pub fn stretch(&self, id: QueueId, from: QueueOffset, limit: u32) -> Range<QueueOffset> {
         let Some(&Queue { start, end, .. }) = self.queue(id) else { return from..from };
-        if !self.is_kept(id) {
+        let has_untaken =
+            || self.keeps_until_taken(id.topic) && self.pins.first(id, from.0).is_some();
+        if !(self.is_kept(id) || from < start && has_untaken()) {
             let first = from.clamp(start, end);
             return first..first.plus(limit).min(end);
         }
@@ -99,11 +118,14 @@ impl State {
         self.pins.queues().any(is_pending)
     }
 
-    /// An error gives the offset that the run should have had.
-    pub(super) fn place(&mut self, run: &Placement, epoch: Epoch) -> Result<(), QueueOffset> {
+    /// Returns whether the run has joined a queue, rather than a lane or nothing. An error gives the
+    /// offset that it should have had.
+    pub(super) fn place(&mut self, run: &Placement, epoch: Epoch) -> Result<bool, QueueOffset> {
         let id = run.queue;
-        let Some(topic) = self.topics.get_mut(&id.topic) else { return Ok(()) };
-        let Some(queue) = topic.queues.get_mut(queue_of(id).number as usize) else { return Ok(()) };
+        let Some(topic) = self.topics.get_mut(&id.topic) else { return Ok(false) };
+        let Some(queue) = topic.queues.get_mut(queue_of(id).number as usize) else {
+            return Ok(false);
+        };
         let queue =
             if id == queue_of(id) { queue } else { topic.lanes.entry(id.number).or_default() };
         if run.offset != queue.end {
@@ -114,7 +136,7 @@ impl State {
             self.pins.insert(id, run.offset.0..run.end().0);
             self.timer_floor = run.due.map_or(self.timer_floor, |due| due.min(self.timer_floor));
         }
-        Ok(())
+        Ok(id == queue_of(id))
     }
 
     /// Whether it is the retry queue of a subscription that has ended, or a lane of that.
@@ -140,6 +162,10 @@ impl State {
             }
         }
         if !gone.is_empty() {
+            for (number, _) in &gone {
+                let id = QueueId { topic, number: *number };
+                self.priorities.forget_before(id, self.pins.first(id, 0).unwrap_or(u64::MAX));
+            }
             let readers =
                 self.groups.values_mut().filter_map(|group| group.subscriptions.get_mut(&topic));
             for position in readers.flat_map(|subscription| subscription.positions_mut()) {

@@ -152,6 +152,7 @@ impl Stretch {
                 max_bytes: PAGE_BYTES,
                 wait_ms: 0,
                 group_id: 0,
+                with_expired: true,
             };
             let mut page = site.page(request::Kind::Read(read)).await?;
             page.runs.retain_mut(|(_, Arrivals { offsets, .. })| {

@@ -21,9 +21,10 @@ impl Page {
     pub fn parse(
         topic: &Arc<str>,
         set: &Arc<str>,
-        wire::Messages { epoch, spans, moved }: wire::Messages,
+        wire::Messages { epoch, spans, mut moved, skipped }: wire::Messages,
         attachment: Bytes,
     ) -> Result<Self, Error> {
+        moved.extend(skipped);
         let runs = Arrivals::parse(topic, set, &spans, 0, attachment.clone())?;
         Ok(Self { epoch, moved, runs: spans.into_iter().zip(runs).collect(), attachment })
     }

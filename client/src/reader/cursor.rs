@@ -180,6 +180,7 @@ impl Cursor {
                 max_bytes: MAX_BYTES,
                 wait_ms: WAIT.as_millis() as u32,
                 group_id: self.source.group_id,
+                with_expired: false,
             };
             self.request = maybe_done(self.source.clone().fetch(self.unplaced, read).boxed());
         }
@@ -199,6 +200,10 @@ impl Cursor {
             let is_gap = has_gaps && to > from;
             let error = (!is_gap).then_some(Error::PositionMoved { broker, queue, from, to });
             fetched.push(Fetched::Moved { queue, to, epoch, error });
+        }
+        for wire::Moved { queue, offset: to } in answer.skipped {
+            self.queue(queue)?.fetched = Position { offset: to, epoch };
+            fetched.push(Fetched::Moved { queue, to, epoch, error: None });
         }
         for messages in
             Arrivals::parse(&source.route.topic, &source.set, &answer.spans, 0, attachment)?

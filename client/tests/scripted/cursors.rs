@@ -22,13 +22,23 @@ fn serve_one(asked: &Asked) {
     let &wire::Position { queue, offset, .. } =
         read.positions.iter().min_by_key(|position| position.queue).unwrap();
     let spans = vec![wire::Span { queue, offset, ..Default::default() }];
-    let messages = response::Kind::Messages(wire::Messages { epoch: 10, spans, moved: vec![] });
+    let messages = response::Kind::Messages(wire::Messages {
+        epoch: 10,
+        spans,
+        moved: vec![],
+        skipped: Vec::new(),
+    });
     asked.answer_with(messages, Batch::from_runs(&[run_of(1)]).bytes().clone());
 }
 
 fn move_to(asked: &Asked, offset: u64) {
     let moved = vec![wire::Moved { queue: 0, offset }];
-    asked.answer(response::Kind::Messages(wire::Messages { epoch: 10, spans: vec![], moved }));
+    asked.answer(response::Kind::Messages(wire::Messages {
+        epoch: 10,
+        spans: vec![],
+        moved,
+        skipped: Vec::new(),
+    }));
 }
 
 async fn read_while(reader: &mut Reader, script: impl Future<Output = ()>) -> StoredMessage {

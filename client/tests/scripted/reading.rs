@@ -39,7 +39,12 @@ fn serve_one(asked: &Asked) {
     let mut run = RunBuilder::default();
     run.push(&MessageId::from_bytes([1; 16]), &Attributes::default(), b"x");
     let spans = vec![wire::Span { offset, ..Default::default() }];
-    let messages = response::Kind::Messages(wire::Messages { epoch: 1, spans, moved: vec![] });
+    let messages = response::Kind::Messages(wire::Messages {
+        epoch: 1,
+        spans,
+        moved: vec![],
+        skipped: Vec::new(),
+    });
     asked.answer_with(messages, Batch::from_runs(&[run.finish().unwrap()]).bytes().clone());
 }
 

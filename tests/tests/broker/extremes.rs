@@ -63,6 +63,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             max_bytes,
             wait_ms: 0,
             group_id: 0,
+            with_expired: false,
         }),
         4 => Kind::OpenConsumer(wire::OpenConsumer {
             filter_version: n(),

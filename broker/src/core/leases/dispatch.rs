@@ -6,10 +6,11 @@ use std::time::Duration;
 use apogeemq_protocol::limits::MAX_RUNS_PER_BATCH;
 use apogeemq_protocol::{GroupId, TopicId};
 
-use super::feed::{Feed, Member};
+use super::feed::{Feed, FeedKey, Member};
 use super::merge::Merge;
 use super::table::Lease;
 use crate::core::{Amount, ConsumerId, Delivery, Effect, Offsets, Output, Refused, Serving};
+use crate::state::Subscription;
 
 /// Lets a consumer start on one delivery while the next is on its way.
 const MAX_DELIVERY_BYTES: usize = 512 << 10;
@@ -25,18 +26,20 @@ pub(super) struct Dispatched {
 /// Delivers until credit or messages run out.
 pub(super) fn dispatch(
     feed: &mut Feed,
-    (topic, group): (TopicId, GroupId),
-    generation: u64,
+    key: &FeedKey,
+    subscription: &Subscription,
     serving: &mut Serving<'_>,
 ) -> Dispatched {
     let ready = feed.members.values().filter(|member| !member.room().is_spent()).count();
     let (state, has_owners) = (serving.state, feed.has_owners());
-    let Some(queues) = state.topics.get(&topic).filter(|_| ready > 0 && !feed.paused) else {
+    if ready == 0 || feed.paused {
         return Dispatched::default();
-    };
-    let Feed { members, turns, tables, filter, order, timeout, .. } = feed;
-    let retry_end = state.queue(tables[0].queue).map(|queue| queue.end).unwrap_or_default();
-    let mut merge = Merge::new((retry_end, &queues.queues), tables, filter, *order, serving.now);
+    }
+    let (topic, generation) = (key.topic, subscription.generation());
+    let group = (!feed.is_temporary).then_some(key.group);
+    let Feed { members, turns, tables, sieve, order, timeout, .. } = feed;
+    let committed = (state, subscription.position_of(&key.member));
+    let mut merge = Merge::new(committed, key, tables, (sieve, *order), serving.now);
     let mut dealer = Dealer {
         topic,
         group,
@@ -66,10 +69,12 @@ pub(super) fn dispatch(
         serving.outbox.effect(Effect::Continue(topic));
     }
     let wake_at = merge.wake_at;
+    let asleep = sieve.is_bound() && !has_owners && !merge.is_ordered() && merge.awaits_routing();
     let (has_leased, dispatched) = (
         dealer.backlog.is_some(),
         Dispatched { passed_over: merge.passed_over, starved: dealer.starved },
     );
+    feed.asleep = asleep;
     wake_at.into_iter().for_each(|time| feed.wake_by(time));
     if has_leased {
         feed.note_deadline(serving.now.instant + feed.timeout);
@@ -79,7 +84,8 @@ pub(super) fn dispatch(
 
 struct Dealer<'a> {
     topic: TopicId,
-    group: GroupId,
+    /// Unless it is temporary.
+    group: Option<GroupId>,
     generation: u64,
     timeout: Duration,
     members: &'a mut BTreeMap<ConsumerId, Member>,
@@ -107,7 +113,7 @@ impl Dealer<'_> {
             while !room.is_spent()
                 && runs.len() < MAX_RUNS_PER_BATCH
                 && let Some((run, amount)) = merge.lease(
-                    serving.cache,
+                    (serving.cache, serving.graveyard),
                     room,
                     Lease { holder, deadline, bytes_each: 0, begun: false },
                 )
@@ -138,9 +144,11 @@ impl Dealer<'_> {
                     lease: self.timeout,
                     backlog,
                     ordered: merge.is_ordered(),
+                    now: serving.now.wall,
+                    ttl_ms: serving.state.ttl_ms(self.topic),
                     runs,
                 };
-                serving.meters.on_served(serving.now, self.topic, Some(self.group), messages);
+                serving.meters.on_served(serving.now, self.topic, self.group, messages);
                 serving.outbox.push(holder.0, Output::Delivery(delivery));
             }
             turns.rotate_left(1);

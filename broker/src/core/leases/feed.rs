@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use apogeemq_protocol::filter::Filter;
 use apogeemq_protocol::retries::{RETRY_QUEUE, RetryPolicy};
 use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
 use tokio::time::Instant;
 
+use super::sieve::Sieve;
 use super::table::{Lease, LeaseTable, Part, overlap};
 use crate::core::{Amount, Cause, ConsumerId, Offsets, Refused, queries};
 use crate::state::stored::{self, Order};
-use crate::state::{Position, Setback, State};
+use crate::state::{Position, Setback, State, is_temporary};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::core) struct FeedKey {
@@ -38,8 +38,11 @@ pub(in crate::core) struct Feed {
     pub(super) turns: VecDeque<ConsumerId>,
     /// The retry queue's, and then those of the topic's queues.
     pub(super) tables: Vec<LeaseTable>,
-    /// As the state has it, and parsed.
-    pub(super) filter: (stored::Filter, Filter),
+    pub(super) sieve: Sieve,
+    /// It is bound and has no free message, so only one that is routed or freed is worth a look.
+    pub(super) asleep: bool,
+    /// It has no retry topic and no dead letters.
+    pub is_temporary: bool,
     pub(super) paused: bool,
     pub order: Order,
     pub(super) broadcasting: bool,
@@ -84,7 +87,9 @@ impl Feed {
             members: BTreeMap::new(),
             turns: VecDeque::new(),
             tables: Vec::new(),
-            filter: Default::default(),
+            sieve: Sieve::default(),
+            asleep: false,
+            is_temporary: is_temporary(key.group),
             paused: false,
             order: Order::None,
             broadcasting: false,
@@ -108,11 +113,8 @@ impl Feed {
         default_timeout: Duration,
     ) -> Result<(), Refused> {
         let (topic, group, logged) = queries::subscribed(state, key.group, key.topic)?;
-        if logged.filter != self.filter.0 {
-            let parsed = Filter::parse(&logged.filter.tags, &logged.filter.selector);
-            self.filter =
-                (logged.filter.clone(), parsed.map_err(|error| Cause::Invalid.because(error))?);
-        }
+        self.sieve.follow(logged)?;
+        self.asleep = false;
         let rules = &group.rules;
         (self.paused, self.order, self.broadcasting) =
             (group.paused, rules.order(), rules.broadcasting);
@@ -141,7 +143,7 @@ impl Feed {
                 0..queue.start.0,
                 position.and_then(|position| position.queues.get(&table.number)),
             );
-            match progress.filter(|progress| progress.floor() < queue.start) {
+            match progress.filter(|progress| progress.floor(queue.end) < queue.start) {
                 Some(progress) => progress
                     .done
                     .overlapping(&passed)
@@ -180,7 +182,7 @@ impl Feed {
 
     /// Whether a failed message stays in its queue, rather than go through the retry topic.
     pub fn retries_in_place(&self) -> bool {
-        self.order != Order::None || self.broadcasting
+        self.order != Order::None || self.broadcasting || self.is_temporary
     }
 
     /// Counts an attempt of judged messages, and keeps them back until `until`.
@@ -199,6 +201,7 @@ impl Feed {
     pub(super) fn wake(&mut self, now: Instant) -> bool {
         let is_time = self.wake_at.is_some_and(|at| at <= now);
         if is_time {
+            self.asleep = false;
             self.tables.iter_mut().for_each(|table| table.wake(now));
             self.wake_at = self.tables.iter().filter_map(LeaseTable::next_wake).min();
         }
@@ -214,7 +217,7 @@ impl Feed {
     }
 
     pub(super) fn check_agreement(&self, member: &Member) -> Result<(), Refused> {
-        if member.filter_version.is_some_and(|version| version < self.filter.0.oldest_version) {
+        if member.filter_version.is_some_and(|version| version < self.sieve.stated.oldest_version) {
             return Err(Cause::Conflict.because("the group's filter has been changed from the one that this consumer states; `apogee group show` gives the new one"));
         }
         Ok(())
@@ -236,6 +239,7 @@ impl Feed {
     /// Ends the chosen leases in every queue. If `blameless`, that counts as nothing.
     pub(super) fn take_back(&mut self, blameless: bool, chosen: impl Fn(&Lease) -> bool) -> Losses {
         let mut losses = Losses::default();
+        self.asleep = false;
         for at in 0..self.tables.len() {
             let number = self.tables[at].number;
             for (range, lease) in self.end_leases(number, &(0..u64::MAX), &chosen) {
@@ -264,6 +268,7 @@ impl Feed {
     pub(super) fn admit(&mut self, id: ConsumerId, member: Member) {
         self.members.insert(id, member);
         self.turns.push_back(id);
+        self.asleep = false;
         self.unbalanced = true;
     }
 

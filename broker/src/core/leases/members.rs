@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use apogeemq_protocol::TopicId;
 use apogeemq_protocol::limits::{MAX_CREDIT_MESSAGES, MAX_MEMBER_BYTES};
+use apogeemq_protocol::{QueueId, TopicId};
 use tokio::time::Instant;
 
 use super::Leases;
@@ -13,7 +13,7 @@ use super::feed::{Feed, FeedKey, Member};
 use crate::core::outbox::Outbox;
 use crate::core::{Amount, Cause, ConsumerId, Open, Refused, SessionId, queries};
 use crate::state::stored::change::Kind;
-use crate::state::{Position, State, stored};
+use crate::state::{Position, State, is_temporary, stored};
 
 const MAX_CONSUMERS_PER_SESSION: usize = 16_384;
 const MAX_BROADCAST_MEMBERS: usize = 10_000;
@@ -58,7 +58,14 @@ impl Leases {
             Some(known) => {
                 let floor = |(&queue, progress): (_, &crate::state::Progress)| stored::Floor {
                     queue,
-                    offset: progress.floor().0,
+                    offset: progress
+                        .floor(
+                            state
+                                .queue(QueueId { topic, number: queue })
+                                .map(|it| it.end)
+                                .unwrap_or_default(),
+                        )
+                        .0,
                 };
                 known.queues.iter().map(floor).collect()
             }
@@ -94,6 +101,11 @@ impl Leases {
     /// Takes back what a consumer holds, and returns its topic if it was open.
     pub fn close(&mut self, id: ConsumerId, ending: Ending) -> Option<TopicId> {
         let key = self.consumers.remove(&id)?;
+        if is_temporary(key.group) {
+            self.feeds.remove(&key);
+            self.end_temporary(key.group);
+            return Some(key.topic);
+        }
         let (topic, feed) = (key.topic, self.feeds.get_mut(&key)?);
         let losses = feed.take_back(ending != Ending::Lost, |lease| lease.holder == id);
         self.owed.note(&key, losses, "its consumer went away while at work on it");
@@ -161,7 +173,7 @@ impl Leases {
             .push(Kind::Membership(stored::Membership { forgotten: true, ..membership(key) }));
     }
 
-    fn check_room(&self, id: ConsumerId, open: &Open) -> Result<(), Refused> {
+    pub(super) fn check_room(&self, id: ConsumerId, open: &Open) -> Result<(), Refused> {
         if open.credit.is_spent() || self.consumers.contains_key(&id) {
             return Err(
                 Cause::Invalid.because("a consumer needs an unused id, and credit above zero")

@@ -2,25 +2,28 @@
 //!
 //! A set hands out a topic's messages in the order of its log, by merging the queues. So the oldest
 //! message never waits behind another queue's backlog, and a backlog is read from the disk in order.
-//! Retries that are due go before all of those.
+//! Retries that are due go before all of those. That order holds within each priority.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::Range;
 use std::time::Duration;
 
-use apogeemq_protocol::filter::Filter;
-use apogeemq_protocol::limits::{MAX_CREDIT_MESSAGES, MAX_DELAY};
+use apogeemq_protocol::batch::Terms;
+use apogeemq_protocol::limits::MAX_DELAY;
 use apogeemq_protocol::{QueueOffset, Sequence};
 use apogeemq_store::Found;
 use tokio::time::Instant;
 
+use super::feed::FeedKey;
+use super::sieve::{Sieve, Tests};
+use super::stock::{Pick, Stock};
 use super::strands::Key;
 use super::table::{Lease, LeaseTable};
 use crate::core::cache::{Cache, Lookup};
+use crate::core::lifetimes::{Graveyard, Lives};
 use crate::core::{Amount, Leased, Now, Offsets, Refused};
-use crate::state::stored::{self, Order};
-use crate::state::{Queue, Tries};
+use crate::state::stored::Order;
+use crate::state::{Position, State, Tries};
 
 /// How much is looked at and passed by before other work has a turn. A message that a filter tests
 /// counts as its entry's bytes times the filter's, which bounds what testing it takes.
@@ -31,20 +34,23 @@ const PARKING_COST: usize = 1 << 10;
 const LOOK_AHEAD: usize = 1 << 15;
 const LOOK_AHEAD_PAST_FAILURES: usize = 1 << 20;
 
+/// How long expired messages are kept back when they cannot be made dead letters.
+const UNBURIED_REST: Duration = Duration::from_secs(1);
+
 /// A feed's free messages in the order of delivery.
 pub(super) struct Merge<'a> {
-    /// The end of the retry queue, and the topic's queues.
-    ends: (QueueOffset, &'a [Queue]),
+    key: &'a FeedKey,
     tables: &'a mut [LeaseTable],
+    /// One for each table.
+    stocks: Vec<Stock<'a>>,
     order: Order,
-    /// Each table that has a free message, under a sequence number that the message is not before.
-    /// The true one is learnt when the table comes to the top.
-    heads: BinaryHeap<Reverse<(Sequence, usize)>>,
+    /// Each table that has a free message, under that one's priority and a sequence number that it
+    /// is not before. The true one is learnt when the table comes to the top.
+    heads: BinaryHeap<(u8, Reverse<(Sequence, usize)>)>,
     /// The earliest message is still on the disk.
     stalled: bool,
     fault: Option<Refused>,
-    /// With the length of its text.
-    filter: Option<(&'a Filter, usize)>,
+    sieve: &'a Sieve,
     examined: usize,
     now: Now,
     pub max_run: u32,
@@ -56,7 +62,7 @@ pub(super) struct Merge<'a> {
 /// What becomes of the first free messages of a table.
 enum Step {
     Deliver(Found),
-    /// This many have been filtered out or parked.
+    /// This many have been filtered out, parked or found expired.
     Pass(u32),
     /// It has parked as much as it may.
     Halt,
@@ -64,23 +70,23 @@ enum Step {
 
 impl<'a> Merge<'a> {
     pub fn new(
-        ends: (QueueOffset, &'a [Queue]),
+        (state, position): (&'a State, Option<&'a Position>),
+        key: &'a FeedKey,
         tables: &'a mut [LeaseTable],
-        (source, filter): &'a (stored::Filter, Filter),
-        order: Order,
+        (sieve, order): (&'a Sieve, Order),
         now: Now,
     ) -> Self {
-        let filter =
-            (!filter.takes_all()).then_some((filter, source.tags.len() + source.selector.len()));
+        let stocks = tables.iter().map(|table| Stock::of(state, position, table)).collect();
         let (heads, stalled, fault, examined, passed_over) = Default::default();
         Self {
-            ends,
+            key,
             tables,
+            stocks,
             order,
             heads,
             stalled,
             fault,
-            filter,
+            sieve,
             examined,
             now,
             wake_at: None,
@@ -107,6 +113,12 @@ impl<'a> Merge<'a> {
         !self.stalled && !self.heads.is_empty()
     }
 
+    /// Whether the tables that it began on have nothing free, and will only by routing.
+    pub fn awaits_routing(&self) -> bool {
+        let are_routed = self.stocks[1..].iter().all(|stock| stock.has_routed(stock.end));
+        self.heads.is_empty() && self.fault.is_none() && are_routed
+    }
+
     pub fn is_ordered(&self) -> bool {
         self.order != Order::None
     }
@@ -122,7 +134,7 @@ impl<'a> Merge<'a> {
     }
 
     pub fn backlog(&self) -> u64 {
-        self.tables.iter().enumerate().map(|(at, table)| table.backlog(self.end(at))).sum()
+        self.tables.iter().zip(&self.stocks).map(|(table, stock)| table.backlog(stock)).sum()
     }
 
     /// The most that one of `ready` consumers takes in a turn, so that a burst is spread over all.
@@ -134,27 +146,27 @@ impl<'a> Merge<'a> {
         let free = self
             .tables
             .iter()
-            .enumerate()
-            .map(|(at, table)| table.free_count(self.end(at), PLENTY));
+            .zip(&self.stocks)
+            .map(|(table, stock)| table.free_count(stock, PLENTY));
         free.sum::<u64>().div_ceil(ready as u64).max(1) as u32
     }
 
     /// Leases the earliest free messages that fit `room`.
     pub fn lease(
         &mut self,
-        cache: &mut Cache,
+        (cache, graveyard): (&mut Cache, &mut Graveyard),
         room: Amount,
         terms: Lease,
     ) -> Option<(Leased, Amount)> {
         while !self.is_spent()
-            && let Some(&Reverse((earliest, at))) = self.heads.peek()
+            && let Some(&(_, Reverse((earliest, at)))) = self.heads.peek()
         {
-            let (free, tries) = self.tables[at].next_free(self.end(at))?;
-            if self.park_known(at, &free) {
+            let pick = self.tables[at].pick(&self.stocks[at])?;
+            if self.park_known(at, pick) {
                 self.reenter(at);
                 continue;
             }
-            let offset = QueueOffset(free.start);
+            let offset = QueueOffset(pick.offset);
             let found = match cache.get(self.tables[at].queue, offset, self.tables.len()) {
                 Lookup::Hit(found) => found,
                 Lookup::Coming => {
@@ -169,11 +181,17 @@ impl<'a> Merge<'a> {
             };
             let skip = (offset.0 - found.offset.0) as u32;
             let is_next = at == 0 || found.sequence.plus(skip) <= earliest;
-            let free = (free.end - free.start).min(MAX_CREDIT_MESSAGES.into()) as u32;
-            let step = if is_next {
-                self.step(at, (found, skip, free), tries, room)
-            } else {
-                Step::Pass(0)
+            if !is_next {
+                self.tables[at].set_earliest(offset, found.sequence.plus(skip));
+                self.reenter(at);
+                continue;
+            }
+            let (end, history) = self.tables[at].stretch(&self.stocks[at], pick, found.end().0);
+            let (free, tries) = ((end - offset.0) as u32, history.tries);
+            let lives = Lives::of(found, skip, free, self.stocks[at].ttl_ms, self.now.wall);
+            let step = match lives.have_ended {
+                true => Step::Pass(self.discard(at, (found, skip, lives.count), graveyard)),
+                false => self.step(at, (found, skip, lives.count), tries, room),
             };
             let passed = match &step {
                 Step::Deliver(run) => run.run.count(),
@@ -207,12 +225,34 @@ impl<'a> Merge<'a> {
                 queue: table.number,
                 attempt: tries.attempts.saturating_add(1),
                 suspect: tries.is_suspect(),
+                was_returned: history.was_returned,
                 fencing_token,
             };
             self.reenter(at);
             return Some((leased, amount));
         }
         None
+    }
+
+    /// Gets some expired messages out of the way, and returns how many.
+    fn discard(
+        &mut self,
+        at: usize,
+        expired @ (found, skip, count): (&Found, u32, u32),
+        graveyard: &mut Graveyard,
+    ) -> u32 {
+        self.examined += PARKING_COST;
+        if !graveyard.is_open {
+            let (start, until) = (found.offset.plus(skip), self.now.instant + UNBURIED_REST);
+            self.tables[at].hold(start.0..start.plus(count).0, until);
+            self.wake_at = self.wake_at.into_iter().chain([until]).min();
+            count
+        } else if graveyard.has_room() {
+            self.tables[at].bury((self.key, self.sieve, &self.stocks[at]), expired, graveyard)
+        } else {
+            self.examined = MAX_EXAMINED;
+            0
+        }
     }
 
     /// Decides on some of the `free` messages that follow the first `skip` of `found`.
@@ -230,10 +270,10 @@ impl<'a> Merge<'a> {
         } else {
             room.messages.min(self.max_run)
         };
-        // A retry has passed the filter before.
-        let wanted = match self.filter.filter(|_| at > 0) {
+        let were_routed = self.stocks[at].has_routed(offset.0);
+        let wanted = match self.sieve.tests(self.tables[at].number, were_routed) {
             None => free.min(most),
-            Some(filter) => match self.examine(filter, found, skip, free, most) {
+            Some(tests) => match self.examine(tests, found, skip, free, most) {
                 Ok(wanted) => wanted,
                 Err(rejected) => {
                     let (table, range) = (&mut self.tables[at], offset.0..offset.plus(rejected).0);
@@ -269,17 +309,14 @@ impl<'a> Merge<'a> {
         Step::Pass(count)
     }
 
-    /// Parks the first of `free` without reading them, if their key is known and busy.
-    fn park_known(&mut self, at: usize, free: &Range<u64>) -> bool {
-        let table = &mut self.tables[at];
-        let is_behind = table
-            .strands
-            .key_at(free.start)
-            .is_some_and(|key| !table.strands.may_go(key, free.start));
+    /// Parks `pick` and those like it without reading them, if their key is known and busy.
+    fn park_known(&mut self, at: usize, pick: Pick) -> bool {
+        let (table, start) = (&mut self.tables[at], pick.offset);
+        let is_behind =
+            table.strands.key_at(start).is_some_and(|key| !table.strands.may_go(key, start));
         if is_behind {
-            table.park(
-                free.start..table.strands.stretch_end(free.start).unwrap_or(free.end).min(free.end),
-            );
+            let limit = table.strands.stretch_end(start).unwrap_or(start + 1);
+            table.park(start..table.stretch(&self.stocks[at], pick, limit).0);
         }
         is_behind
     }
@@ -288,7 +325,7 @@ impl<'a> Merge<'a> {
     /// else how many it rejects.
     fn examine(
         &mut self,
-        (filter, length): (&Filter, usize),
+        tests: Tests<'_>,
         found: &Found,
         skip: u32,
         free: u32,
@@ -296,8 +333,8 @@ impl<'a> Merge<'a> {
     ) -> Result<u32, u32> {
         let (mut is_wanted, mut count) = (false, 0);
         for entry in found.run.entries().skip(skip as usize).take(free as usize) {
-            self.examined += (64 + length) * entry.size();
-            let verdict = filter.matches(&entry);
+            self.examined += tests.weight * entry.size();
+            let verdict = tests.pass(&entry);
             if count > 0 && verdict != is_wanted {
                 break;
             }
@@ -316,17 +353,10 @@ impl<'a> Merge<'a> {
     }
 
     fn enter(&mut self, at: usize) {
-        if let Some((free, _)) = self.tables[at].next_free(self.end(at)) {
-            let earliest = if at == 0 {
-                Sequence(0)
-            } else {
-                self.tables[at].earliest(QueueOffset(free.start))
-            };
-            self.heads.push(Reverse((earliest, at)));
+        if let Some(Pick { offset, priority }) = self.tables[at].pick(&self.stocks[at]) {
+            let earliest =
+                if at == 0 { Sequence(0) } else { self.tables[at].earliest(QueueOffset(offset)) };
+            self.heads.push((priority.unwrap_or(Terms::DEFAULT_PRIORITY), Reverse((earliest, at))));
         }
-    }
-
-    fn end(&self, at: usize) -> QueueOffset {
-        at.checked_sub(1).map_or(self.ends.0, |number| self.ends.1[number].end)
     }
 }

@@ -10,8 +10,12 @@ mod members;
 mod merge;
 mod owners;
 mod settle;
+mod sieve;
+mod stock;
 mod strands;
+mod sweep;
 mod table;
+mod temporary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
@@ -46,6 +50,9 @@ pub(super) struct Leases {
     resetting: BTreeMap<(TopicId, GroupId), u32>,
     /// Since when each broadcasting member has had no consumer, and when that is next looked at.
     absences: (BTreeMap<FeedKey, Instant>, Instant),
+    /// The topics to sweep for expired messages, and when they are next planned.
+    sweeps: (BTreeSet<TopicId>, Instant),
+    temporaries: temporary::Temporaries,
     owed: Owed,
 }
 
@@ -63,9 +70,21 @@ impl Leases {
     }
 
     fn empty(timeout: Duration, retention: Duration, now: Instant) -> Self {
-        let (feeds, consumers, resetting, owed) = Default::default();
+        let (feeds, consumers, resetting, temporaries, owed) = Default::default();
+        let sweeps = (BTreeSet::new(), now);
         let (grace_ends, absences) = (now + owners::GRACE, (BTreeMap::new(), now));
-        Self { timeout, retention, grace_ends, feeds, consumers, resetting, absences, owed }
+        Self {
+            timeout,
+            retention,
+            grace_ends,
+            feeds,
+            consumers,
+            resetting,
+            absences,
+            sweeps,
+            temporaries,
+            owed,
+        }
     }
 
     /// Ends every consumer and forgets every lease.
@@ -120,6 +139,13 @@ impl Leases {
         for (id, cause) in ended {
             self.close(id, Ending::Dismissed);
             outbox.end_consumer(id, cause);
+        }
+    }
+
+    /// Wakes the feeds of bound subscriptions that have new messages.
+    pub fn on_routed(&mut self, reached: &[(TopicId, GroupId)]) {
+        for &(topic, group) in reached {
+            self.feeds.range_mut(keys_of(topic, Some(group))).for_each(|(_, it)| it.asleep = false);
         }
     }
 
@@ -181,11 +207,17 @@ impl Leases {
                 .for_each(|&topic| self.serve_feeds(topic, Some(id), serving)),
             None => self.serve_feeds(topic, None, serving),
         }
+        self.sweep(topic, serving);
     }
 
     fn serve_feeds(&mut self, topic: TopicId, group: Option<GroupId>, serving: &mut Serving<'_>) {
         let mut starved = Vec::new();
         for (key, feed) in self.feeds.range_mut(keys_of(topic, group)) {
+            // With a group, it is its retry topic that has news.
+            feed.asleep &= group.is_none();
+            if feed.asleep {
+                continue;
+            }
             let Some(subscription) = serving.state.subscription(key.group, topic) else { continue };
             if feed.has_owners() {
                 if std::mem::take(&mut feed.unbalanced) {
@@ -218,8 +250,7 @@ impl Leases {
                     ..key.settlement()
                 }));
             }
-            let dispatched =
-                dispatch::dispatch(feed, (topic, key.group), subscription.generation(), serving);
+            let dispatched = dispatch::dispatch(feed, key, subscription, serving);
             if !dispatched.passed_over.is_empty() {
                 let acked = ranges(&dispatched.passed_over);
                 self.owed

@@ -11,7 +11,7 @@ use super::feed::{Feed, FeedKey};
 use super::table::{Lease, Part};
 use super::{Leases, ranges, was_reset};
 use crate::core::moves::{Charge, Verdict};
-use crate::core::{Cause, ConsumerId, Offsets, Refused, Settle, queries};
+use crate::core::{Cause, ConsumerId, Failure, Offsets, Refused, Settle, queries};
 use crate::state::stored::Order;
 use crate::state::{State, stored};
 
@@ -47,7 +47,12 @@ impl Leases {
         holder: ConsumerId,
         mut settle: Settle,
     ) -> Result<Settled, Refused> {
-        let key = self.key_for(state, settle.group, settle.topic, &settle.member)?;
+        let key = self.key_for(
+            state,
+            self.group_of(settle.group, holder)?,
+            settle.topic,
+            &settle.member,
+        )?;
         let (_, _, subscription) = queries::subscribed(state, key.group, key.topic)?;
         if settle.generation.is_some_and(|generation| generation != subscription.generation()) {
             return Err(was_reset());
@@ -95,8 +100,11 @@ impl Leases {
         let mut charges = Vec::new();
         for failure in failed {
             let offsets = feed.judge(&failure.offsets, holder, &mut lapsed);
-            let verdict =
-                if failure.reject { Verdict::Rejected } else { Verdict::Failed(failure.delay) };
+            let verdict = match failure {
+                Failure { expired: true, .. } => Verdict::Expired,
+                Failure { reject: true, .. } => Verdict::Rejected,
+                Failure { delay, .. } => Verdict::Failed(delay),
+            };
             charges.extend((!offsets.is_empty()).then(|| Charge {
                 offsets: offsets.into(),
                 verdict,

@@ -16,7 +16,9 @@ use rangemap::{RangeMap, RangeSet};
 use tokio::time::Instant;
 
 use super::owners::Seat;
+use super::stock::Searched;
 use super::strands::Strands;
+use super::sweep::Sweep;
 use crate::core::{Amount, ConsumerId};
 use crate::state::stored::Order;
 use crate::state::{Progress, Setback, Tries, add_try, count};
@@ -42,6 +44,14 @@ impl Lease {
 /// Some offsets of a lease.
 pub(super) type Part = (Range<u64>, Lease);
 
+/// What has happened to a free message.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct History {
+    pub tries: Tries,
+    /// It has been leased under this master, whether or not that counted as an attempt.
+    pub was_returned: bool,
+}
+
 /// Why a failed message is neither leased nor free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Aside {
@@ -57,9 +67,12 @@ pub(in crate::core) struct LeaseTable {
     pub number: u32,
     pub(super) seat: Seat,
     pub(super) strands: Strands,
-    order: Order,
+    pub(super) searched: Searched,
+    pub(super) sweep: Sweep,
+    pub(super) order: Order,
     /// All but the free offsets. So redelivery is just making a gap.
-    taken: RangeSet<u64>,
+    pub(super) taken: RangeSet<u64>,
+    returned: RangeSet<u64>,
     leased: RangeMap<u64, Lease>,
     aside: RangeMap<u64, Aside>,
     /// When each rest ends, and its offsets.
@@ -85,6 +98,9 @@ impl LeaseTable {
             number,
             seat,
             strands,
+            searched: Searched::default(),
+            sweep: Sweep::default(),
+            returned: RangeSet::new(),
             order,
             taken,
             leased,
@@ -96,35 +112,26 @@ impl LeaseTable {
         }
     }
 
-    /// The first offsets that may be delivered now and have the same history, and that history.
-    pub(super) fn next_free(&self, end: QueueOffset) -> Option<(Range<u64>, Tries)> {
-        if self.order == Order::Queue && (self.has_leases() || !self.aside.is_empty()) {
-            return None;
-        }
-        self.taken.gaps(&(0..end.0)).next().map(|free| self.alike(free))
+    /// Whether its next message has to wait for one before it.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.order == Order::Queue && (self.has_leases() || !self.aside.is_empty())
+    }
+
+    /// Where the messages end that `free` begins with and that have the same history, and that history.
+    pub(super) fn history(&self, free: Range<u64>) -> (u64, History) {
+        let (free, tries) = self.alike(free);
+        let (end, was_returned) = match self.returned.overlapping(&free).next() {
+            None => (free.end, false),
+            Some(returned) if returned.start > free.start => (returned.start, false),
+            Some(returned) => (returned.end.min(free.end), true),
+        };
+        (end, History { tries, was_returned })
     }
 
     /// The first offsets `within` that await their verdict and have the same history, and that history.
     pub fn next_judged(&self, within: &Range<u64>) -> Option<(Range<u64>, Tries)> {
         let (judged, _) = self.aside.overlapping(within).find(|(_, why)| **why == Aside::Judged)?;
         Some(overlap(judged, within)).filter(|part| !part.is_empty()).map(|part| self.alike(part))
-    }
-
-    /// How many messages there are to deliver, counting no further than `enough`.
-    pub(super) fn free_count(&self, end: QueueOffset, enough: u64) -> u64 {
-        count(self.taken.gaps(&(0..end.0)).take(enough as usize)).min(enough)
-    }
-
-    /// About how many messages wait, at a cost that does not grow with them.
-    pub(super) fn backlog(&self, end: QueueOffset) -> u64 {
-        let fresh = self.taken.last().map_or(0, |last| last.end);
-        end.0.saturating_sub(fresh) + self.strands.parked_count()
-    }
-
-    /// The oldest offset that waits for a consumer.
-    pub fn first_waiting(&self, end: QueueOffset) -> Option<u64> {
-        let free = self.taken.gaps(&(0..end.0)).next().map(|free| free.start);
-        free.into_iter().chain(self.strands.first_parked()).min()
     }
 
     /// A sequence number that the message at `offset` is not before.
@@ -158,6 +165,7 @@ impl LeaseTable {
     pub fn finish(&mut self, range: Range<u64>) {
         self.failures.remove(range.clone());
         self.aside.remove(range.clone());
+        self.returned.remove(range.clone());
         self.taken.insert(range.clone());
         self.strands.finish(range).into_iter().for_each(|next| self.taken.remove(next));
     }
@@ -201,6 +209,9 @@ impl LeaseTable {
 
     pub(super) fn free(&mut self, range: Range<u64>) {
         self.taken.remove(range.clone());
+        self.returned.insert(range.clone());
+        self.searched.iter_mut().for_each(|to| *to = range.start.min(*to));
+        self.sweep.on_freed(&range);
         self.finish_gone(&range);
     }
 

@@ -112,13 +112,25 @@ fn a_batch_with_one_bad_queue_is_not_stored_at_all() {
         assert_eq!(
             cause(Some(rig.ask(
                 PRODUCER,
-                Operation::Append { targets, batch: batch.clone(), numbering: None }
+                Operation::Append {
+                    targets,
+                    batch: batch.clone(),
+                    numbering: None,
+                    mandatory: false,
+                }
             ))),
             expected
         );
     }
-    let answer = rig
-        .ask(PRODUCER, Operation::Append { targets: vec![queue(1, 0); 2], batch, numbering: None });
+    let answer = rig.ask(
+        PRODUCER,
+        Operation::Append {
+            targets: vec![queue(1, 0); 2],
+            batch,
+            numbering: None,
+            mandatory: false,
+        },
+    );
     assert!(
         matches!(answer, Ok(Outcome::Stored { offsets, .. }) if offsets == [QueueOffset(0), QueueOffset(1)])
     );

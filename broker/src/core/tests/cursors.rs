@@ -9,6 +9,7 @@ fn read(offset: u64, epoch: Option<Epoch>, messages: u32) -> Operation {
         positions,
         limit: Amount { messages, bytes: 1 << 20 },
         wait: Duration::from_secs(10),
+        expired: Expired::Skip(None),
     })
 }
 

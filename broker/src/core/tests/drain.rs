@@ -24,7 +24,8 @@ fn a_draining_set_answers_repeats_and_fires_timers_but_stores_nothing_new() {
         unreachable!()
     };
     targets[0].delay = Some(Delay::For(Duration::from_secs(5)));
-    rig.ask(PRODUCER, Operation::Append { targets, batch, numbering: None }).unwrap();
+    rig.ask(PRODUCER, Operation::Append { targets, batch, numbering: None, mandatory: false })
+        .unwrap();
     rig.drain();
     assert_eq!(status(Some(rig.ask(PRODUCER, numbered(0, 0, &["a"])))), Some((Status::Ok, 0)));
     for new in [numbered(1, 0, &["b"]), append(1, &["c"])] {

@@ -52,7 +52,8 @@ fn the_window_is_64_batches_and_an_hour() {
         };
         let numbering = Some(Numbering { producer: [2; 16], first: other, settled_below: other });
         other += 1;
-        rig.ask(PRODUCER, Operation::Append { targets, batch, numbering }).unwrap();
+        rig.ask(PRODUCER, Operation::Append { targets, batch, numbering, mandatory: false })
+            .unwrap();
         send(rig, 1, 1, &["m"])
     };
     assert_eq!(repeat_after(&mut rig, 3600), Some((Status::Ok, 1)));

@@ -18,7 +18,7 @@ fn tagged(tags: &str) -> Operation {
         );
     }
     let batch = Batch::from_runs(&[run.finish().unwrap()]);
-    Operation::Append { targets: to(0), batch, numbering: None }
+    Operation::Append { targets: to(0), batch, numbering: None, mandatory: false }
 }
 
 #[test]

@@ -6,13 +6,19 @@ mod cursors;
 mod drain;
 mod duplicates;
 mod filters;
+mod keeping;
 mod leases;
+mod lifetimes;
 mod nonsense;
 mod ordering;
+mod priorities;
 mod replication;
 mod resets;
 mod retries;
+mod routing;
 mod sessions;
+mod temporary;
+mod terms;
 mod timers;
 mod transactions;
 
@@ -439,6 +445,7 @@ fn numbered(first: u64, settled_below: u64, bodies: &[&str]) -> Operation {
         targets,
         batch,
         numbering: Some(Numbering { producer: [1; 16], first, settled_below }),
+        mandatory: false,
     }
 }
 
@@ -472,6 +479,7 @@ fn append(queue: u32, bodies: &[&str]) -> Operation {
         targets: to(queue),
         batch: Batch::from_runs(&[run.finish().unwrap()]),
         numbering: None,
+        mandatory: false,
     }
 }
 

@@ -38,6 +38,7 @@ fn operation(rig: &Rig, rng: &mut fastrand::Rng, session: u64) -> Operation {
                 targets,
                 batch: Batch::from_runs(&[run.finish().unwrap()]),
                 numbering: None,
+                mandatory: false,
             }
         }
         4..=6 => Operation::OpenConsumer(Open {

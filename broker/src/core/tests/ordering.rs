@@ -20,7 +20,11 @@ fn send(rig: &mut Rig, queue: u32, bodies: &[&str]) {
         run.push(&MessageId::from_bytes([1; 16]), &attributes, body.as_bytes());
     }
     let batch = Batch::from_runs(&[run.finish().unwrap()]);
-    rig.ask(PRODUCER, Operation::Append { targets: to(queue), batch, numbering: None }).unwrap();
+    rig.ask(
+        PRODUCER,
+        Operation::Append { targets: to(queue), batch, numbering: None, mandatory: false },
+    )
+    .unwrap();
 }
 
 #[test]

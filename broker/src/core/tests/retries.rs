@@ -33,7 +33,13 @@ fn dead_letters(rig: &mut Rig) -> Vec<String> {
             vec![Position { queue: 0, offset, epoch: None }],
             Amount { messages: 100, bytes: 1 << 20 },
         );
-        let read = Operation::Read(Read { topic: DEAD, positions, limit, wait: Duration::ZERO });
+        let read = Operation::Read(Read {
+            topic: DEAD,
+            positions,
+            limit,
+            wait: Duration::ZERO,
+            expired: Expired::Skip(None),
+        });
         let Ok(Outcome::Messages { runs, moved, .. }) = rig.ask(PRODUCER, read) else {
             panic!("no answer")
         };

@@ -7,11 +7,14 @@ use super::*;
 const MS: Duration = Duration::from_millis(1);
 
 fn delayed(delay: Delay, bodies: &[&str]) -> Operation {
-    let Operation::Append { targets, batch, numbering } = append(0, bodies) else { unreachable!() };
+    let Operation::Append { targets, batch, numbering, .. } = append(0, bodies) else {
+        unreachable!()
+    };
     Operation::Append {
         targets: vec![Target { delay: Some(delay), ..targets[0] }],
         batch,
         numbering,
+        mandatory: false,
     }
 }
 
@@ -82,6 +85,7 @@ fn what_cannot_be_scheduled_is_refused() {
             targets: vec![Target { queue, delay: None, half: false }],
             batch,
             numbering: None,
+            mandatory: false,
         };
         assert_eq!(cause(Some(rig.ask(PRODUCER, send))), Cause::Invalid);
     }

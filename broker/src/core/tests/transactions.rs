@@ -19,7 +19,7 @@ fn half(bodies: &[&str], check_after: Option<Duration>, delay: Option<Delay>) ->
         vec![Target { queue: QUEUE, delay, half: true }],
         Batch::from_runs(&[run.finish().unwrap()]),
     );
-    Operation::Append { targets, batch, numbering: None }
+    Operation::Append { targets, batch, numbering: None, mandatory: false }
 }
 
 fn begin(rig: &mut Rig, bodies: &[&str]) {

@@ -21,9 +21,9 @@ use bytes::Bytes;
 use super::WINDOW;
 use super::replies::Errand;
 use crate::core::{
-    Among, Amount, BackupOperation, Decide, Delay, Destination, Extension, Failure, Offer, Offsets,
-    Open, Operation, PeerOperation, Position, Read, Reset, Selection, SendBack, Settle, Target,
-    shortened,
+    Among, Amount, BackupOperation, Decide, Delay, Destination, Expired, Extension, Failure, Offer,
+    Offsets, Open, Operation, PeerOperation, Position, Read, Reset, Selection, SendBack, Settle,
+    Target, Temporary, shortened,
 };
 use crate::peers;
 use crate::state::Numbering;
@@ -66,7 +66,7 @@ impl Translated {
             )) => WINDOW / 2,
             Self::Operation(Operation::Backup(..) | Operation::Inventory) => WINDOW / 2,
             Self::Health | Self::Operation(Operation::Trace { .. }) => WINDOW / 2,
-            Self::Operation(Operation::Bounds { .. }) => 64,
+            Self::Operation(Operation::Bounds { .. } | Operation::OpenTemporary(..)) => 64,
             Self::Operation(Operation::Read(read)) => {
                 1 + read.positions.len().min(4096) as u32 / 16
             }
@@ -86,6 +86,7 @@ impl Translated {
             }
             Self::Operation(
                 Operation::Reset(_)
+                | Operation::Rebind { .. }
                 | Operation::Recheck { .. }
                 | Operation::CancelPending { .. }
                 | Operation::ReleaseDead { .. },
@@ -149,7 +150,7 @@ fn operation(
             }
             let targets = send.targets.iter().map(target).collect();
             let numbering = send.numbering.map(|numbering| numbering_of(&numbering)).transpose()?;
-            Operation::Append { targets, batch, numbering }
+            Operation::Append { targets, batch, numbering, mandatory: send.mandatory }
         }
         Some(Kind::SendBack(request)) => {
             Operation::SendBack(send_back_of(&request, attachment, limits)?)
@@ -163,17 +164,27 @@ fn operation(
             positions: positions(&read.positions),
             limit: amount(read.max_messages, read.max_bytes),
             wait: Duration::from_millis(read.wait_ms.into()),
+            expired: match read.with_expired {
+                true => Expired::Show,
+                false => Expired::Skip(unless_zero(read.group_id).map(GroupId)),
+            },
         }),
-        Some(Kind::OpenConsumer(open)) => Operation::OpenConsumer(Open {
-            consumer: open.consumer_id,
-            group: GroupId(open.group_id),
-            topic: TopicId(open.topic_id),
-            member: open.member,
-            credit: amount(open.max_messages, open.max_bytes),
-            filter_version: unless_zero(open.filter_version),
-            durable: open.durable,
-            start_at_end: open.start_at_end,
-        }),
+        Some(Kind::Rebind(wire::Rebind { consumer_id, bindings })) => {
+            Operation::Rebind { consumer: consumer_id, bindings }
+        }
+        Some(Kind::OpenConsumer(open)) => opening(
+            open.temporary,
+            Open {
+                consumer: open.consumer_id,
+                group: GroupId(open.group_id),
+                topic: TopicId(open.topic_id),
+                member: open.member,
+                credit: amount(open.max_messages, open.max_bytes),
+                filter_version: unless_zero(open.filter_version),
+                durable: open.durable,
+                start_at_end: open.start_at_end,
+            },
+        ),
         Some(Kind::ResetGroup(reset)) => Operation::Reset(Reset {
             group: GroupId(reset.group_id),
             topic: TopicId(reset.topic_id),
@@ -310,6 +321,15 @@ fn operation(
     })
 }
 
+fn opening(temporary: Option<wire::Temporary>, open: Open) -> Operation {
+    let Some(wire::Temporary { filter, bound, bindings }) = temporary else {
+        return Operation::OpenConsumer(open);
+    };
+    let wire::Filter { tags, selector } = filter.unwrap_or_default();
+    let bindings = (bound || !bindings.is_empty()).then_some(bindings);
+    Operation::OpenTemporary(open, Temporary { tags, selector, bindings })
+}
+
 fn needle(by: Option<find_messages::By>) -> Result<Needle, Refusal> {
     match by {
         Some(find_messages::By::MessageId(id)) => {
@@ -363,6 +383,7 @@ fn settle_of(settle: wire::Settle) -> Result<Settle, Refusal> {
         Ok(Failure {
             delay: failure.delay_ms.map(|ms| within("delay", ms, MAX_DELAY)).transpose()?,
             reject: failure.reject,
+            expired: failure.expired,
             reason: shortened(&failure.reason, MAX_REASON_BYTES).into(),
             offsets: offsets(failure.ranges),
         })

@@ -31,12 +31,24 @@ pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
             lease,
             backlog,
             ordered,
+            now,
+            ttl_ms,
             runs,
         }) => {
-            let spans =
-                runs.iter().map(|&Leased { ref found, queue, attempt, suspect, fencing_token }| {
-                    wire::Span { queue, attempt, suspect, fencing_token, ..span(found) }
-                });
+            let spans = runs.iter().map(
+                |&Leased { ref found, queue, attempt, suspect, was_returned, fencing_token }| {
+                    // Leases are not logged, so an earlier master may have given out anything that it had.
+                    let redelivered = was_returned || attempt > 1 || found.epoch < epoch;
+                    wire::Span {
+                        queue,
+                        attempt,
+                        suspect,
+                        redelivered,
+                        fencing_token,
+                        ..span(found)
+                    }
+                },
+            );
             let delivery = wire::Delivery {
                 consumer_id: consumer,
                 epoch: epoch.0,
@@ -45,8 +57,8 @@ pub(super) fn translate(output: Output) -> (Option<Ticket>, Kind, Vec<Bytes>) {
                 lease_ms: lease.as_millis() as u64,
                 backlog,
                 ordered,
-                now_ms: 0,
-                topic_ttl_ms: 0,
+                now_ms: now.0,
+                topic_ttl_ms: ttl_ms,
             };
             (None, Kind::Delivery(delivery), Batch::encode(runs.iter().map(|run| &run.found.run)))
         }
@@ -75,26 +87,28 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
     let mut attachment = Vec::new();
     let kind = match outcome {
         Outcome::Done => Kind::Done(wire::Done {}),
-        Outcome::Stored { status, offsets, epoch, sequence } => {
+        Outcome::Stored { status, offsets, epoch, sequence, unrouted } => {
             let offsets = offsets.into_iter().map(|offset| offset.0).collect();
             Kind::Sent(wire::Sent {
                 status: send_status(status).into(),
                 offsets,
                 epoch: epoch.0,
                 sequence: sequence.0,
-                unrouted: None,
+                unrouted: unrouted.map(|messages| wire::Unrouted { messages }),
             })
         }
-        Outcome::Messages { epoch, runs, moved } => {
+        Outcome::Messages { epoch, runs, moved, skipped } => {
             if !runs.is_empty() {
                 attachment = Batch::encode(runs.iter().map(|found| &found.run));
             }
             let spans = runs.iter().map(span).collect();
-            let moved = moved
-                .into_iter()
-                .map(|(queue, offset)| wire::Moved { queue, offset: offset.0 })
-                .collect();
-            Kind::Messages(wire::Messages { epoch: epoch.0, spans, moved })
+            let [moved, skipped] = [moved, skipped].map(|places| {
+                places
+                    .into_iter()
+                    .map(|(queue, offset)| wire::Moved { queue, offset: offset.0 })
+                    .collect()
+            });
+            Kind::Messages(wire::Messages { epoch: epoch.0, spans, moved, skipped })
         }
         Outcome::Bounds { epoch, generation, queues } => {
             let queues = queues.iter().map(|queue| wire::QueueBounds {

@@ -1,7 +1,7 @@
 //! Failed messages on their way to a group's retry or dead-letter topic.
 
 use apogeemq_node::Caller;
-use apogeemq_protocol::batch::{Origin, Run, RunBuilder};
+use apogeemq_protocol::batch::{Lifetime, Origin, Run, RunBuilder, Terms};
 use apogeemq_protocol::names::{DEAD_PREFIX, RETRY_PREFIX};
 use apogeemq_protocol::remoting::code::response;
 use apogeemq_protocol::remoting::properties::{
@@ -74,10 +74,13 @@ impl Connection<'_> {
         push_amended(&mut amended, &entry, body, &amendments);
         let origin =
             Origin { attempts: earlier.attempts.saturating_add(1), reason: REASON, ..earlier };
+        let settings = directory.topic_with(found.queue.topic).and_then(|it| it.entry.settings);
+        let expiry = entry.terms().expiry(found.time, settings.map_or(0, |it| it.ttl_ms));
+        let lifetime = expiry.filter(|_| delay.is_some()).map(Lifetime::Until);
         let send_back = SendBack {
             group: GroupId(group.entry.id),
             topic: local.id,
-            run: with_origin(amended, &origin),
+            run: with_origin(amended, &origin, lifetime),
             to: if delay.is_some() { Destination::Retry(delay) } else { Destination::Dead },
         };
         self.desk
@@ -141,7 +144,7 @@ impl Connection<'_> {
         let send_back = SendBack {
             group: GroupId(group.entry.id),
             topic: TopicId(source.entry.id),
-            run: with_origin(posting, &origin),
+            run: with_origin(posting, &origin, None),
             to,
         };
         let version = group.since.max(source.since);
@@ -163,9 +166,9 @@ fn most_retries(stated: i32, group: &Group) -> u32 {
     u32::try_from(stated).ok().or_else(own).unwrap_or(u32::MAX)
 }
 
-fn with_origin(single: RunBuilder, origin: &Origin<'_>) -> Run {
+fn with_origin(single: RunBuilder, origin: &Origin<'_>, lifetime: Option<Lifetime>) -> Run {
     let (single, mut copy) = (single.finish().expect("it has a message"), RunBuilder::default());
     let (entry, body) = single.first();
-    copy.push_copy(&entry, origin, body);
+    copy.push_copy_on(&Terms { lifetime, ..entry.terms() }, &entry, origin, body);
     copy.finish().expect("it has a message")
 }

@@ -146,11 +146,16 @@ impl Connection<'_> {
             firsts.push(messages);
             messages += run.count();
         }
-        let append = Operation::Append { targets: targets.clone(), batch, numbering: None };
+        let append = Operation::Append {
+            targets: targets.clone(),
+            batch,
+            numbering: None,
+            mandatory: false,
+        };
         let asked = self.desk.submit(caller.principal(), local.since, append).await;
         drop((turn, runs));
         let (status, offsets, epoch, sequence) = match async { asked?.answer().await }.await {
-            Ok(Outcome::Stored { status, offsets, epoch, sequence }) => {
+            Ok(Outcome::Stored { status, offsets, epoch, sequence, .. }) => {
                 (status, offsets, epoch, sequence)
             }
             Ok(_) => unreachable!("an append is answered with where it is stored"),

@@ -137,8 +137,14 @@ fn a_slave_serves_committed_messages_and_lets_a_reader_that_is_ahead_wait() {
         positions,
         limit: Amount { messages: 1, bytes: 1 },
         wait: Duration::ZERO,
+        expired: Expired::Skip(None),
     };
-    let nothing = Outcome::Messages { epoch: Epoch(3), runs: Vec::new(), moved: Vec::new() };
+    let nothing = Outcome::Messages {
+        epoch: Epoch(3),
+        runs: Vec::new(),
+        moved: Vec::new(),
+        skipped: Vec::new(),
+    };
     assert_eq!(set.rig(1).ask(PRODUCER, Operation::Read(read)), Ok(nothing));
 }
 

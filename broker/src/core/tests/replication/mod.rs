@@ -127,6 +127,7 @@ impl Set {
             positions,
             limit: Amount { messages: 1000, bytes: 1 << 20 },
             wait: Duration::ZERO,
+            expired: Expired::Skip(None),
         };
         let Ok(Outcome::Messages { runs, .. }) =
             self.rig(node).ask(PRODUCER, Operation::Read(read))
