@@ -73,7 +73,7 @@ pub enum ReadError {
     #[error(transparent)]
     Frame(#[from] FrameError),
     /// Nothing arrived for two minutes.
-    #[error("the connection was silent for {SILENCE_LIMIT:?}")]
+    #[error("the connection was silent for too long")]
     Silent,
     /// A large frame held its memory for too long.
     #[error("only {received} of a frame's {size} bytes arrived in {waited:.1?}")]
@@ -118,6 +118,7 @@ pub struct RequestReader<R> {
     large: Option<LargeFrame>,
     /// The budget of the large frame last returned, held until the caller has made room for it.
     handed_over: Option<OwnedSemaphorePermit>,
+    silence_limit: Duration,
     last_heard: Instant,
     last_busy: Instant,
 }
@@ -138,6 +139,7 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
             taken: 0,
             large: None,
             handed_over: None,
+            silence_limit: SILENCE_LIMIT,
             last_heard: Instant::now(),
             last_busy: Instant::now(),
         }
@@ -147,6 +149,11 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
     pub(crate) fn after(mut self, first_byte: u8) -> Self {
         self.buffer.push(first_byte);
         self
+    }
+
+    /// Gives up on the peer after this much silence, if that is less than so far.
+    pub fn expect_word_within(&mut self, limit: Duration) {
+        self.silence_limit = self.silence_limit.min(limit);
     }
 
     /// The next request, or `None` once the peer has closed between two frames.
@@ -207,7 +214,7 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
     /// Makes one read into the buffer, which has room, and returns its size.
     async fn fill(&mut self) -> Result<usize, ReadError> {
         loop {
-            let silent_at = self.last_heard + SILENCE_LIMIT;
+            let silent_at = self.last_heard + self.silence_limit;
             let can_shrink =
                 self.buffer.capacity() > IDLE_BUFFER_BYTES && self.buffer.len() < IDLE_BUFFER_BYTES;
             let wake_at = if can_shrink { self.last_busy + BUSY_SPELL } else { silent_at };

@@ -205,6 +205,8 @@ pub(crate) struct Outlook {
     pub duty: Duty,
     /// What to ask of the nameservers, again and again, for as long as it stands here.
     pub proposal: Option<Arc<Proposal>>,
+    /// What a master has found, by id, of the topics and groups that delete themselves.
+    pub usage: Arc<std::collections::BTreeMap<u64, super::Occupancy>>,
 }
 
 /// What has to be done with other replicas.

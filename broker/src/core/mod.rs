@@ -47,6 +47,7 @@ mod trace;
 mod transact;
 mod transactions;
 mod transfer;
+mod usage;
 mod waiters;
 
 use std::collections::BTreeSet;
@@ -90,6 +91,8 @@ pub(crate) use self::transactions::{
     Check, Decide, Decided, Listing, Offer, Selection, Transaction,
 };
 use self::transfer::Leaving;
+pub(crate) use self::usage::Occupancy;
+use self::usage::Usage;
 use self::waiters::Waiters;
 use crate::monitoring::events::Traffic;
 pub(crate) use crate::state::stored::Stuck;
@@ -129,6 +132,7 @@ pub(crate) struct Core {
     moves: Moves,
     leaving: Leaving,
     checks: Checks,
+    usage: Usage,
     /// From when it serves.
     timers: Option<Timers>,
     /// When it last logged anything but an empty record.
@@ -194,6 +198,7 @@ impl Core {
             moves: Moves::default(),
             leaving: Leaving::default(),
             checks: Checks::new(config),
+            usage: Usage::default(),
             timers: None,
             unmarked_since: None,
             throttle: Throttle::default(),
@@ -434,6 +439,7 @@ impl Core {
                     self.leases.follow(&self.state, &mut self.outbox, &mut self.stirred);
                     self.checks.on_catalog(&self.state);
                     self.commits.on_catalog(&self.state);
+                    self.review_usage(now);
                     self.stirred.extend(self.cursors.topics());
                 }
                 Kind::Numbering(stored) => numbering = Numbering::from_stored(&stored),
@@ -516,7 +522,11 @@ impl Core {
         self.leases.time_out(now.instant, &mut self.stirred);
         if self.serving_master().is_some() {
             self.leases.forget_absent(&self.state, now.instant);
+            self.review_usage_if_due(now);
             self.stirred.extend(self.leases.plan_sweeps(&self.state, now.instant));
+        }
+        if let Some(Err(cause)) = self.serving_master().map(|it| it.check_connected(now.instant)) {
+            self.leases.end_exclusive(&cause, &mut self.outbox, &mut self.stirred);
         }
         self.stirred.extend(self.cursors.overdue_topics(now.instant));
         self.stirred.extend(self.cache.forget_faults(now.instant));

@@ -63,12 +63,14 @@ impl Core {
             Operation::OpenTemporary(open, temporary) => {
                 self.check_writable().and_then(|()| self.disk.admit(0))?;
                 let (id, group) = (consumer_id(open.consumer), temporary_group(self.journal.end()));
+                let topic = open.topic;
                 let change = self.leases.open_temporary(
                     &self.state,
                     id,
                     Open { group, ..open },
                     temporary,
                 )?;
+                self.usage.note_consumer(topic.0);
                 self.log(now, change, None);
                 self.answer_once_committed(now, ticket, Outcome::Done);
             }
@@ -86,15 +88,10 @@ impl Core {
             Operation::OpenConsumer(open) => {
                 self.check_writable()?;
                 self.stirred.insert(open.topic);
-                let Some(joining) = self.leases.open(
-                    &self.state,
-                    consumer_id(open.consumer),
-                    open,
-                    &mut self.outbox,
-                )?
-                else {
-                    return Ok(Some(Outcome::Done));
-                };
+                let (id, group) = (consumer_id(open.consumer), open.group);
+                let joining = self.leases.open(&self.state, id, open, &mut self.outbox)?;
+                self.usage.note_consumer(group.0);
+                let Some(joining) = joining else { return Ok(Some(Outcome::Done)) };
                 self.log_owed(now);
                 self.log(now, joining, None);
                 self.answer_once_committed(now, ticket, Outcome::Done);

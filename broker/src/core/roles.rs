@@ -48,6 +48,7 @@ impl Core {
             view,
             duty: Duty::None,
             proposal: None,
+            usage: self.usage.findings.clone(),
         };
         match &self.role {
             Role::Slave(slave) => Outlook {
@@ -150,7 +151,7 @@ impl Core {
             self.moves.dismiss(&Cause::OutcomeUnknown.because(lost), &mut self.outbox);
             self.leases.start_afresh(now.instant, &not_master(), &mut self.outbox);
             self.checks.abandon(&not_master(), &mut self.outbox);
-            (self.leaving, self.timers, self.commits) = Default::default();
+            (self.leaving, self.timers, self.commits, self.usage) = Default::default();
             (self.admission, self.logged_catalog) =
                 (Admission::default(), CatalogProgress::default());
         }

@@ -14,8 +14,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{MissedTickBehavior, interval};
 use tracing::{info, warn};
 
-use super::Membership;
 use super::catalog::Pages;
+use super::{Membership, usage};
 use crate::BrokerError;
 use crate::core::{Input, Proposal, ViewChange};
 use crate::line::{Broken, Line, Redial};
@@ -122,6 +122,10 @@ async fn follow(membership: &Membership, mut line: Line) -> Result<Infallible, B
             _ = heartbeats.tick() => {
                 line.ask(0, request::Kind::Heartbeat(Heartbeat { position: Some(core.position()) })).await?;
                 proposed = None;
+                let now = outlook.borrow().clone();
+                if let Some(report) = usage::news(&now, &membership.directory) {
+                    line.tell(request::Kind::ReportUsage(report)).await?;
+                }
             }
             Ok(()) = outlook.changed() => {}
             answer = line.receive() => match answer?.0 {

@@ -9,6 +9,7 @@ mod directory;
 mod enrolment;
 mod errands;
 mod link;
+mod usage;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;

@@ -133,6 +133,15 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Has the member that has been connected longest get every message, and the others stand by
+    /// until it closes or dies, on the terms of [`Self::ordered`]. Each topic must be on one broker
+    /// set, as one that this creates is. Deliveries have a
+    /// [fencing token](crate::StoredMessage::fencing_token).
+    pub fn exclusive(mut self) -> Self {
+        self.mode.exclusive = Some(true);
+        self
+    }
+
     /// Names this member, in 1 to 255 bytes. In a broadcasting group, a later consumer of that name
     /// goes on where this one was. One that is still open then ends with
     /// [`Conflict`](crate::RefusalCode::Conflict).

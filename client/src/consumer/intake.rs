@@ -83,6 +83,9 @@ impl Intake {
         let runs =
             Arrivals::parse(settler.topic(), &settler.share.set, &spans, topic_ttl_ms, attachment)?;
         settler.subscription.meter.received(runs.iter().map(Arrivals::remaining).sum());
+        if spans.iter().any(|span| span.fencing_token != 0) {
+            self.tenure.become_owner();
+        }
         let holder = Holder { consumer_id, epoch, generation };
         let length = Duration::from_millis(lease_ms).min(MAX_LEASE);
         let term = Term { since: Instant::now(), length };

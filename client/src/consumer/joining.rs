@@ -128,6 +128,7 @@ impl ConsumerBuilder {
             (self.mode.order.is_some(), "cannot be ordered, which needs a group"),
             (self.mode.sharing.is_some(), "cannot broadcast, which needs a group"),
             (self.mode.exclusive.is_some(), "is always alone, and cannot be made exclusive"),
+            (self.mode.exclusive.is_some(), "has no standby, which needs a group"),
             (self.member.is_some(), "cannot be named, since nothing is kept for it"),
         ];
         if let Some((_, fault)) = faults.iter().find(|(applies, _)| *applies) {

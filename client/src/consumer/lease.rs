@@ -19,7 +19,7 @@ use super::settler::{Holder, Settler};
 use crate::outcome::{Outcome, Watcher};
 
 /// A link hears from a live broker twice a second. A new master waits 5 s for a queue's owner, so
-/// one that has heard nothing for this long begins no ordered message.
+/// one that has heard nothing for this long begins no ordered or exclusive message.
 const MAX_SILENCE: Duration = Duration::from_secs(2);
 
 /// What the leases of one attachment share.
@@ -30,11 +30,18 @@ pub(super) struct Tenure {
     pub ended: CancellationToken,
     /// The opposite of `ended`, and read without a lock.
     is_live: AtomicBool,
+    /// Whether its messages come with fencing tokens, as those of ordered and exclusive groups do.
+    is_owner: AtomicBool,
 }
 
 impl Tenure {
     pub fn new(settler: Arc<Settler>, inbox: Arc<Inbox>) -> Arc<Self> {
-        Arc::new(Self { settler, inbox, ended: CancellationToken::new(), is_live: true.into() })
+        let (is_live, is_owner) = (true.into(), false.into());
+        Arc::new(Self { settler, inbox, ended: CancellationToken::new(), is_live, is_owner })
+    }
+
+    pub fn become_owner(&self) {
+        self.is_owner.store(true, Relaxed);
     }
 
     pub fn is_live(&self) -> bool {
@@ -99,14 +106,15 @@ impl Lease {
         self.chain.as_ref().map_or_else(|| self.term.begin_by(), Chain::begin_by)
     }
 
-    /// Whether its next message might overtake another if it were begun now.
+    /// Whether its next message might overtake another, or overlap with a new owner, if it were begun now.
     pub fn must_wait(&self, now: Instant) -> bool {
-        self.chain.as_ref().is_some_and(|chain| {
-            let link = &self.tenure.settler.share.link;
-            link.is_down()
-                || now > link.last_heard() + MAX_SILENCE
-                || chain.follows_running_work(now)
-        })
+        if self.chain.is_none() && !self.tenure.is_owner.load(Relaxed) {
+            return false;
+        }
+        let link = &self.tenure.settler.share.link;
+        link.is_down()
+            || now > link.last_heard() + MAX_SILENCE
+            || self.chain.as_ref().is_some_and(|chain| chain.follows_running_work(now))
     }
 
     /// When a message's lease ends, if the extensions that were asked for are granted.

@@ -127,3 +127,17 @@ async fn after_a_reconnection_a_span_waits_for_the_work_that_is_still_running() 
     sleep(Duration::from_secs(1)).await;
     assert_eq!(places(&batch(&mut consumer, 9).await), [(0, 0), (0, 1)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_exclusive_member_begins_nothing_while_the_broker_is_silent() {
+    let (_rig, broker, mut consumer, open) = consumer().await;
+    let mut push = Push::new(0, 0..3);
+    push.span.fencing_token = 9;
+    push.to(&open);
+    let _begun = next(&mut consumer).await;
+    broker.set(Mode::Frozen);
+    sleep(Duration::from_millis(2100)).await;
+    assert!(is_quiet(&mut consumer).await);
+    broker.set(Mode::Serving);
+    assert_eq!(next(&mut consumer).await.offset(), 1);
+}

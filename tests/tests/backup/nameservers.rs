@@ -4,7 +4,9 @@ use apogeemq_tests::{Cluster, Output, Port, Server, wait_for};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{apogee, assert_left, back_up, fail, restore, send, succeed, take, text};
+use crate::{
+    apogee, assert_left, back_up, fail, restore, restore_whole, send, succeed, take, text,
+};
 
 /// Runs `nameserver recover` once the brokers have noticed that their quorum is gone.
 #[track_caller]
@@ -291,4 +293,28 @@ fn a_broker_of_another_cluster_is_not_heard() {
     let from =
         format!("--from-backup {} --brokers {}", text(backup.path()), theirs.broker(0).address());
     recover(&ours, &from, ours.nameserver(0)).assert_exit(1).assert_stderr("the cluster with id");
+}
+
+#[test]
+fn topic_settings_and_bindings_come_back_from_the_brokers_and_from_a_backup() {
+    let cluster = Cluster::start();
+    succeed(&cluster, "topic create t --ttl 1d --routing direct");
+    succeed(&cluster, "group create g --exclusive");
+    succeed(&cluster, "group bind g t --direct k");
+    ["1 --tag k", "2"].iter().for_each(|it| _ = succeed(&cluster, &format!("send t {it}")));
+    let described = |cluster| (catalog(cluster), succeed(cluster, "group show g --json").json());
+    let (before, backup) = (described(&cluster), back_up(&cluster, ""));
+
+    lose_nameservers(&cluster);
+    let from = format!("--brokers {}", cluster.broker(0).address());
+    recover(&cluster, &from, cluster.nameserver(0)).assert_success();
+    cluster.nameserver(0).start();
+    cluster.wait_in_sync(0, &[0]);
+    let restored = Cluster::builder().build();
+    restore_whole(backup.path(), &restored, &["broker-a"]);
+    for cluster in [&cluster, &restored] {
+        ["3 --tag k", "4"].iter().for_each(|it| _ = succeed(cluster, &format!("send t {it}")));
+        assert_eq!(described(cluster), before);
+        assert_left(cluster, "t", "g", [1, 3].into_iter());
+    }
 }

@@ -8,10 +8,15 @@ use crate::{apogee, cluster_with, column, numbered_lines, rows, succeed};
 #[test]
 fn a_topic_is_created_listed_shown_and_deleted() {
     let cluster = Cluster::builder().sets(2).start();
-    let both = json!({"name": "both", "sets": [
-        {"name": "broker-a", "queues": 3, "keyless_queues": 0},
-        {"name": "broker-b", "queues": 3, "keyless_queues": 0},
-    ]});
+    let both = json!({
+        "name": "both",
+        "sets": [
+            {"name": "broker-a", "queues": 3, "keyless_queues": 0},
+            {"name": "broker-b", "queues": 3, "keyless_queues": 0},
+        ],
+        "ttl_ms": null, "retention_ms": null, "retention_bytes": null, "keep_until_taken": false,
+        "point_to_point": false, "routing": "any", "auto_delete": false,
+    });
     assert_eq!(succeed(&cluster, "topic create both --queues 3 --json").json(), both);
     assert_eq!(
         rows(&succeed(&cluster, "topic create both --queues 3")),
@@ -31,6 +36,8 @@ fn a_topic_is_created_listed_shown_and_deleted() {
         succeed(&cluster, "topic show one --json").json(),
         json!({
             "name": "one", "sets": [{"name": "broker-b", "queues": 1, "keyless_queues": 0}],
+            "ttl_ms": null, "retention_ms": null, "retention_bytes": null, "keep_until_taken": false,
+            "point_to_point": false, "routing": "any", "auto_delete": false,
             "messages": 2, "pending": 0,
             "queues": [
                 {"broker": "broker-b", "queue": 0, "start": 0, "end": 2, "messages": 2, "pending": 0},

@@ -82,7 +82,10 @@ fn a_rolling_change_lets_old_members_stay_until_it_is_finished() {
         (json!({"tags": "lost", "selector": ""}), json!({"tags": "paid", "selector": ""}));
     assert_eq!(
         shown["subscriptions"],
-        json!([{"topic": "orders", "filter": filter, "filter_version": 2, "previous_filter": previous}])
+        json!([{
+            "topic": "orders", "filter": filter, "filter_version": 2, "previous_filter": previous,
+            "bindings": null,
+        }])
     );
     assert!(succeed(&cluster, "group show g").stdout_text().contains("still allowed"));
     send_orders(&cluster);

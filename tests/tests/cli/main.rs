@@ -13,6 +13,7 @@ mod outbox;
 mod replicas;
 mod requests;
 mod retiring;
+mod routing;
 mod send;
 mod send_status;
 mod send_terms;

@@ -5,12 +5,14 @@
 //! each play a short story on a [`scene`].
 
 mod checker;
+mod exclusive;
 mod groups;
 mod history;
 mod masters;
 mod nameservers;
 mod planned;
 mod reading;
+mod routing;
 mod scene;
 mod sessions;
 mod slaves;

@@ -8,6 +8,7 @@ mod positions;
 mod replies;
 mod retries;
 mod rights;
+mod routing;
 mod sends;
 mod stock;
 mod transactions;

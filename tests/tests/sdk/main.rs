@@ -1,7 +1,9 @@
 //! The Rust SDK against real nameservers and brokers.
 
 mod admin;
+mod auto_delete;
 mod backlogs;
+mod bindings;
 mod bodies;
 mod consuming;
 mod crashes;

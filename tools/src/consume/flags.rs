@@ -32,7 +32,7 @@ pub struct Consume {
     pub(super) group: Option<String>,
     /// Have no group: get only what is sent while this runs, and leave nothing behind
     #[arg(long, requires = "topics")]
-    #[arg(conflicts_with_all = ["group", "from", "any_filter", "order", "broadcast", "member"])]
+    #[arg(conflicts_with_all = ["group", "from", "any_filter", "order", "broadcast", "exclusive", "member"])]
     temporary: bool,
     #[command(flatten)]
     bindings: BindingFlags,
@@ -50,6 +50,9 @@ pub struct Consume {
     /// Give every member of the group every message
     #[arg(long)]
     broadcast: bool,
+    /// Give every message to the member that has been connected longest, while the others stand by
+    #[arg(long, conflicts_with = "broadcast")]
+    exclusive: bool,
     /// This member's name, under which a broadcasting group remembers where it is
     #[arg(long, value_name = "NAME", value_parser = member)]
     member: Option<String>,
@@ -132,6 +135,7 @@ impl Consume {
             Some(Ordering::Key) => consumer.ordered(Order::Key),
         };
         let consumer = if self.broadcast { consumer.broadcast() } else { consumer };
+        let consumer = if self.exclusive { consumer.exclusive() } else { consumer };
         self.member.iter().fold(consumer, |consumer, name| consumer.member(name))
     }
 

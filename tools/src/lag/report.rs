@@ -41,6 +41,8 @@ struct Subscription {
     /// Present once there is an earlier sample.
     #[serde(flatten)]
     trend: Option<Trend>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    active_member: Option<String>,
     oldest_held: Option<Held>,
     stuck: Vec<Stuck>,
     queues: Vec<Queue>,
@@ -194,6 +196,7 @@ impl Subscription {
             oldest_retry_age_ms: lag.oldest_retry_age.map(millis),
             dead,
             trend: None,
+            active_member: lag.active_member.clone(),
             oldest_held: lag.oldest_held.clone().map(Held::from),
             stuck: Stuck::of(lag).collect(),
             queues: queues.iter().map(describe).collect(),
@@ -306,7 +309,11 @@ impl fmt::Display for Report {
         Held::show(&self.groups, f)?;
         Stuck::show(self.groups.iter().flat_map(|lag| &lag.stuck), f)?;
         writeln!(f)?;
-        for Subscription { group, topic, upper_bound, partial, .. } in &self.groups {
+        for Subscription { group, topic, upper_bound, partial, active_member, .. } in &self.groups {
+            if let Some(member) = active_member {
+                let member = abridged(member);
+                writeln!(f, "The active member of {group} on {topic} is {member:?}.")?;
+            }
             if *partial {
                 writeln!(f, "The counts of {group} on {topic} lack a set that is out of reach.")?;
             } else if *upper_bound {

@@ -54,7 +54,10 @@ pub(super) fn dispatch(
             let owned =
                 merge.begin(|table| table.seat.wanted == Some(owner) && table.seat.token.is_some());
             // A queue's run is handled one by one, and must leave credit for the other queues.
-            merge.max_run = (dealer.members[&owner].credit.messages / owned.max(1) as u32).max(1);
+            if merge.is_ordered() {
+                let credit = dealer.members[&owner].credit.messages;
+                merge.max_run = (credit / owned.max(1) as u32).max(1);
+            }
             dealer.deal(&mut merge, &mut VecDeque::from([owner]), u32::MAX, serving);
         }
     } else {

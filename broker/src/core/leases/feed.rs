@@ -8,6 +8,7 @@ use apogeemq_protocol::retries::{RETRY_QUEUE, RetryPolicy};
 use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
 use tokio::time::Instant;
 
+use super::exclusive::Succession;
 use super::sieve::Sieve;
 use super::table::{Lease, LeaseTable, Part, overlap};
 use crate::core::{Amount, Cause, ConsumerId, Offsets, Refused, queries};
@@ -56,6 +57,8 @@ pub(in crate::core) struct Feed {
     pub(super) wake_at: Option<Instant>,
     /// Members or queues have changed since queues were last dealt out.
     pub(super) unbalanced: bool,
+    /// Set in an exclusive group.
+    pub(super) succession: Option<Succession>,
 }
 
 #[derive(Debug)]
@@ -99,6 +102,7 @@ impl Feed {
             next_deadline: None,
             wake_at: None,
             unbalanced: true,
+            succession: None,
         };
         feed.follow(state, key, Some(position), timeout).map(|()| feed)
     }
@@ -118,6 +122,7 @@ impl Feed {
         let rules = &group.rules;
         (self.paused, self.order, self.broadcasting) =
             (group.paused, rules.order(), rules.broadcasting);
+        self.succession = rules.exclusive.then(|| self.succession.unwrap_or_default());
         let delays = rules.retry_delays_ms.iter().copied().map(Duration::from_millis);
         self.policy = RetryPolicy { max_retries: rules.max_retries, delays: delays.collect() };
         let own_timeout = Duration::from_millis(rules.consume_timeout_ms);
@@ -209,7 +214,7 @@ impl Feed {
     }
 
     pub(super) fn has_owners(&self) -> bool {
-        self.order != Order::None && !self.broadcasting
+        self.order != Order::None && !self.broadcasting || self.succession.is_some()
     }
 
     pub(super) fn note_deadline(&mut self, deadline: Instant) {

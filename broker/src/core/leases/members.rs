@@ -116,6 +116,7 @@ impl Leases {
                 .filter(|seat| seat.wanted == Some(id))
                 .for_each(|seat| seat.accounted_for = false);
         }
+        feed.note_departure(id, ending);
         let member = feed.dismiss(id)?;
         if feed.broadcasting && ending == Ending::Closed && !member.durable {
             self.forget(key);

@@ -4,6 +4,7 @@
 //! consumer's credit at once, and only its confirmation waits for the log.
 
 mod dispatch;
+mod exclusive;
 mod feed;
 mod held;
 mod members;
@@ -99,6 +100,11 @@ impl Leases {
 
     pub fn feed_mut(&mut self, key: &FeedKey) -> Option<&mut Feed> {
         self.feeds.get_mut(key)
+    }
+
+    /// Whether a group has a consumer of a topic.
+    pub fn is_attended(&self, topic: TopicId, group: GroupId) -> bool {
+        self.feeds.range(keys_of(topic, Some(group))).any(|(_, feed)| !feed.members.is_empty())
     }
 
     pub fn take_owed(&mut self) -> Owed {

@@ -34,6 +34,9 @@ pub(super) struct Seat {
 impl Feed {
     /// Spreads the queues evenly over the members, moving as few as it can.
     pub(super) fn balance(&mut self, owners: &BTreeMap<u32, Owner>) {
+        if self.succession.is_some() {
+            return self.choose_holder(owners);
+        }
         let by_name: BTreeMap<_, _> =
             self.members.iter().map(|(id, member)| (&member.name, *id)).collect();
         let mut loads: BTreeMap<_, usize> = self.members.keys().map(|id| (*id, 0)).collect();
@@ -70,6 +73,9 @@ impl Feed {
         now: Instant,
         grace_ends: Instant,
     ) -> BTreeMap<String, Vec<u32>> {
+        if let Some(succession) = self.succession {
+            return self.review_holder(succession, owners, (now, grace_ends)).into_iter().collect();
+        }
         let mut changes = BTreeMap::<_, Vec<_>>::new();
         for table in &mut self.tables {
             let (owner, has_leases, seat) =

@@ -5,6 +5,7 @@ mod commit;
 mod cursors;
 mod drain;
 mod duplicates;
+mod exclusive;
 mod filters;
 mod keeping;
 mod leases;
@@ -21,6 +22,7 @@ mod temporary;
 mod terms;
 mod timers;
 mod transactions;
+mod usage;
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -10,12 +10,12 @@ mod transact;
 use std::sync::Arc;
 
 use apogeemq_node::{Caller, Need, Principal, RequestReader, ResponseWriter};
-use apogeemq_protocol::TopicId;
 use apogeemq_protocol::frame::Frame;
 use apogeemq_protocol::transport::Stream;
 use apogeemq_protocol::wire::{
     Refusal, RefusalCode, Relayed, Request, Response, request, response,
 };
+use apogeemq_protocol::{GroupId, TopicId};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
@@ -33,6 +33,8 @@ use crate::monitoring::Vitals;
 
 /// The weight of a connection's requests whose answers are not written yet. At that, reading stops.
 const WINDOW: u32 = 16_384;
+/// Standbys wait for as long as a dead holder's connection lasts. The SDK pings twice a second.
+const EXCLUSIVE_SILENCE_LIMIT: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(crate) struct NativeGateway {
@@ -133,7 +135,17 @@ impl Connection<'_> {
     async fn read(&self, reader: &mut RequestReader<ReadHalf<Stream>>) -> Option<Refusal> {
         loop {
             match reader.next().await {
-                Ok(frame) => self.handle(frame?).await,
+                Ok(frame) => {
+                    let frame = frame?;
+                    let joins = match &frame.header.kind {
+                        Some(request::Kind::OpenConsumer(open)) => Some(GroupId(open.group_id)),
+                        _ => None,
+                    };
+                    self.handle(frame).await;
+                    if joins.is_some_and(|group| self.gateway.remoting.is_exclusive(group)) {
+                        reader.expect_word_within(EXCLUSIVE_SILENCE_LIMIT);
+                    }
+                }
                 Err(error) => return error.refusal(),
             }
         }

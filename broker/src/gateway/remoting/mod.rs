@@ -163,6 +163,11 @@ impl RemotingGateway {
         self.env.now()
     }
 
+    pub fn is_exclusive(&self, group: apogeemq_protocol::GroupId) -> bool {
+        let group = self.directory.group_with(group);
+        group.is_some_and(|it| it.entry.settings.as_ref().is_some_and(|it| it.exclusive))
+    }
+
     fn leads(&self) -> bool {
         self.entrance.core.outlook.borrow().leads
     }

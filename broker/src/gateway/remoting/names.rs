@@ -147,6 +147,14 @@ impl Connection<'_> {
         Ok(group)
     }
 
+    /// Refuses a group that RocketMQ's clients cannot be members of for `topic`.
+    pub fn check_takes_stock(&self, group: &str, topic: &str) -> Result<(), Failure> {
+        let topic_id = self.local(topic).map_or(0, |local| local.id.0);
+        let group = self.gateway.directory.group(group);
+        let reason = group.and_then(|it| it.entry.why_not_for_stock_clients(topic_id));
+        reason.map_or(Ok(()), |reason| Err(Failure::denied(reason)))
+    }
+
     /// The group, which now subscribes to `topic` unless that is its own retry topic.
     pub async fn subscriber(
         &self,
@@ -154,6 +162,7 @@ impl Connection<'_> {
         name: &str,
         (topic, local): (&str, Local),
     ) -> Result<Arc<Listed<Group>>, Failure> {
+        self.check_takes_stock(name, topic)?;
         let reads = |group: &Arc<Listed<Group>>| {
             group.entry.retry_topic_id == local.id.0
                 || group.entry.subscriptions.iter().any(|it| it.topic_id == local.id.0)
@@ -182,6 +191,7 @@ impl Connection<'_> {
         (name, topic): (&str, &str),
         member: &Member,
     ) -> Result<(), Failure> {
+        self.check_takes_stock(name, topic)?;
         let (wish, group) = (&member.wishes[topic], self.gateway.directory.group(name));
         let (Some(local), Ok(filter), false) =
             (self.local(topic), &wish.filter, name == TOOLS_GROUP)

@@ -118,6 +118,7 @@ impl Connection<'_> {
         .min(RESPONSE);
 
         let group = self.reader(name)?;
+        self.check_takes_stock(name, topic)?;
         if let (COMMITS, Ok(offset)) = (flags & COMMITS, fields.number::<u64>("commitOffset"))
             && waited(request).is_none()
         {

@@ -61,7 +61,15 @@ impl Admin {
                 Some(((group.id, topic.id), blank(group, subscription, topic, &unreachable)))
             })
         });
-        Ok(add_up(subscriptions.collect(), answers, unreachable))
+        let mut lag = add_up(subscriptions.collect(), answers, unreachable);
+        let is_exclusive = |group: &&&wire::Group| group.settings.iter().any(|it| it.exclusive);
+        let exclusive: BTreeSet<_> =
+            groups.values().filter(is_exclusive).map(|it| &it.name).collect();
+        for row in lag.subscriptions.iter_mut().filter(|row| exclusive.contains(&row.group)) {
+            let owner = row.members.iter().find(|member| !member.queues.is_empty());
+            row.active_member = owner.map(|member| member.name.clone());
+        }
+        Ok(lag)
     }
 
     /// Asks the present masters of `sets`. Also returns whether one of them is being replaced.

@@ -50,6 +50,8 @@ pub struct SubscriptionLag {
     pub is_partial: bool,
     /// Those that are connected, and in a broadcasting group all that are remembered, by name.
     pub members: Vec<MemberInfo>,
+    /// In an exclusive group: the member that gets the messages, unless it is being replaced.
+    pub active_member: Option<String>,
     /// Some of the failing messages that hold up others in an ordered group.
     pub stuck: Vec<StuckMessage>,
     /// The oldest of the messages in flight, and who holds it.
