@@ -120,8 +120,8 @@ impl StoredMessage {
         self.origin().map(|origin| origin.reason).filter(|reason| !reason.is_empty())
     }
 
-    /// In a delivery to an ordered clustering group: a number that rises each time the message's
-    /// queue gets an owner. A store that refuses lower ones shuts out a former owner.
+    /// In a delivery to an ordered clustering group or an exclusive one: a number that rises each
+    /// time the message's queue gets an owner. A store that refuses lower ones shuts out a former owner.
     pub fn fencing_token(&self) -> Option<u64> {
         Some(self.place.span.fencing_token).filter(|&token| token != 0)
     }

@@ -1,11 +1,12 @@
 //! RocketMQ's clients feed bindings, and are kept out of the groups that they cannot serve.
 
-use apogeemq_protocol::remoting::code::response;
+use apogeemq_protocol::remoting::Command;
+use apogeemq_protocol::remoting::code::{request, response};
 use apogeemq_tests::Cluster;
 use serde_json::json;
 
 use crate::stock::*;
-use crate::{TOPIC, apogee, start};
+use crate::{GROUP, TOPIC, apogee, start};
 
 #[test]
 fn their_messages_are_routed_but_they_cannot_join_a_bound_group() {
@@ -19,4 +20,22 @@ fn their_messages_are_routed_but_they_cannot_join_a_bound_group() {
         assert!(format!("{refusal:?}").contains("has bindings to the topic"), "{refusal:?}");
     }
     assert_eq!(apogee(&cluster, "consume orders -g billing --count 1")["body"], "b");
+}
+
+#[test]
+fn only_one_of_their_groups_takes_from_a_point_to_point_topic_and_with_no_filter() {
+    let cluster = start(Cluster::builder());
+    apogee(&cluster, "topic update orders --point-to-point");
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.send_tagged(&["a"]);
+    assert_eq!(texts(&stock.ok(held_pull(TOPIC, 0))), ["a"]);
+    for (group, tags, words) in
+        [("other", "*", "takes its messages"), (GROUP, "b", "takes no filter")]
+    {
+        let pull = Command::new(request::PULL).with("consumerGroup", group).with("topic", TOPIC);
+        let pull = pull.with("queueId", 0).with("queueOffset", 0);
+        let refusal =
+            format!("{:?}", stock.ask(pull.with("sysFlag", 4).with("subscription", tags)));
+        assert!(refusal.contains(words), "{refusal}");
+    }
 }

@@ -147,6 +147,12 @@ impl Connection<'_> {
         Ok(group)
     }
 
+    /// Whether `group` would take the messages of a point-to-point topic, rather than look at them.
+    pub fn takes_from_queue(&self, group: &str, topic: &str) -> bool {
+        let settings = self.gateway.directory.topic(topic).and_then(|it| it.entry.settings);
+        group != TOOLS_GROUP && settings.is_some_and(|it| it.point_to_point)
+    }
+
     /// Refuses a group that RocketMQ's clients cannot be members of for `topic`.
     pub fn check_takes_stock(&self, group: &str, topic: &str) -> Result<(), Failure> {
         let topic_id = self.local(topic).map_or(0, |local| local.id.0);

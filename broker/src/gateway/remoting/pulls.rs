@@ -150,6 +150,16 @@ impl Connection<'_> {
         )
         .await;
 
+        if self.takes_from_queue(name, topic) {
+            if self.wish(request, flags)?.is_some() {
+                return Err(Failure::denied(format_args!(
+                    "topic {topic:?} is point-to-point, so its group takes no filter"
+                )));
+            }
+            // A pull needs no subscription otherwise, and only one group can have this one.
+            self.subscriber(caller, name, (topic, local)).await?;
+        }
+
         let follower = self.follower(request, name, flags);
         let sharer = follower.as_ref().filter(|member| !member.broadcasts).map(|_| name);
         if follower.is_some() {
