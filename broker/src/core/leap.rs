@@ -14,6 +14,7 @@ impl Core {
     /// Does now what it would do within a moment.
     pub fn hurry(&mut self, now: Now) {
         self.checks.hurry_sweep();
+        self.leases.hurry_sweeps(now.instant);
         self.tick(now);
     }
 
@@ -21,6 +22,7 @@ impl Core {
     pub fn is_caught_up(&self, now: Now) -> bool {
         self.timers.as_ref().is_some_and(|timers| timers.has_fired_all(now.wall))
             && self.checks.is_caught_up(now.wall)
+            && !self.leases.is_sweeping()
             && self.moves.is_empty()
             && !self.cache.is_loading()
     }

@@ -140,7 +140,8 @@ impl Waiters {
 
     /// Gives each that much longer.
     pub fn postpone(&mut self, by: Duration) {
-        self.for_disk.iter_mut().chain(&mut self.for_commit).for_each(|waiter| waiter.since += by);
+        let lines = [&mut self.for_write, &mut self.for_disk, &mut self.for_commit];
+        lines.into_iter().flatten().for_each(|waiter| waiter.since += by);
     }
 
     pub fn dismiss(&mut self, refused: &Refused, outbox: &mut Outbox) {

@@ -177,6 +177,14 @@ impl Leases {
         self.sweeps.0.iter().copied().collect()
     }
 
+    pub fn hurry_sweeps(&mut self, now: Instant) {
+        self.sweeps.1 = now;
+    }
+
+    pub fn is_sweeping(&self) -> bool {
+        !self.sweeps.0.is_empty()
+    }
+
     /// Goes on with a topic's sweep, if one is planned. A broadcasting member's messages are left to dispatch.
     pub(super) fn sweep(&mut self, swept: TopicId, serving: &mut Serving<'_>) {
         if !self.sweeps.0.remove(&swept) || !serving.graveyard.is_open {
