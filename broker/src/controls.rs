@@ -117,10 +117,13 @@ impl Controls {
         let catching_up = async {
             // In this order, or retention would take messages that should become dead letters.
             catch_up(&janitor.core).await?;
-            while janitor.expire_now().await.map_err(behind)? {
+            loop {
+                let has_more = janitor.expire_now().await.map_err(behind)?;
                 catch_up(&janitor.core).await?;
+                if !has_more {
+                    return Ok(());
+                }
             }
-            Ok(())
         };
         let late = || AdvanceError::Behind(format!("it is still busy after {CATCH_UP_LIMIT:?}"));
         timeout(CATCH_UP_LIMIT, catching_up).await.map_err(|_| late())?

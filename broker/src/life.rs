@@ -126,6 +126,7 @@ impl Life {
             store: store.clone(),
             core: core.clone(),
             retention,
+            trimming: Default::default(),
             mender,
             failure,
             stop: stop.clone(),

@@ -100,7 +100,16 @@ impl Notes {
             Kind::Expiry(expiry) => {
                 let mut topics: Vec<_> = expiry.starts.iter().map(|start| start.topic_id).collect();
                 topics.dedup();
-                ("expiry", format!("retention ends before sequence {}", expiry.before), topics)
+                let text = match expiry.before {
+                    0 => format!("topics' own limits move {} queues", expiry.starts.len()),
+                    before => format!("retention ends before sequence {before}"),
+                };
+                ("expiry", text, topics)
+            }
+            Kind::Purge(purge) => {
+                let text =
+                    format!("its queues are emptied, and {} groups reset", purge.groups.len());
+                ("purge", text, vec![purge.topic_id])
             }
             Kind::Numbering(batch) => {
                 let id: String = batch.producer.iter().map(|byte| format!("{byte:02X}")).collect();

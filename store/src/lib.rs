@@ -42,6 +42,7 @@ mod segment_table;
 mod stamp;
 mod store;
 mod sync_mark;
+mod trim;
 mod writer;
 
 pub use custody::Standing;
@@ -59,3 +60,4 @@ pub use replica::Hole;
 pub use retention::{Expiry, Retention};
 pub use search::Needle;
 pub use store::{OnDamage, Options, Store};
+pub use trim::{TopicLimits, Trim};

@@ -158,7 +158,7 @@ impl Store {
     }
 
     /// As [`Self::locate`], from the run that holds `offset`.
-    fn locate_offset(
+    pub(crate) fn locate_offset(
         &self,
         segments: &[Arc<Segment>],
         queue: QueueId,

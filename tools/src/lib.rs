@@ -29,6 +29,7 @@ mod listing;
 mod message;
 mod nameserver;
 mod output;
+mod purge;
 mod request;
 mod send;
 mod send_status;

@@ -79,6 +79,8 @@ pub enum Topic {
         #[arg(long)]
         force: bool,
     },
+    /// Remove the messages that a topic holds. Pending ones and dead letters stay
+    Purge(crate::purge::PurgeTopic),
     /// Delete a topic with its messages and subscriptions
     #[command(after_help = "Example:\n  apogee topic delete orders --yes")]
     Delete {
@@ -124,6 +126,7 @@ impl Topic {
                 global.print(&details)?;
                 details.unreachable.check("some queues are not shown")
             }
+            Self::Purge(purge) => purge.run(global).await,
             Self::Delete { topic, consent } => {
                 consent.ask(&format!(
                     "delete the topic {topic} and all its messages, pending and undecided ones too"

@@ -32,9 +32,11 @@ mod moves;
 mod operation;
 mod orders;
 mod outbox;
+mod purge;
 mod queries;
 mod replication;
 mod requests;
+mod retention;
 mod rights;
 mod roles;
 mod send_back;
@@ -56,7 +58,7 @@ use std::time::Duration;
 
 use apogeemq_protocol::{Epoch, GroupId, Sequence, TopicId};
 use apogeemq_store::fs::Space;
-use apogeemq_store::{Draft, Expiry, Record, Tip};
+use apogeemq_store::{Draft, Record, Tip};
 use tokio::time::Instant;
 
 use self::admission::Admission;
@@ -78,6 +80,7 @@ use self::moves::{Moves, Work};
 pub(crate) use self::operation::*;
 use self::outbox::Outbox;
 pub(crate) use self::replication::*;
+pub(crate) use self::retention::{Limited, LimitedPage};
 use self::roles::Role;
 pub(crate) use self::survey::{Backlog, Mastery, SlaveLag, Survey};
 use self::throttle::Throttle;
@@ -382,21 +385,6 @@ impl Core {
         self.write(now, Draft { note: stored::note(change), ..Draft::default() }, reservation);
     }
 
-    fn expire(&mut self, now: Now, expiry: Expiry) {
-        if self.serving_master().is_some() && expiry.before > self.state.expired_before {
-            let starts = expiry.starts.into_iter().map(|(queue, offset)| stored::QueueStart {
-                topic_id: queue.topic.0,
-                queue: queue.number,
-                offset: offset.0,
-            });
-            self.log(
-                now,
-                Kind::Expiry(stored::Expiry { before: expiry.before.0, starts: starts.collect() }),
-                None,
-            );
-        }
-    }
-
     /// Applies the records that have become committed, and answers those who waited for them.
     fn commit(&mut self, now: Now) -> Result<(), BrokerError> {
         let (limit, has_readers) = match &self.role {
@@ -452,6 +440,7 @@ impl Core {
                 Kind::Temporary(change) => {
                     self.leases.on_temporary(&self.state, &change, &mut self.outbox)
                 }
+                Kind::Purge(purge) => self.on_purge(now, &purge),
                 Kind::Reset(reset) => self.leases.end_reset(
                     now.instant,
                     TopicId(reset.topic_id),

@@ -116,6 +116,7 @@ pub(crate) enum Operation {
         limit: u32,
     },
     Reset(Reset),
+    Purge(TopicId),
     /// `after` names a queue, not its lane.
     ListPending {
         topic: TopicId,

@@ -103,6 +103,9 @@ impl Core {
             Operation::Reset(reset) => {
                 self.check_writable().and_then(|()| self.reset(now, ticket, reset))?
             }
+            Operation::Purge(topic) => {
+                self.check_writable().and_then(|()| self.purge(now, ticket, topic))?
+            }
             Operation::CancelPending { topic, offsets, epoch } => {
                 self.check_writable()?;
                 self.cancel(now, ticket, topic, offsets, epoch)?;

@@ -98,6 +98,7 @@ impl Core {
             Lag { .. } | Trace { .. } | Holdings => judge.need(Need::Monitor),
 
             Recheck { topic, .. } => judge.topic(*topic, Need::AdminTopic),
+            Purge(topic) => judge.topic(*topic, Need::AdminTopic),
             Reset(reset) => judge.group(reset.group, Need::AdminGroup),
             ReleaseDead { group, .. } => judge.group(*group, Need::AdminGroup),
             HandOver { .. } | Backup(..) | Inventory => judge.need(Need::Admin),
@@ -122,6 +123,7 @@ impl Core {
                     "reset the group {group:?} on {topic:?} to the queues and offsets {places:?}"
                 )
             }
+            Operation::Purge(id) => format!("purge the topic {:?}", topic(*id)),
             Operation::CancelPending { topic: id, offsets, .. } => {
                 format!("cancel {} timers of {:?}", count(offsets), topic(*id))
             }

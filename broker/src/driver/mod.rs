@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::Env;
-use apogeemq_protocol::Sequence;
 use apogeemq_protocol::wire::LogPosition;
+use apogeemq_protocol::{Sequence, TopicId};
 use apogeemq_store::{DueQuery, Pins, Store, StoreError, Tip};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -27,8 +27,8 @@ use self::rig::Rig;
 use crate::BrokerError;
 use crate::controls::Controls;
 use crate::core::{
-    Cause, Core, DueLoad, Effect, Input, Meters, Now, Outcome, Outlook, Output, Rebuild, Refused,
-    SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage, Survey,
+    Cause, Core, DueLoad, Effect, Input, LimitedPage, Meters, Now, Outcome, Outlook, Output,
+    Rebuild, Refused, SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage, Survey,
 };
 use crate::monitoring::events::{self, Outflow};
 use crate::peers::{Mender, Peers};
@@ -53,6 +53,7 @@ pub(crate) enum Command {
     },
     /// With the most subscriptions to count.
     Survey(usize, oneshot::Sender<Survey>),
+    Limited(TopicId, oneshot::Sender<Option<LimitedPage>>),
     /// Only a broker with [`Controls`] answers it.
     Probe(oneshot::Sender<Probed>),
 }
@@ -61,6 +62,7 @@ pub(crate) enum Command {
 #[derive(Debug)]
 pub(crate) struct Committed {
     pub tip: Tip,
+    pub catalog_version: u64,
     pub expired_before: Sequence,
     /// The saved state at `tip`, if it was asked for.
     pub state: Bytes,
@@ -96,6 +98,12 @@ impl CoreHandle {
         let (reply, answer) = oneshot::channel();
         self.send(Command::Describe { with_state, reply }).await;
         answer.await.ok()
+    }
+
+    pub async fn limited_topics(&self, from: TopicId) -> Option<LimitedPage> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Command::Limited(from, reply)).await;
+        answer.await.ok()?
     }
 
     pub async fn survey(&self, max_subscriptions: usize) -> Option<Survey> {
@@ -234,12 +242,14 @@ impl Driver {
                 self.core.step(now, Input::Sent(session, usize::MAX));
             }
             Command::Survey(limit, reply) => _ = reply.send(self.core.survey(now, limit)),
+            Command::Limited(from, reply) => _ = reply.send(self.core.limited_topics(from)),
             Command::Probe(_) => {}
             Command::Describe { with_state, reply } => {
                 let state = self.core.state();
                 let saved = if with_state { state.save() } else { Bytes::new() };
                 let _ = reply.send(Committed {
                     tip: state.tip,
+                    catalog_version: state.catalog_version,
                     expired_before: state.expired_before,
                     state: saved,
                     pins: state.pins.clone(),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use apogeemq_protocol::Timestamp;
+use apogeemq_store::Retention;
 
 use super::{Vitals, readiness};
 use crate::core::{Peer, Survey};
@@ -16,6 +17,7 @@ pub(crate) struct Checkup {
     pub clock: Timestamp,
     pub unready: Option<String>,
     pub survey: Survey,
+    pub retention: Retention,
     pub damaged_files: Vec<PathBuf>,
 }
 
@@ -29,6 +31,7 @@ impl Vitals {
             me: outlook.me,
             clock: self.env.now(),
             survey,
+            retention: self.retention,
             damaged_files: self.mender.unmended().into_iter().take(MAX_NAMED_FILES).collect(),
         })
     }

@@ -10,6 +10,7 @@ mod groups;
 mod priorities;
 mod producers;
 mod progress;
+mod purge;
 mod queue;
 mod replay;
 mod routing;
@@ -150,6 +151,7 @@ impl State {
                 }
                 Kind::Release(release) => self.release(release, at),
                 Kind::Review(review) => self.review(review),
+                Kind::Purge(purge) => self.purge(purge),
                 Kind::TimerFloor(floor) => self.timer_floor = Timestamp(*floor),
                 Kind::Reset(reset) => self.reset(reset),
                 Kind::Membership(membership) => self.change_members(membership),

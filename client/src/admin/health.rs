@@ -42,6 +42,10 @@ pub struct BrokerHealth {
     pub slaves: Vec<SlaveHealth>,
     /// If it is master: the transactions that wait for an operator.
     pub parked_transactions: u64,
+    /// How long it keeps messages. A topic can only ask for less.
+    pub retention: Duration,
+    /// The size of its log above which the oldest messages go early.
+    pub retention_size: Option<u64>,
 }
 
 /// A slave as its master sees it.
@@ -178,5 +182,7 @@ fn describe((health, clock_ahead_ms): (wire::Health, i64)) -> BrokerHealth {
         disk_wait: Duration::from_millis(health.disk_wait_ms),
         damaged_files: health.damaged_files,
         parked_transactions: health.parked_transactions,
+        retention: Duration::from_millis(health.retention_ms),
+        retention_size: Some(health.retention_bytes).filter(|&bytes| bytes > 0),
     }
 }

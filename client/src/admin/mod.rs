@@ -14,6 +14,7 @@ mod lookup;
 mod members;
 mod page;
 mod probe;
+mod purge;
 mod reset;
 mod retirement;
 mod settings;

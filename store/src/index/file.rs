@@ -4,6 +4,7 @@
 //! header    store id:u64  start:tip  end:tip  runs:u32  waypoints:u32  hashes:u32  delayed:u32
 //!           earliest due:u64  latest due:u64
 //! run       topic:u64  queue:u32  messages:u32  offset:u64  time:u64  position:u32  record bytes:u32
+//!           its own bytes:u32
 //! waypoint  sequence:u64  position:u32
 //! hash      position:u32  hash of an id or a key:u32
 //! delayed   due:u64  topic:u64  queue:u32  end offset:u64  messages:u32  sequence:u64  epoch:u64
@@ -191,7 +192,7 @@ impl IndexFile {
 }
 
 impl Row for RunEntry {
-    const BYTES: u64 = 40;
+    const BYTES: u64 = 44;
 
     fn put(&self, out: &mut Vec<u8>) {
         out.put_u64_le(self.queue.topic.0);
@@ -201,6 +202,7 @@ impl Row for RunEntry {
         out.put_u64_le(self.time.0);
         out.put_u32_le(self.position);
         out.put_u32_le(self.record_bytes);
+        out.put_u32_le(self.bytes);
     }
 
     fn take(bytes: &mut &[u8]) -> Self {
@@ -211,6 +213,7 @@ impl Row for RunEntry {
             time: Timestamp(bytes.get_u64_le()),
             position: bytes.get_u32_le(),
             record_bytes: bytes.get_u32_le(),
+            bytes: bytes.get_u32_le(),
         }
     }
 }

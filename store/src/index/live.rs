@@ -28,9 +28,13 @@ impl LiveIndex {
         {
             self.waypoints.push((record.sequence(), position));
         }
+        let mut runs = record.runs();
         for placement in record.placements() {
+            // Of a damaged record only the header is known.
+            let share = || size / record.placements().len();
+            let bytes = runs.next().map_or_else(share, |(run, ..)| run.size()) as u32;
             let (queue, offset, count) = (placement.queue, placement.offset, placement.count);
-            let entry = RunEntry { queue, offset, count, time, position, record_bytes };
+            let entry = RunEntry { queue, offset, count, time, position, record_bytes, bytes };
             self.queues.entry(queue).or_default().push(entry);
         }
         self.due.extend(DueRun::all_in(record, position));

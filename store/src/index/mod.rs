@@ -34,6 +34,8 @@ pub(crate) struct RunEntry {
     /// Where its record is in the segment.
     pub position: u32,
     pub record_bytes: u32,
+    /// Its own part of that record, which may hold runs of other topics.
+    pub bytes: u32,
 }
 
 impl RunEntry {

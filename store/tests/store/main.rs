@@ -11,3 +11,4 @@ mod replica;
 mod retention;
 mod rig;
 mod torn_tail;
+mod trim;

@@ -163,6 +163,7 @@ fn for_a_broker(topic_id: u64, group: &wire::Group) -> Vec<(Kind, &'static str)>
         (ask!(GetHealth), MONITOR),
         (ask!(Decide, topic_id, by_operator: true), ADMIN_TOPIC),
         (ask!(Recheck, topic_id), ADMIN_TOPIC),
+        (ask!(PurgeTopic, topic_id), ADMIN_TOPIC),
         (ask!(ResetGroup, topic_id, group_id), ADMIN_GROUP),
         (ask!(ReleaseDead, group_id), ADMIN_GROUP),
         (ask!(SwitchMaster), ADMIN),

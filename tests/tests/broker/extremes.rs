@@ -103,6 +103,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             Kind::SendReply(wire::SendReply { address: "reply:".repeat(n() as usize % 1000) })
         }
         10 => Kind::SwitchMaster(wire::SwitchMaster { successor: Some(limit) }),
+        11 if no && yes => Kind::PurgeTopic(wire::PurgeTopic { topic_id }),
         11 => {
             Kind::ResetGroup(wire::ResetGroup { group_id, topic_id, positions, drop_retries: yes })
         }

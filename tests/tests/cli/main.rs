@@ -12,6 +12,7 @@ mod groups;
 mod outbox;
 mod replicas;
 mod requests;
+mod retention;
 mod retiring;
 mod routing;
 mod send;

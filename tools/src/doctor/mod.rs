@@ -2,6 +2,7 @@
 
 mod drains;
 mod groups;
+mod retention;
 mod servers;
 
 use std::fmt::{self, Display};
@@ -61,6 +62,7 @@ impl Doctor {
             Ok((admin, health)) => {
                 servers::examine(&health, &mut report);
                 drains::examine(&admin, &health.cluster.sets, &mut report).await;
+                retention::examine(&admin, &health, &mut report).await;
                 groups::examine(&admin, self.stalled_after, &mut report).await;
             }
             Err(error) if lacks_access(&error) => report.add(

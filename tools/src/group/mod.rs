@@ -70,6 +70,8 @@ pub enum Group {
     Unbind(Rebinding),
     /// Move a group in a topic, to skip messages or get them again. Its consumers may be running
     Reset(reset::Reset),
+    /// Give up the messages and retries that a group has not finished. Other groups keep theirs
+    Purge(crate::purge::PurgeGroup),
     /// Stop deliveries to a group's consumers
     #[command(after_help = "Example:\n  apogee group pause billing")]
     Pause(Named),
@@ -163,6 +165,7 @@ impl Group {
                 global.print(&Details::from(admin.group(&group).await?))
             }
             Self::Reset(reset) => reset.run(global).await,
+            Self::Purge(purge) => purge.run(global).await,
             Self::Pause(Named { group }) => {
                 global.admin().await?.pause_group(&group).await?;
                 global.print(&Done::new("paused", "group", group))

@@ -33,7 +33,7 @@ use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
 use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::{GroupId, MessageId, QueueId, QueueOffset, Timestamp};
 use apogeemq_store::fs::SimulatedFileSystem;
-use apogeemq_store::{Found, OnDamage, Options, Store};
+use apogeemq_store::{Expiry, Found, OnDamage, Options, Store};
 use tokio::time::Instant;
 
 use super::*;

@@ -10,7 +10,7 @@ use crate::core::{
 use crate::monitoring::Checkup;
 
 pub(super) fn health(
-    Checkup { me, clock, unready, survey, damaged_files }: Checkup,
+    Checkup { me, clock, unready, survey, retention, damaged_files }: Checkup,
     (sends, window): (Vec<wire::TopicSends>, Duration),
 ) -> wire::Health {
     let slaves = survey.mastery.iter().flat_map(|mastery| &mastery.slaves);
@@ -32,6 +32,8 @@ pub(super) fn health(
         parked_transactions: survey.mastery.as_ref().map_or(0, |mastery| mastery.parked),
         sends,
         window_ms: window.as_millis() as u64,
+        retention_ms: retention.max_age.as_millis() as u64,
+        retention_bytes: retention.max_bytes.unwrap_or_default(),
     }
 }
 

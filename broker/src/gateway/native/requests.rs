@@ -191,6 +191,7 @@ fn operation(
             positions: positions(&reset.positions),
             drop_retries: reset.drop_retries,
         }),
+        Some(Kind::PurgeTopic(purge)) => Operation::Purge(TopicId(purge.topic_id)),
         Some(Kind::ListPending(list)) => {
             let topic = TopicId(list.topic_id);
             let after = list.after.map(|place| DueKey {

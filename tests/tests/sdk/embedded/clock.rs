@@ -1,14 +1,10 @@
 //! Moving the clock. What follows an `advance` is asserted at once, with no waiting.
 
-use apogeemq_client::admin::{GroupOptions, SubscriptionLag, TransactionState};
+use apogeemq_client::admin::{GroupOptions, TransactionState};
 use apogeemq_client::{CheckAnswer, Order};
 use apogeemq_embedded::Flush;
 
 use super::*;
-
-async fn lag(client: &Client) -> SubscriptionLag {
-    client.admin().lag(Some(GROUP), Some(TOPIC)).await.unwrap().subscriptions.remove(0)
-}
 
 #[tokio::test]
 async fn delayed_messages_fire_when_their_time_has_come_and_no_sooner() {
@@ -51,6 +47,21 @@ async fn a_message_that_is_held_past_the_consume_time_out_comes_again() {
     broker.advance(HOUR).await.unwrap();
     let again = next(&mut consumer).await.unwrap();
     assert_eq!(again.id(), receipt.message_id());
+}
+
+#[tokio::test]
+async fn expired_messages_become_dead_letters_before_retention_can_take_them() {
+    let (broker, client) = embed().await;
+    let producer = client.producer(TOPIC);
+    send(&client, "immortal").await;
+    subscribe(&client).await.close().await.unwrap();
+    let mortal = |n: u32| producer.send(Message::new("x").ttl(HOUR * (1 + n % 2)));
+    try_join_all((0..6000).map(mortal)).await.unwrap();
+    for (by, dead, expired) in [(HOUR / 2, 0, 0), (HOUR / 2, 3000, 0), (HOUR * 100, 6000, 1)] {
+        broker.advance(by).await.unwrap();
+        let lag = lag(&client).await;
+        assert_eq!((lag.dead, lag.expired), (dead, expired));
+    }
 }
 
 #[tokio::test]

@@ -2,9 +2,11 @@
 
 mod clock;
 mod faults;
+mod retention;
 
 use std::net::TcpStream;
 
+use apogeemq_client::admin::SubscriptionLag;
 use apogeemq_embedded::{Embedded, blocking};
 
 use super::*;
@@ -24,6 +26,10 @@ async fn client_of(broker: &Embedded) -> Client {
 /// How many messages the topic's queues hold.
 async fn held(client: &Client) -> u64 {
     client.admin().topic(TOPIC).await.unwrap().queues.iter().map(|queue| queue.messages).sum()
+}
+
+async fn lag(client: &Client) -> SubscriptionLag {
+    client.admin().lag(Some(GROUP), Some(TOPIC)).await.unwrap().subscriptions.remove(0)
 }
 
 #[tokio::test]

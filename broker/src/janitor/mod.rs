@@ -1,5 +1,7 @@
 //! The store's background work: indexing, checkpoints, retention, mending, and watching the free space.
 
+mod trimming;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use apogeemq_store::{Retention, Store, StoreError};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use self::trimming::Trimming;
 use crate::core::Input;
 use crate::driver::{Committed, CoreHandle};
 use crate::error::Failure;
@@ -24,6 +27,7 @@ pub(crate) struct Janitor {
     pub store: Arc<Store>,
     pub core: CoreHandle,
     pub retention: Retention,
+    pub trimming: tokio::sync::Mutex<Trimming>,
     pub mender: Arc<Mender>,
     pub failure: Failure,
     pub stop: CancellationToken,
@@ -69,6 +73,8 @@ impl Janitor {
                 .await;
             // Each goes on if another fails: on a full disk, retention is what makes room.
             let results = [
+                // First, so that it can still look up what the last expiry has passed.
+                self.trim(&committed).await.map(drop),
                 self.checkpoint(&committed).await,
                 self.index(&committed).await,
                 self.expire(&committed).await.map(drop),
@@ -89,7 +95,7 @@ impl Janitor {
         let (end, keep_from, pins) =
             (committed.tip.next, committed.expired_before, committed.pins.clone());
         if self.with_store(move |store| store.checkpoint_is_due(end, keep_from, &pins)).await?
-            && let Some(Committed { tip, expired_before, state, pins }) =
+            && let Some(Committed { tip, expired_before, state, pins, .. }) =
                 self.core.describe(true).await
         {
             self.core.input(Input::LogStart(self.store.segment_start(expired_before))).await;
@@ -121,10 +127,10 @@ impl Janitor {
         self.with_store(move |store| store.seal_if_old(retention, time)).await
     }
 
-    /// Applies retention without waiting for the next round. Returns whether anything is to go.
+    /// Applies retention without waiting for the next round. Returns whether it may have more to do.
     pub async fn expire_now(&self) -> Result<bool, StoreError> {
         let Some(committed) = self.core.describe(false).await else { return Ok(false) };
-        self.expire(&committed).await
+        Ok(self.trim(&committed).await? | self.expire(&committed).await?)
     }
 
     async fn expire(&self, committed: &Committed) -> Result<bool, StoreError> {
