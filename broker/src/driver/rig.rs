@@ -54,8 +54,9 @@ impl Rig {
         let mut refusing = provoked.as_mut().filter(|it| it.fault == SendFault::NotStored);
         let is_taken = |command: &mut Command| match command {
             Command::Probe(_) => true,
-            Command::Input(Input::Operation(ticket, _, Operation::Append { batch, .. }, _))
-                if refusing.as_mut().is_some_and(|it| it.strikes(batch.message_count())) =>
+            Command::Input(Input::Operation(ticket, _, operation, _))
+                if stores(operation)
+                    && refusing.as_mut().is_some_and(|it| it.strikes(messages(ticket))) =>
             {
                 let refused = Cause::DiskFull.because("the embedded broker was told to refuse it");
                 effects.push(Effect::Output(ticket.session, Output::Answer(*ticket, Err(refused))));
@@ -87,10 +88,19 @@ impl Rig {
     }
 }
 
+fn stores(operation: &Operation) -> bool {
+    matches!(operation, Operation::Append { .. })
+        || matches!(operation, Operation::Transact(commit) if !commit.withdraw)
+}
+
+fn messages(ticket: &Ticket) -> u32 {
+    ticket.send.map_or(1, |send| send.messages)
+}
+
 fn spoil(provoked: &mut Provoked, effect: &mut Effect) {
-    let Effect::Output(_, Output::Answer(Ticket { send, .. }, answer)) = effect else { return };
+    let Effect::Output(_, Output::Answer(ticket, answer)) = effect else { return };
     let Ok(Outcome::Stored { status, sequence, .. }) = answer else { return };
-    let messages = send.map_or(1, |send| send.messages);
+    let messages = messages(ticket);
     let shortfall = match provoked.fault {
         SendFault::FlushDiskTimeout => Status::FlushDiskTimeout,
         SendFault::FlushSlaveTimeout => Status::FlushSlaveTimeout,

@@ -48,3 +48,17 @@ async fn a_fault_lasts_until_it_is_stopped_and_spares_acks() {
         assert_eq!(held(&client).await, stored, "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_session_meets_the_same_faults() {
+    let (broker, client) = embed().await;
+    let (mut session, mut stored) = (client.session(), 0);
+    // An unknown commit is repeated for as long as the client's time-out.
+    for (fault, name, copies) in FAULTS.into_iter().filter(|it| it.0 != SendFault::Unknown) {
+        broker.provoke_next(1, fault);
+        session.send(TOPIC, Message::new("x")).await.unwrap();
+        assert_eq!(session.commit().await.unwrap_err().status_name(), name);
+        stored += copies;
+        assert_eq!(held(&client).await, stored, "{name}");
+    }
+}
