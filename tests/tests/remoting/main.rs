@@ -11,6 +11,7 @@ mod rights;
 mod routing;
 mod sends;
 mod stock;
+mod terms;
 mod transactions;
 
 use apogeemq_tests::{Cluster, ClusterBuilder};

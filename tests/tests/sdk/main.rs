@@ -20,6 +20,7 @@ mod listening;
 mod lossy;
 mod ordering;
 mod outbox;
+mod queues;
 mod reading;
 mod redelivery;
 mod requests;

@@ -1,0 +1,40 @@
+//! RocketMQ's clients on topics with priorities, times to live, and messages that are kept until taken.
+
+use apogeemq_protocol::remoting::code::response;
+use apogeemq_tests::{Cluster, wait_until};
+
+use crate::stock::*;
+use crate::{TOPIC, apogee, start};
+
+#[test]
+fn a_pull_goes_by_offset_and_leaves_expired_messages_to_the_dead_letters() {
+    let cluster = start(Cluster::builder());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.join("one", "*");
+    for flags in ["low --priority 0", "stale --ttl 1ms", "high --priority 9", "stale --ttl 1ms"] {
+        apogee(&cluster, &format!("send {TOPIC} {flags}"));
+    }
+    let dead = || apogee(&cluster, "lag --group billing")["groups"][0]["dead"].clone();
+    wait_until("the dead letters", || dead() == 2);
+    assert_eq!(texts(&stock.ok(pull(TOPIC, 0))), ["low", "high"]);
+    let skipped = stock.expect(response::PULL_RETRY_IMMEDIATELY, pull(TOPIC, 3));
+    assert_eq!(number(&skipped, "nextBeginOffset"), 4);
+    stock.ok(commit(TOPIC, 3));
+    assert_eq!((stock.committed(), dead()), (4, 2.into()));
+}
+
+#[test]
+fn a_pull_finds_what_was_kept_past_retention() {
+    let cluster = start(Cluster::builder().broker_flags(["--retention", "1s"]));
+    apogee(&cluster, &format!("topic update {TOPIC} --keep-until-taken"));
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.send_tagged(&["a", "b"]);
+    wait_until("retention", || {
+        !cluster.broker(0).data_dir().join("log/00000000000000000000.log").exists()
+    });
+    stock.join("one", "*");
+    assert_eq!(texts(&stock.ok(pull(TOPIC, 0))), ["a", "b"]);
+    stock.ok(commit(TOPIC, 2));
+    let taken = stock.expect(response::PULL_RETRY_IMMEDIATELY, pull(TOPIC, 0));
+    assert_eq!(number(&taken, "nextBeginOffset"), 2);
+}
