@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use apogeemq_protocol::batch::{Lifetime, Terms};
 use apogeemq_tests::{Cluster, Program, read_records};
+use serde_json::json;
 
-use crate::{apogee, cluster_with};
+use crate::{apogee, cluster_with, column, succeed};
 
 const FLAGS: &str = "--priority 9 --ttl 1h --non-persistent";
 
@@ -31,6 +32,26 @@ fn terms_reach_the_log_directly_and_from_an_outbox() {
     let stored: Vec<_> = runs.flat_map(|run| run.entries()).map(|entry| entry.terms()).collect();
     let lifetime = Some(Lifetime::For(Duration::from_secs(3600)));
     assert_eq!(stored, [Terms { priority: 9, persistent: false, lifetime }; 4]);
+}
+
+#[test]
+fn a_mandatory_message_that_no_group_takes_is_stored_and_fails_the_command() {
+    let cluster = cluster_with("");
+    let alone = apogee(&cluster, "send t x --mandatory --json").run();
+    let receipt = alone.assert_exit(1).assert_stderr("is stored, but no group takes it").json();
+    assert_eq!([&receipt["status"], &receipt["routed"]], [&json!("SEND_OK"), &json!(false)]);
+
+    succeed(&cluster, "consume t --group g --tag paid --count 0");
+    assert_eq!(succeed(&cluster, "send t x --tag paid --mandatory --json").json()["routed"], true);
+    for (tag, status, routed) in [("paid", 0, true), ("other", 1, false)] {
+        let line = format!("send t --tag {tag} --mandatory --json");
+        let lines = apogee(&cluster, &line).stdin("a\nb\n").run();
+        assert_eq!(
+            column(&lines.assert_exit(status).json_lines(), "routed"),
+            json!(vec![routed; 2])
+        );
+        assert_eq!(lines.stderr.contains("2 of 2 messages reached no group"), !routed);
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! `apogee send --atomic` and `apogee forward`.
 
-use apogeemq_tests::{Cluster, Program};
+use std::io::Write;
+
+use apogeemq_tests::{Cluster, Program, Signal};
 use serde_json::json;
 
 use crate::{apogee, cluster_with, column, numbered_lines, sorted, succeed, total_lag};
@@ -34,6 +36,17 @@ fn an_atomic_send_stores_all_its_lines_in_order_or_none() {
             .stdout_text()
             .starts_with("Sent 0")
     );
+}
+
+#[test]
+fn an_atomic_send_that_is_interrupted_sends_nothing() {
+    let (cluster, (reader, mut writer)) = (cluster_with(""), std::io::pipe().unwrap());
+    let sender = apogee(&cluster, "send t --atomic").stdin_from(reader).spawn();
+    // More than a pipe holds, so it is reading by the time that this returns.
+    writer.write_all(numbered_lines(30_000).as_bytes()).unwrap();
+    sender.signal(Signal::INT);
+    sender.finish().assert_exit(1).assert_stderr("nothing was sent: interrupted");
+    assert_eq!(contents(&cluster, "t"), "");
 }
 
 #[test]
@@ -95,9 +108,12 @@ fn forward_refuses_a_key_that_leads_to_another_set_unless_keys_are_dropped() {
 
 #[test]
 fn what_cannot_be_atomic_is_wrong_usage() {
-    for line in
-        ["forward t t --group g", "send t --atomic --outbox unused", "send t --atomic --mandatory"]
-    {
+    for line in [
+        "forward t t --group g",
+        "send t --atomic --outbox unused",
+        "send --atomic --drain",
+        "send t --atomic --mandatory",
+    ] {
         Program::apogee().args(line.split(' ')).run().assert_exit(2);
     }
 }

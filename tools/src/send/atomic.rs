@@ -2,9 +2,11 @@
 
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
 
 use apogeemq_client::{Client, CommitError, Session};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::Send;
 use super::limit::BodyLimit;
@@ -13,6 +15,9 @@ use super::results::{Outcome, Results, too_long};
 use crate::arguments::Global;
 use crate::failure::{Failure, stop_on_signal};
 use crate::output::{Format, Progress, note};
+
+/// Ctrl-C also ends the program that writes the input, and that may be seen first.
+const SIGNAL_GRACE: Duration = Duration::from_millis(50);
 
 impl Send {
     pub(super) async fn run_atomically(mut self, global: &Global) -> Result<(), Failure> {
@@ -86,8 +91,7 @@ impl Send {
                     }
                     continue;
                 }
-                // Ctrl-C also ends the program that writes the input, and that may be seen first.
-                _ if stop.is_cancelled() => "interrupted".into(),
+                _ if timeout(SIGNAL_GRACE, stop.cancelled()).await.is_ok() => "interrupted".into(),
                 _ => match reading.await.expect("reading does not panic") {
                     Ok(()) => break,
                     Err(error) => format!("cannot read stdin after line {count}: {error}"),

@@ -94,7 +94,7 @@ pub struct Send {
     #[arg(long)]
     mandatory: bool,
     /// Store all the lines or none, in one transaction once the input has ended
-    #[arg(long, conflicts_with_all = ["outbox", "mandatory", "guarantee", "retries"])]
+    #[arg(long, conflicts_with_all = ["outbox", "drain", "outbox_size", "set_aside", "salvage", "mandatory", "guarantee", "retries"])]
     atomic: bool,
     /// Compress each body
     #[arg(long, value_enum, ignore_case = true, value_name = "CODEC")]
