@@ -39,8 +39,9 @@ impl Core {
         match operation {
             Operation::Append { targets, batch, numbering, mandatory } => {
                 self.check_writable()?;
-                let (is_persistent, runs) =
-                    (is_persistent(&batch), mandatory.then(|| batch.runs().to_vec()));
+                // A half message's sender is about to commit a local transaction on this answer.
+                let is_persistent = is_persistent(&batch) || targets.iter().any(|it| it.half);
+                let runs = mandatory.then(|| batch.runs().to_vec());
                 let receipt =
                     self.append(now, principal, &targets, batch, numbering, reservation)?;
                 let sequence = receipt.sequence;

@@ -76,7 +76,7 @@ impl Core {
         let draft = batch.map(|batch| self.admit(now, principal, &targets, batch)).transpose()?;
 
         self.stirred.extend(acks.iter().map(|acks| acks.topic));
-        let settlements = held.into_iter().filter_map(|held| self.leases.ack_held(held));
+        let settlements = held.into_iter().map(|held| self.leases.ack_held(held));
         let changes = settlements.map(Kind::Settlement).collect();
         let draft = draft.unwrap_or_default();
         Ok(self.write_numbered(now, draft, Some(numbering), changes, reservation))

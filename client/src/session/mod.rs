@@ -153,12 +153,7 @@ impl Session {
         }
         self.work.check()?;
         NameKind::Topic.check(topic)?;
-        let known =
-            core.routes.knows(topic).then(|| core.routes.watch(topic).borrow().route.clone());
-        match known.flatten() {
-            Some(route) => Ok(route),
-            None => core.routes.fetch(topic, true, core.context.deadline()).await,
-        }
+        core.routes.cached_or_fetched(topic, true, core.context.deadline()).await
     }
 }
 

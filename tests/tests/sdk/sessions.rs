@@ -83,6 +83,25 @@ async fn a_rollback_or_a_drop_sends_nothing_and_has_the_message_delivered_again(
 }
 
 #[tokio::test]
+async fn temporary_and_broadcasting_consumers_ack_in_sessions_and_get_their_credit_back() {
+    let (_cluster, client) = start().await;
+    let builders = [client.temporary_consumer(), client.consumer(GROUP).broadcast()];
+    let joins = builders.map(|builder| builder.topic(TOPIC).max_in_flight(1).subscribe());
+    let (mut consumers, mut session) = (try_join_all(joins).await.unwrap(), client.session());
+    let messages = [(1, 4), (2, 9)].map(|(n, rank)| Message::new(n.to_string()).priority(rank));
+    client.producer(TOPIC).send_batch(messages).await.unwrap();
+    for expected in [2, 1] {
+        for consumer in &mut consumers {
+            let delivery = next(consumer).await.unwrap();
+            assert_eq!(number(&delivery), expected);
+            copy(&mut session, delivery).await;
+        }
+        session.commit().await.unwrap();
+    }
+    assert_numbers(&outputs(&client).await, [1, 1, 2, 2].into_iter());
+}
+
+#[tokio::test]
 async fn of_two_members_only_the_one_that_holds_the_lease_commits() {
     let (cluster, client) = start().await;
     create_group(&client, GroupOptions::new().consume_timeout(Duration::from_millis(200))).await;

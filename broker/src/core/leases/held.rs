@@ -26,10 +26,11 @@ impl Leases {
         acks: &Acks,
     ) -> Result<Held, Refused> {
         let holder = ConsumerId(session, acks.consumer);
+        let group = self.group_of(acks.group, holder).ok();
         let is_as_delivered = |key: &&FeedKey| {
             let generation = state.subscription(key.group, key.topic).map(|it| it.generation());
-            (key.group, key.topic, epoch, generation)
-                == (acks.group, acks.topic, acks.epoch, Some(acks.generation))
+            (Some(key.group), key.topic, epoch, generation)
+                == (group, acks.topic, acks.epoch, Some(acks.generation))
         };
         let key = self.consumers.get(&holder).filter(is_as_delivered);
         let (key, feed) = key.and_then(|key| self.feeds.get_key_value(key)).ok_or_else(|| {
@@ -56,13 +57,13 @@ impl Leases {
     }
 
     /// Returns what is to be logged.
-    pub fn ack_held(&mut self, Held { key, offsets }: Held) -> Option<stored::Settlement> {
+    pub fn ack_held(&mut self, Held { key, offsets }: Held) -> stored::Settlement {
         let feed = self.feeds.get_mut(&key).expect("its leases were just checked");
         for (number, range) in &offsets {
             let ended = feed.table_mut(*number).map(|table| table.ack(range.clone()));
             feed.refund(&ended.unwrap_or_default());
         }
-        Some(stored::Settlement { acked: ranges(&offsets), ..key.settlement() })
+        stored::Settlement { acked: ranges(&offsets), ..key.settlement() }
     }
 }
 

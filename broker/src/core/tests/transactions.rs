@@ -261,3 +261,23 @@ fn a_decision_is_remembered_until_retention_passes_it() {
     expire(&mut rig);
     assert_eq!(standing(&mut rig, 1), Standing::Forgotten);
 }
+
+#[test]
+fn a_half_message_waits_for_the_disk_even_if_it_is_not_persistent() {
+    let attributes = Attributes {
+        transaction: Some(batch::Transaction { group: "shop", check_after: None }),
+        terms: batch::Terms { persistent: false, ..Default::default() },
+        ..Attributes::default()
+    };
+    let (mut rig, mut run) = (Rig::new(Flush::Sync), RunBuilder::default());
+    run.push(&MessageId::from_bytes([1; 16]), &attributes, b"a");
+    let Operation::Append { targets, .. } = half(&["a"], None, None) else { unreachable!() };
+    let batch = Batch::from_runs(&[run.finish().unwrap()]);
+    rig.stall_syncs = true;
+    let ticket = rig
+        .begin(PRODUCER, Operation::Append { targets, batch, numbering: None, mandatory: false });
+    assert_eq!(rig.answer(ticket), None);
+    rig.stall_syncs = false;
+    rig.input(Input::Tick);
+    assert_eq!(status(rig.answer(ticket)), Some((Status::Ok, 0)));
+}
