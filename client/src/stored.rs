@@ -93,7 +93,7 @@ impl StoredMessage {
     }
 
     /// Whether the group may have been given it before, even if that did not count as an attempt.
-    /// If not, no member has seen it since the group was last reset.
+    /// If not, the group, or this member of a broadcasting one, has not had it since its last reset.
     pub fn redelivered(&self) -> bool {
         let span = &self.place.span;
         span.redelivered || span.attempt > 1 || span.queue == RETRY_QUEUE

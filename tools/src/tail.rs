@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use apogeemq_client::admin::QueueInfo;
 use apogeemq_client::{Client, Error, Reader, Seek, Start, StoredMessage};
@@ -19,6 +20,8 @@ use crate::values;
 
 /// Messages that have already arrived are gathered into writes of about this size.
 const WRITE_BYTES: usize = 64 << 10;
+/// How often to look for queues that end in expired messages, which a reader passes in silence.
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -124,12 +127,20 @@ impl Tail {
             unread.insert((queue.broker.clone(), queue.queue), queue.end);
         }
         let (mut newest, mut progressed) = (BTreeMap::new(), tokio::time::Instant::now());
+        let mut look_at = progressed + LOOK_INTERVAL;
         while !unread.is_empty() {
-            let next = tokio::time::timeout_at(progressed + global.timeout, reader.next()).await;
-            let Some(next) = next.ok().filter(|_| progressed.elapsed() <= global.timeout) else {
-                let waited = span(global.timeout);
-                return Err(Failure::new(format!("the newest messages did not come in {waited}")));
-            };
+            if look_at <= tokio::time::Instant::now() {
+                unread.retain(|(set, queue), end| reader.position(set, *queue) < Some(*end));
+                if !unread.is_empty() && progressed.elapsed() > global.timeout {
+                    let waited = span(global.timeout);
+                    return Err(Failure::new(format!(
+                        "the newest messages did not come in {waited}"
+                    )));
+                }
+                look_at = tokio::time::Instant::now() + LOOK_INTERVAL;
+                continue;
+            }
+            let Ok(next) = tokio::time::timeout_at(look_at, reader.next()).await else { continue };
             let next = next.unwrap_or(Err(Error::Closed));
             let (queue, reached) = match &next {
                 Ok(message) => ((message.broker().into(), message.queue()), message.offset() + 1),

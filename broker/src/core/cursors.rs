@@ -268,6 +268,7 @@ impl Waiting {
                     .filter(|_| !serving.leading);
                 Ok(Some(Outcome::Messages {
                     epoch: seen.fold(serving.epoch, Ord::max),
+                    clock: (!runs.is_empty()).then_some((serving.now.wall, ttl_ms)),
                     runs,
                     moved,
                     skipped,

@@ -388,6 +388,8 @@ pub(crate) enum Outcome {
         moved: Vec<(u32, QueueOffset)>,
         /// Queues without runs that have nothing for the reader before these offsets.
         skipped: Vec<(u32, QueueOffset)>,
+        /// Of a read with runs: the time, and the topic's time to live in milliseconds or zero.
+        clock: Option<(Timestamp, u64)>,
     },
     Pulled(Pulled),
     Cursor {

@@ -44,6 +44,7 @@ impl Core {
                 runs,
                 moved: Vec::new(),
                 skipped: Vec::new(),
+                clock: None,
             })
         });
         self.outbox.answer(locate.ticket, outcome);

@@ -28,7 +28,13 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
                 Scope::Pinned(pins) => pins.contains(found.queue, found.offset.0),
             };
             let runs = store.find(topic, needle, &is_wanted, limit, MAX_FOUND_BYTES)?;
-            Ok(Outcome::Messages { epoch, runs, moved: Vec::new(), skipped: Vec::new() })
+            Ok(Outcome::Messages {
+                epoch,
+                runs,
+                moved: Vec::new(),
+                skipped: Vec::new(),
+                clock: None,
+            })
         }
         Search::Pending { epoch, ref query } => {
             let page = store.read_due(query)?;
@@ -39,6 +45,7 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
                     runs: page.runs,
                     moved: Vec::new(),
                     skipped: Vec::new(),
+                    clock: None,
                 }),
             }
         }

@@ -6,6 +6,7 @@ use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::wire;
 use bytes::Bytes;
 
+use crate::cluster::Route;
 use crate::stored::Arrivals;
 use crate::{Error, StoredMessage};
 
@@ -19,13 +20,14 @@ pub(super) struct Page {
 
 impl Page {
     pub fn parse(
-        topic: &Arc<str>,
+        route: &Route,
         set: &Arc<str>,
-        wire::Messages { epoch, spans, mut moved, skipped }: wire::Messages,
+        wire::Messages { epoch, spans, mut moved, skipped, .. }: wire::Messages,
         attachment: Bytes,
     ) -> Result<Self, Error> {
         moved.extend(skipped);
-        let runs = Arrivals::parse(topic, set, &spans, 0, attachment.clone())?;
+        let runs =
+            Arrivals::parse(&route.topic, set, &spans, route.settings.ttl_ms, attachment.clone())?;
         Ok(Self { epoch, moved, runs: spans.into_iter().zip(runs).collect(), attachment })
     }
 

@@ -68,7 +68,7 @@ impl Site {
 
     pub async fn page(&self, request: request::Kind) -> Result<Page, Error> {
         let (answer, attachment) = self.ask::<(wire::Messages, Bytes)>(request).await?;
-        Page::parse(&self.route.topic, &self.share.set, answer, attachment)
+        Page::parse(&self.route, &self.share.set, answer, attachment)
     }
 
     /// The newest matches among the queues' messages, or among the `pending` ones.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::names::{DEAD_PREFIX, RETRY_PREFIX};
 use apogeemq_protocol::wire::{self, request};
 use bytes::Bytes;
@@ -38,14 +39,19 @@ pub(super) enum Fetched {
     Run {
         messages: Arrivals,
         epoch: u64,
+        /// The broker's clock in its answer, and a time before that answer.
+        clock: (Timestamp, Instant),
     },
     /// The error, if there is one, is taken when the user is told.
-    Moved {
-        queue: u32,
-        to: u64,
-        epoch: u64,
-        error: Option<Error>,
-    },
+    Moved { queue: u32, to: u64, epoch: u64, error: Option<Error> },
+}
+
+impl Fetched {
+    /// An answer may lie unseen for long, so this counts from the question and errs towards yes.
+    pub fn may_have_expired(&mut self) -> bool {
+        let Self::Run { messages, clock: (answered_at, asked_at), .. } = self else { return false };
+        messages.is_next_expired(|| answered_at.plus(asked_at.elapsed()))
+    }
 }
 
 pub(super) struct Cursor {
@@ -57,6 +63,9 @@ pub(super) struct Cursor {
     /// that the user has not been told of.
     generation: Option<u64>,
     request: MaybeDone<BoxFuture<'static, Result<Answer, Error>>>,
+    asked_at: Instant,
+    /// Off for one answer after [`Self::read_again`], or abandoned reads could pile up at the broker.
+    reads_ahead: bool,
     /// The broker serves the first queues of a read first, so they take turns.
     reads: usize,
 }
@@ -65,11 +74,24 @@ impl Cursor {
     pub fn new(source: Arc<Source>, queues: &[u32], origin: Origin) -> Self {
         let queues = queues.iter().map(|&queue| (queue, Queue::default())).collect();
         let (unplaced, request) = (Some(origin), MaybeDone::Gone);
-        Self { source, queues, unplaced, generation: None, request, reads: 0 }
+        Self {
+            source,
+            queues,
+            unplaced,
+            generation: None,
+            request,
+            asked_at: Instant::now(),
+            reads_ahead: true,
+            reads: 0,
+        }
     }
 
     pub fn reads(&self, set: &str, queue: u32) -> bool {
         *self.source.set == *set && self.queues.contains_key(&queue)
+    }
+
+    pub fn position(&self, queue: u32) -> Option<u64> {
+        self.queues.get(&queue).filter(|_| self.unplaced.is_none()).map(|queue| queue.taken.offset)
     }
 
     pub fn move_to(&mut self, place: &Place) {
@@ -105,9 +127,14 @@ impl Cursor {
             self.move_to(&place);
         }
         self.queue(number)?.taken = Position { offset, epoch: place.epoch };
-        self.queues.values_mut().for_each(|queue| queue.fetched = queue.taken);
-        self.request = MaybeDone::Gone;
+        self.read_again();
         Ok(())
+    }
+
+    /// Goes back to what the user was given. The caller drops what this cursor had fetched.
+    pub fn read_again(&mut self) {
+        self.queues.values_mut().for_each(|queue| queue.fetched = queue.taken);
+        (self.request, self.reads_ahead) = (MaybeDone::Gone, false);
     }
 
     pub async fn commit(&mut self, deadline: Instant) -> Result<(), Error> {
@@ -135,7 +162,7 @@ impl Cursor {
     /// Hands out the next item of something that this cursor fetched, and moves past it.
     pub fn take(&mut self, fetched: &mut Fetched) -> Option<Result<StoredMessage, Error>> {
         let (queue, position, item) = match fetched {
-            Fetched::Run { messages, epoch } => {
+            Fetched::Run { messages, epoch, .. } => {
                 let (offset, item) = messages.next()?;
                 (messages.queue(), Position { offset: offset + 1, epoch: *epoch }, Some(item))
             }
@@ -147,7 +174,7 @@ impl Cursor {
         item
     }
 
-    /// Ready with at least one item, and with the next read already on its way.
+    /// Ready with at least one item, and as a rule with the next read already on its way.
     pub fn poll_fetch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<Fetched>, Error>> {
         loop {
             ready!(self.poll_request(cx));
@@ -157,7 +184,9 @@ impl Cursor {
                 Answer::Messages(messages, attachment) => {
                     let fetched = self.accept(messages, attachment)?;
                     if !fetched.is_empty() {
-                        _ = self.poll_request(cx);
+                        if std::mem::replace(&mut self.reads_ahead, true) {
+                            _ = self.poll_request(cx);
+                        }
                         return Poll::Ready(Ok(fetched));
                     }
                 }
@@ -172,7 +201,7 @@ impl Cursor {
             });
             let mut positions: Vec<_> = positions.collect();
             positions.rotate_left(self.reads % self.queues.len());
-            self.reads += 1;
+            (self.reads, self.asked_at) = (self.reads + 1, Instant::now());
             let read = wire::Read {
                 topic_id: self.source.route.topic_id,
                 positions,
@@ -205,12 +234,17 @@ impl Cursor {
             self.queue(queue)?.fetched = Position { offset: to, epoch };
             fetched.push(Fetched::Moved { queue, to, epoch, error: None });
         }
-        for messages in
-            Arrivals::parse(&source.route.topic, &source.set, &answer.spans, 0, attachment)?
-        {
+        for messages in Arrivals::parse(
+            &source.route.topic,
+            &source.set,
+            &answer.spans,
+            answer.topic_ttl_ms,
+            attachment,
+        )? {
             self.queue(messages.queue())?.fetched =
                 Position { offset: messages.offsets.end, epoch };
-            fetched.push(Fetched::Run { messages, epoch });
+            let clock = (Timestamp(answer.now_ms), self.asked_at);
+            fetched.push(Fetched::Run { messages, epoch, clock });
         }
         Ok(fetched)
     }

@@ -48,7 +48,8 @@ pub enum Seek {
 ///
 /// It takes no leases, so readers do not share work or affect each other. It outlasts broken
 /// connections and restarts. After [`Error::PositionMoved`] or [`Error::Undecodable`] the stream goes
-/// on. Any other error is its last item. It also ends when the client shuts down.
+/// on. Any other error is its last item. It also ends when the client shuts down. Messages whose time
+/// to live has ended are left out.
 ///
 /// ```no_run
 /// # use {apogeemq_client::{Client, Error, Seek}, std::time::{Duration, SystemTime}};
@@ -101,6 +102,12 @@ impl Reader {
         self.cursors[index].seek_queue(queue, offset, deadline).await?;
         self.fetched.retain(|(cursor, _)| *cursor != index);
         Ok(())
+    }
+
+    /// The offset at which the reader goes on in that queue, unless it does not read the queue or
+    /// has yet to find its place there. It moves past expired messages while the stream is polled.
+    pub fn position(&self, broker: &str, queue: u32) -> Option<u64> {
+        self.cursors.iter().find(|cursor| cursor.reads(broker, queue))?.position(queue)
     }
 
     /// Acks, for the reader's group, everything before the reader's position in each of its queues.
@@ -181,7 +188,14 @@ impl Reader {
     fn take_fetched(&mut self) -> Option<Result<StoredMessage, Error>> {
         loop {
             let (cursor, fetched) = self.fetched.front_mut()?;
-            if let Some(item) = self.cursors[*cursor].take(fetched) {
+            let cursor = *cursor;
+            // The broker is the judge, and makes it a dead letter if the reader has a group.
+            if fetched.may_have_expired() {
+                self.cursors[cursor].read_again();
+                self.fetched.retain(|(other, _)| *other != cursor);
+                continue;
+            }
+            if let Some(item) = self.cursors[cursor].take(fetched) {
                 return Some(item);
             }
             self.fetched.pop_front();

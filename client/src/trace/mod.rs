@@ -47,7 +47,7 @@ impl Tracing {
         }
     }
 
-    /// The span in which `group` does `operation` to `messages`, which are of one topic.
+    /// The span in which `group` does `operation` to `messages`, named for the first one's topic.
     pub fn span<'a>(
         &self,
         operation: &'static str,

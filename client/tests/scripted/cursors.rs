@@ -26,7 +26,7 @@ fn serve_one(asked: &Asked) {
         epoch: 10,
         spans,
         moved: vec![],
-        skipped: Vec::new(),
+        ..Default::default()
     });
     asked.answer_with(messages, Batch::from_runs(&[run_of(1)]).bytes().clone());
 }
@@ -37,7 +37,7 @@ fn move_to(asked: &Asked, offset: u64) {
         epoch: 10,
         spans: vec![],
         moved,
-        skipped: Vec::new(),
+        ..Default::default()
     }));
 }
 

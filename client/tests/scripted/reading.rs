@@ -43,7 +43,7 @@ fn serve_one(asked: &Asked) {
         epoch: 1,
         spans,
         moved: vec![],
-        skipped: Vec::new(),
+        ..Default::default()
     });
     asked.answer_with(messages, Batch::from_runs(&[run.finish().unwrap()]).bytes().clone());
 }

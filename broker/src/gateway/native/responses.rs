@@ -97,7 +97,7 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
                 unrouted: unrouted.map(|messages| wire::Unrouted { messages }),
             })
         }
-        Outcome::Messages { epoch, runs, moved, skipped } => {
+        Outcome::Messages { epoch, runs, moved, skipped, clock } => {
             if !runs.is_empty() {
                 attachment = Batch::encode(runs.iter().map(|found| &found.run));
             }
@@ -108,7 +108,15 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
                     .map(|(queue, offset)| wire::Moved { queue, offset: offset.0 })
                     .collect()
             });
-            Kind::Messages(wire::Messages { epoch: epoch.0, spans, moved, skipped })
+            let (now_ms, topic_ttl_ms) = clock.map_or((0, 0), |(now, ttl_ms)| (now.0, ttl_ms));
+            Kind::Messages(wire::Messages {
+                epoch: epoch.0,
+                spans,
+                moved,
+                skipped,
+                now_ms,
+                topic_ttl_ms,
+            })
         }
         Outcome::Bounds { epoch, generation, queues } => {
             let queues = queues.iter().map(|queue| wire::QueueBounds {

@@ -144,6 +144,7 @@ fn a_slave_serves_committed_messages_and_lets_a_reader_that_is_ahead_wait() {
         runs: Vec::new(),
         moved: Vec::new(),
         skipped: Vec::new(),
+        clock: None,
     };
     assert_eq!(set.rig(1).ask(PRODUCER, Operation::Read(read)), Ok(nothing));
 }
