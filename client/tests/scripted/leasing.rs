@@ -136,6 +136,7 @@ pub fn said(asked: &Asked) -> String {
     let wire::Settle { acked, failed, extended, begun, .. } = settle(asked);
     let mut parts = Vec::from_iter((!acked.is_empty()).then(|| format!("ack{}", list(acked))));
     parts.extend(failed.iter().map(|failure| match (failure.reject, failure.delay_ms) {
+        _ if failure.expired => format!("expire{}", list(&failure.ranges)),
         (true, _) => format!("reject{}", list(&failure.ranges)),
         (_, None) => format!("retry{}", list(&failure.ranges)),
         (_, Some(ms)) => format!("retry{} after {ms}", list(&failure.ranges)),

@@ -1,10 +1,12 @@
 //! The SDK against scripted servers on a paused clock, for what real ones cannot be made to do on
 //! cue: exact timing, stale routes and odd answers. Real processes are in the workspace's `tests/`.
 
+mod ack_modes;
 mod connections;
 mod consuming;
 mod cursors;
 mod delaying;
+mod expiring;
 mod joining;
 mod leasing;
 mod listening;
@@ -18,6 +20,7 @@ mod retrying;
 mod sending;
 mod settling;
 mod suspects;
+mod temporary;
 mod terms;
 
 use std::time::Duration;
@@ -112,6 +115,8 @@ const _: fn(Client) = |client| {
         for delivery in consumer.next_batch(2, Duration::ZERO).await?.unwrap_or_default() {
             delivery.extend(Duration::ZERO).await?;
         }
+        consumer.bind("t", apogeemq_client::Binding::Fanout).await?;
+        consumer.ack_all().await?;
         consumer.close().await?;
         Ok::<_, apogeemq_client::HandlerError>(client.shutdown().await?)
     });

@@ -3,6 +3,7 @@
 mod admin;
 mod bench;
 mod consume;
+mod consume_kinds;
 mod contexts;
 mod dev;
 mod doctor;

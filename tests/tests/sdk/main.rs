@@ -1,5 +1,6 @@
 //! The Rust SDK against real nameservers and brokers.
 
+mod ack_modes;
 mod admin;
 mod auto_delete;
 mod backlogs;
@@ -8,8 +9,10 @@ mod bodies;
 mod consuming;
 mod crashes;
 mod dead_letters;
+mod dispatch;
 mod embedded;
 mod examples;
+mod expiring;
 mod faults;
 mod filters;
 mod following;
@@ -28,7 +31,9 @@ mod retiring;
 mod retries;
 mod sending;
 mod sessions;
+mod several_topics;
 mod sharing;
+mod temporary;
 mod timers;
 mod tls;
 
