@@ -127,7 +127,6 @@ impl ConsumerBuilder {
             (self.filter.is_none(), "has no group whose filter it could accept"),
             (self.mode.order.is_some(), "cannot be ordered, which needs a group"),
             (self.mode.sharing.is_some(), "cannot broadcast, which needs a group"),
-            (self.mode.exclusive.is_some(), "is always alone, and cannot be made exclusive"),
             (self.mode.exclusive.is_some(), "has no standby, which needs a group"),
             (self.member.is_some(), "cannot be named, since nothing is kept for it"),
         ];

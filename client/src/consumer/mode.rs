@@ -46,7 +46,6 @@ impl Mode {
             ),
             (self.order.is_some_and(|it| it.to_wire() != settings.order()), "has another order"),
             (self.exclusive.is_some_and(|it| it != settings.exclusive), "is not exclusive"),
-            (self.exclusive.is_some_and(|it| it != settings.exclusive), "is not exclusive"),
         ];
         differences.iter().find(|(differs, _)| *differs).map_or(Ok(()), |(_, difference)| {
             let reason =

@@ -135,6 +135,8 @@ fn for_a_broker(topic_id: u64, group: &wire::Group) -> Vec<(Kind, &'static str)>
         (ask!(OfferChecks, topic_id, producer_group: "shop".into()), PUBLISH),
         (ask!(CancelPending, topic_id), PUBLISH),
         (ask!(OpenConsumer, topic_id, group_id), MEMBER),
+        (ask!(OpenConsumer, topic_id, temporary: Some(Default::default())), CONSUME),
+        (ask!(Rebind), ANY_RIGHT),
         (ask!(Settle, topic_id, group_id), MEMBER),
         (ask!(SendBack, topic_id, group_id, topic: "orders".into(), attempts: vec![1]), MEMBER),
         (ask!(Read, topic_id, positions: positions()), CONSUME),

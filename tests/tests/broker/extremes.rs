@@ -65,6 +65,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             group_id: 0,
             with_expired: false,
         }),
+        4 if yes && no => Kind::Rebind(wire::Rebind { consumer_id, bindings: bindings(n()) }),
         4 => Kind::OpenConsumer(wire::OpenConsumer {
             filter_version: n(),
             consumer_id,
@@ -75,7 +76,11 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             member: n().to_string(),
             durable: yes,
             start_at_end: no,
-            temporary: None,
+            temporary: (group_id == 0).then(|| wire::Temporary {
+                filter: None,
+                bound: yes,
+                bindings: bindings(n()),
+            }),
         }),
         5 if yes => {
             let (generation, delay) = (n(), delays.get(n() as usize).copied());
@@ -200,4 +205,10 @@ async fn requests_with_extreme_numbers_are_all_answered() {
     }
     assert!(refused > 500 && served > 500, "{refused} refused, {served} served");
     assert_eq!(take(&client, "fresh", 30).await, Vec::from_iter(0..30));
+}
+
+/// None, one or two, of which the second is of no kind.
+fn bindings(number: u64) -> Vec<wire::Binding> {
+    let kinds = [Some(wire::binding::Kind::Topic("#.".repeat(number as usize % 200))), None];
+    kinds.into_iter().take(number as usize % 3).map(|kind| wire::Binding { kind }).collect()
 }
