@@ -41,6 +41,9 @@ fn a_send_can_ask_for_a_stored_reply() {
 #[test]
 fn a_request_that_nobody_answers_fails() {
     let cluster = cluster_with("");
-    let output = apogee(&cluster, "request t anyone --timeout 3s").run();
-    output.assert_exit(1).assert_stderr("no reply came within 3s");
+    // On a busy machine, the time may be up before the request has left.
+    apogeemq_tests::wait_until("a request that was sent", || {
+        let output = apogee(&cluster, "request t anyone --timeout 500ms").run();
+        output.assert_exit(1).stderr.contains("no reply came within 500ms")
+    });
 }

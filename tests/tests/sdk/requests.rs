@@ -101,6 +101,31 @@ async fn the_error_tells_a_request_that_was_not_sent_from_one_that_was_not_answe
 }
 
 #[tokio::test]
+async fn a_mandatory_request_that_no_group_takes_fails_at_once() {
+    let (cluster, client) = start().await;
+    let producer = client.producer(TOPIC).mandatory(true);
+    let unheard = producer.request(Message::text("anyone?"), DEADLINE).await;
+    assert!(matches!(unheard, Err(RequestError::Unrouted)), "{unheard:?}");
+    let line = ["request", TOPIC, "anyone?", "--mandatory", "--timeout", "1m"];
+    cluster.apogee(line).run().assert_exit(1).assert_stderr("no group takes the request");
+    let _responder = serve(&cluster).await;
+    assert_eq!(text(&producer.request(Message::text("now"), DEADLINE).await.unwrap()), "NOW");
+}
+
+#[tokio::test]
+async fn a_request_expires_with_its_time_out_unless_it_has_a_time_to_live() {
+    let (_cluster, client) = start().await;
+    let (mut consumer, day) = (subscribe(&client).await, Duration::from_secs(86_400));
+    let mut lifetime_of = async |message| {
+        let _asked = ask(&client, message);
+        let request = consume(&mut consumer, 1).await.remove(0);
+        request.expires_at().unwrap().duration_since(request.stored_at()).unwrap()
+    };
+    assert!(lifetime_of(Message::text("brief")).await <= DEADLINE);
+    assert_eq!(lifetime_of(Message::text("lasting").ttl(day)).await, day);
+}
+
+#[tokio::test]
 async fn a_responder_learns_why_its_reply_went_nowhere() {
     let (cluster, client) = start().await;
     let (mut consumer, requester) = (subscribe(&client).await, connect(&cluster).await);
