@@ -6,6 +6,7 @@ mod auto_delete;
 mod backlogs;
 mod bindings;
 mod bodies;
+mod classic_uses;
 mod consuming;
 mod crashes;
 mod dead_letters;
