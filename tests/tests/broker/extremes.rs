@@ -195,9 +195,13 @@ async fn requests_with_extreme_numbers_are_all_answered() {
         transaction: Some(Transaction { group: "g", check_after: None }),
         ..Attributes::default()
     };
-    let (mut refused, mut served) = (0, 0);
+    let (mut refused, mut served, mut purges) = (0, 0, Vec::new());
     for id in 1..6000 {
         let request = Request { id, catalog_version: 0, kind: Some(request(&mut rng)) };
+        if matches!(request.kind, Some(Kind::PurgeTopic(_))) {
+            purges.push(request);
+            continue;
+        }
         match raw.ask(&request, batch_of(&attributes, b"99")).await {
             response::Kind::Refusal(_) => refused += 1,
             _ => served += 1,
@@ -205,6 +209,12 @@ async fn requests_with_extreme_numbers_are_all_answered() {
     }
     assert!(refused > 500 && served > 500, "{refused} refused, {served} served");
     assert_eq!(take(&client, "fresh", 30).await, Vec::from_iter(0..30));
+
+    // Last, since they take away the messages that show that the others did no harm.
+    for purge in purges {
+        raw.ask(&purge, batch_of(&attributes, b"99")).await;
+    }
+    assert_eq!(crate::support::lag(&client, "g").await, Some(0));
 }
 
 /// None, one or two, of which the second is of no kind.
