@@ -184,7 +184,8 @@ impl Waiting {
         }))
     }
 
-    /// Returns `None` to wait on. A read is never answered as empty while messages exist for it.
+    /// Returns `None` to wait on. A read is never answered as empty while messages exist for it,
+    /// unless they are behind an expired one that cannot be made a dead letter yet.
     fn attempt(
         &self,
         leases: &mut Leases,
@@ -216,8 +217,7 @@ impl Waiting {
                 moved.push((position.queue, offset));
                 continue;
             }
-            more |= offset < queue.end;
-            let earlier_runs = runs.len();
+            let (earlier_runs, mut is_held_up) = (runs.len(), false);
             while offset < stop && !room.is_spent() && runs.len() < MAX_RUNS_PER_BATCH {
                 let found = match serving.cache.get(id, offset, queues) {
                     Lookup::Hit(found) => {
@@ -246,12 +246,14 @@ impl Waiting {
                     });
                     if lives.have_ended {
                         offset = offset.plus(passed);
-                        if passed < lives.count { break } else { continue }
+                        is_held_up = passed < lives.count;
+                        if is_held_up { break } else { continue }
                     }
                 }
                 (offset, room) = (found.end(), room.minus(Amount::of(&found)));
                 runs.push(found);
             }
+            more |= position.offset < queue.end && !is_held_up;
             if runs.len() == earlier_runs && offset > position.offset {
                 skipped.push((position.queue, offset));
             }

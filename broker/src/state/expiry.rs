@@ -86,12 +86,18 @@ impl State {
     pub(super) fn keep_only_untaken(&mut self, id: TopicId, last: &Position) {
         let topic = self.topics.get_mut(&id).filter(|topic| topic.rules.point_to_point);
         for (number, queue) in (0..).zip(topic.into_iter().flat_map(|topic| &mut topic.queues)) {
-            let (untouched, held) = (Progress::default(), queue.start.0..queue.end.0);
-            let untaken = last.queues.get(&number).unwrap_or(&untouched).open(held);
-            untaken
-                .into_iter()
-                .for_each(|part| self.pins.insert(QueueId { topic: id, number }, part));
+            let (untouched, all) = (Progress::default(), 0..queue.end.0);
+            let untaken = RangeSet::from_iter(
+                last.queues.get(&number).unwrap_or(&untouched).open(all.clone()),
+            );
+            let held = untaken.iter().map(|part| part.start.max(queue.start.0)..part.end);
+            held.for_each(|part| self.pins.insert(QueueId { topic: id, number }, part));
             queue.start = queue.end;
+            // A whole catalog brings the next group before it ends the last.
+            let durable = self.groups.iter_mut().filter(|(group, _)| !is_temporary(**group));
+            for next in durable.filter_map(|(_, group)| group.subscriptions.get_mut(&id)) {
+                untaken.gaps(&all).for_each(|taken| next.position.queue_mut(number).ack(taken));
+            }
         }
     }
 

@@ -18,7 +18,7 @@ mod saved;
 mod topics;
 mod transactions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use apogeemq_protocol::{Epoch, GroupId, Sequence, Timestamp, TopicId};
 use apogeemq_store::{Pins, Record, Tip};
@@ -101,8 +101,8 @@ pub(crate) struct State {
 pub(crate) struct Applied {
     /// Those in its note.
     pub changes: Vec<Kind>,
-    /// The bound subscriptions that have new messages, some perhaps several times.
-    pub reached: Vec<(TopicId, GroupId)>,
+    /// The bound subscriptions that have new messages.
+    pub reached: BTreeSet<(TopicId, GroupId)>,
 }
 
 impl State {
@@ -122,7 +122,7 @@ impl State {
             note.changes.into_iter().map(|change| change.kind).collect();
         let changes = changes.ok_or_else(|| format!("record {at} is of an unknown kind"))?;
 
-        let mut reached = Vec::new();
+        let mut reached = BTreeSet::new();
         for (run, placement, _) in record.runs() {
             let has_joined = self.place(&placement, record.epoch()).map_err(|next| {
                 format!("record {at} has offset {} where {next} is next", placement.offset)

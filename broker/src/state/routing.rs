@@ -4,28 +4,57 @@
 //! offset is noted for each bound group that it matches. So a binding counts from its record to the
 //! record that removes it, and a group costs nothing for the messages that are not its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use apogeemq_protocol::batch::Run;
 use apogeemq_protocol::filter::Filter;
-use apogeemq_protocol::routing::Router;
+use apogeemq_protocol::routing::{MAX_TOPIC_WEIGHT, Router, weight};
 use apogeemq_protocol::{GroupId, QueueId, TopicId};
 use apogeemq_store::Placement;
 
-use super::{Progress, Routed, State, Subscription};
+use super::{Progress, Routed, State, Subscription, stored};
 
 /// The subscribers of one topic. It follows from the groups, and is not saved.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Audience {
-    groups: BTreeSet<GroupId>,
+    /// Each with the bindings that the router has of it.
+    groups: BTreeMap<GroupId, stored::Bindings>,
     router: Router<GroupId>,
+    /// The weight of what the router has given up, and may still have the memory of.
+    removed: usize,
+}
+
+/// The rest follows from the groups, but for how they came about.
+impl PartialEq for Audience {
+    fn eq(&self, other: &Self) -> bool {
+        self.groups == other.groups
+    }
+}
+
+impl Audience {
+    /// With `None`, the group no longer subscribes.
+    fn set(&mut self, group: GroupId, bindings: Option<stored::Bindings>) {
+        let earlier = Vec::from_iter(self.groups.remove(&group).unwrap_or_default().decoded());
+        earlier.iter().for_each(|binding| self.router.remove(binding, group));
+        self.removed += weight(&earlier);
+        self.groups.extend(bindings.map(|bindings| (group, bindings)));
+        let mut new = group..=group;
+        if self.removed > MAX_TOPIC_WEIGHT {
+            (self.router, self.removed, new) =
+                (Router::default(), 0, GroupId(0)..=GroupId(u64::MAX));
+        }
+        for (&group, bindings) in self.groups.range(new) {
+            bindings.decoded().for_each(|binding| self.router.add(&binding, group));
+        }
+    }
 }
 
 impl State {
     /// The groups that subscribe to a topic.
     pub fn subscribers(&self, topic: TopicId) -> impl Iterator<Item = (GroupId, &Subscription)> {
-        let groups = self.audiences.get(&topic).into_iter().flat_map(|audience| &audience.groups);
+        let groups =
+            self.audiences.get(&topic).into_iter().flat_map(|audience| audience.groups.keys());
         groups.filter_map(move |&group| Some((group, self.subscription(group, topic)?)))
     }
 
@@ -67,57 +96,52 @@ impl State {
         &mut self,
         placement: &Placement,
         run: &Run,
-        reached: &mut Vec<(TopicId, GroupId)>,
+        reached: &mut BTreeSet<(TopicId, GroupId)>,
     ) {
-        let (QueueId { topic, number }, end) = (placement.queue, placement.end().0);
+        let QueueId { topic, number } = placement.queue;
+        let Range { start, end } = placement.offset.0..placement.end().0;
         let Some(Audience { router, .. }) = self.audiences.get(&topic) else { return };
-        let mut give = |targets: &[GroupId], offsets: Range<u64>| {
-            for id in targets {
-                let subscription =
-                    self.groups.get_mut(id).and_then(|it| it.subscriptions.get_mut(&topic));
-                let Some(subscription) = subscription else { continue };
-                let progress =
-                    subscription.positions_mut().filter_map(|it| it.queues.get_mut(&number));
-                progress
-                    .flat_map(|it| &mut it.routed)
-                    .for_each(|it| it.offsets.insert(offsets.clone()));
-                reached.push((topic, *id));
-            }
+        let mut give = |id: GroupId, offsets: Range<u64>| {
+            let subscription =
+                self.groups.get_mut(&id).and_then(|it| it.subscriptions.get_mut(&topic));
+            let positions = subscription.into_iter().flat_map(Subscription::positions_mut);
+            let routed = positions.filter_map(|it| it.queues.get_mut(&number)?.routed.as_mut());
+            routed.for_each(|routed| routed.offsets.insert(offsets.clone()));
+            reached.insert((topic, id));
         };
-        give(router.fanout(), placement.offset.0..end);
-        if router.selects() {
-            let (mut since, mut targets, mut next) = (placement.offset.0, Vec::new(), Vec::new());
-            for (offset, entry) in (since..).zip(run.entries()) {
-                next.clear();
-                router.select(&entry, &mut next);
-                if next != targets {
-                    give(&targets, since..offset);
-                    std::mem::swap(&mut targets, &mut next);
-                    since = offset;
-                }
-            }
-            give(&targets, since..end);
+        router.fanout().iter().for_each(|&id| give(id, start..end));
+        if !router.selects() {
+            return;
         }
+        // The groups that the last message matched, in order, each with where its stretch began.
+        let (mut open, mut next, mut targets) =
+            (Vec::<(GroupId, u64)>::new(), Vec::new(), Vec::new());
+        for (offset, entry) in (start..).zip(run.entries()) {
+            router.select(&entry, &mut targets);
+            let mut earlier = open.drain(..).peekable();
+            for &target in &targets {
+                while let Some((id, since)) = earlier.next_if(|(id, _)| *id < target) {
+                    give(id, since..offset);
+                }
+                next.push(earlier.next_if(|(id, _)| *id == target).unwrap_or((target, offset)));
+            }
+            earlier.for_each(|(id, since)| give(id, since..offset));
+            std::mem::swap(&mut open, &mut next);
+        }
+        open.into_iter().for_each(|(id, since)| give(id, since..end));
     }
 
     /// Catches up with subscriptions that have come, changed or gone.
-    pub(super) fn gather_audiences(&mut self, mut changed: Vec<(TopicId, GroupId)>) {
-        changed.sort_unstable();
-        for changed in changed.chunk_by(|one, other| one.0 == other.0) {
-            let topic = changed[0].0;
-            let mut groups = self.audiences.remove(&topic).unwrap_or_default().groups;
-            groups.extend(changed.iter().map(|(_, group)| *group));
-            let mut router = Router::default();
-            groups.retain(|&group| {
-                let subscription = self.subscription(group, topic);
-                let bindings = subscription.into_iter().flat_map(|it| &it.bindings);
-                bindings.flat_map(|it| it.decoded()).for_each(|it| router.add(&it, group));
-                subscription.is_some()
-            });
-            if !groups.is_empty() {
-                self.audiences.insert(topic, Audience { groups, router });
+    pub(super) fn gather_audiences(&mut self, changed: Vec<(TopicId, GroupId)>) {
+        for (topic, group) in changed {
+            let bindings =
+                self.subscription(group, topic).map(|it| it.bindings.clone().unwrap_or_default());
+            let audience = self.audiences.entry(topic).or_default();
+            audience.set(group, bindings);
+            if audience.groups.is_empty() {
+                self.audiences.remove(&topic);
             }
-            changed.iter().for_each(|&(topic, group)| self.route_from_here(group, topic));
+            self.route_from_here(group, topic);
         }
     }
 

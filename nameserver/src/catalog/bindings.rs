@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use apogeemq_protocol::names::NameKind;
-use apogeemq_protocol::routing::{BindingError, check_bindings};
+use apogeemq_protocol::routing::{BindingError, MAX_TOPIC_WEIGHT, check_bindings, weight};
 use apogeemq_protocol::wire::binding::Kind;
 use apogeemq_protocol::wire::{
     Bind, Binding, Group, Refusal, RefusalCode, Start, Subscription, Topic, Unbind,
@@ -18,6 +18,9 @@ use super::{
 
 /// Of one group, on all its topics. Each change sends the whole group to every broker.
 const MAX_BINDING_BYTES: usize = 2 << 20;
+
+/// Of all topics together, since one set may have them all.
+const MAX_WEIGHT: usize = 16 * MAX_TOPIC_WEIGHT;
 
 impl Catalog {
     pub(super) fn bind(&self, request: &Bind, limits: &Limits) -> Plan {
@@ -87,8 +90,31 @@ impl Catalog {
                 "the group's bindings would take {total} bytes but the limit is {MAX_BINDING_BYTES}"
             )));
         }
+        self.check_weight(topic, weight(&all[kept.len()..]))?;
         self.check_bytes(more).map(|()| all)
     }
+
+    fn check_weight(&self, topic: &Topic, more: usize) -> Result<(), Refusal> {
+        if more == 0 {
+            return Ok(());
+        }
+        let subscriptions = self.subscribers(topic.id).filter_map(|it| it.subscription(topic.id));
+        let own = subscriptions.map(|it| weight(&it.bindings)).sum::<usize>();
+        let totals = [
+            ("the topic's", own + more, MAX_TOPIC_WEIGHT),
+            ("the cluster's", self.binding_weight + more, MAX_WEIGHT),
+        ];
+        match totals.into_iter().find(|(_, weight, limit)| weight > limit) {
+            Some((whose, weight, limit)) => {
+                Err(over_limit(BindingError::TooHeavy { whose, weight, limit }))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) fn weight_of(group: &Group) -> usize {
+    group.subscriptions.iter().map(|it| weight(&it.bindings)).sum()
 }
 
 /// What makes `bindings` those of `old`, from which they differ in number if at all.

@@ -239,9 +239,11 @@ impl Catalog {
         }
         self.subscriptions.extend(subscriptions[kept..].iter().map(|s| (s.topic_id, name.into())));
         self.bytes -= old.encoded_len();
+        self.binding_weight -= super::bindings::weight_of(&old);
         if let Some(group) = new {
             self.last_id = self.last_id.max(group.id);
             self.bytes += group.encoded_len();
+            self.binding_weight += super::bindings::weight_of(&group);
             self.groups.insert(name.into(), group);
         }
     }

@@ -106,6 +106,7 @@ pub struct Catalog {
     topics_per_set: BTreeMap<String, usize>,
     /// How many of the topics belong to groups. The limit on groups bounds those.
     group_topics: usize,
+    binding_weight: usize,
     bytes: usize,
 }
 

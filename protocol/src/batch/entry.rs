@@ -371,7 +371,9 @@ impl<'a> Entry<'a> {
                     is_first && Terms::parse(value).is_some(),
                     "terms must come first, with a priority from 0 to 9 and known flags",
                 )?,
-                kind::FIRST_BINDING.. => return Err(BatchError::Unsupported("field kind", kind)),
+                _ if kind >= kind::FIRST_BINDING => {
+                    return Err(BatchError::Unsupported("field kind", kind));
+                }
                 _ => attribute_bytes += 1 + value.len(),
             }
         }

@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::HashMap;
 
-use self::patterns::Patterns;
+use self::patterns::{Patterns, words};
 use crate::batch::Entry;
 use crate::wire::binding::Kind;
 use crate::wire::{Binding, Header, Headers, Routing};
@@ -22,6 +22,9 @@ pub const MAX_KEY_BYTES: usize = 255;
 pub const MAX_HEADERS: usize = 32;
 /// The limit on their names and values together.
 pub const MAX_HEADER_BYTES: usize = 1024;
+
+/// The limit on the [`weight`] of all of a topic's bindings, and of a set's temporary ones.
+pub const MAX_TOPIC_WEIGHT: usize = 1 << 16;
 
 /// Why bindings are refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,6 +44,18 @@ pub enum BindingError {
         "a headers binding needs 1 to {MAX_HEADERS} named headers, of {MAX_HEADER_BYTES} bytes in all at most"
     )]
     Headers,
+    /// They would make routing too slow or too large.
+    #[error(
+        "{whose} patterns and headers would weigh {weight} but the limit is {limit}; direct bindings weigh nothing"
+    )]
+    TooHeavy {
+        /// Such as "the topic's".
+        whose: &'static str,
+        /// Their [`weight`].
+        weight: usize,
+        /// What is allowed.
+        limit: usize,
+    },
     /// The topic takes another kind only.
     #[error("the topic's routing is {}, so it takes no {} binding", .0.name(), .1.name())]
     WrongKind(Routing, Routing),
@@ -70,6 +85,20 @@ pub fn check_bindings(bindings: &[Binding], routing: Routing) -> Result<(), Bind
     })
 }
 
+/// In proportion to the most that testing one message against `bindings` takes, and to their
+/// memory. A word after a `#` may be tried for each word of a key.
+pub fn weight(bindings: &[Binding]) -> usize {
+    let of = |binding: &Binding| match &binding.kind {
+        Some(Kind::Topic(pattern)) => {
+            let after_hash = words(pattern).skip_while(|word| *word != "#").skip(1);
+            words(pattern).count() + 15 * after_hash.count()
+        }
+        Some(Kind::Headers(test)) => 8 * test.headers.len(),
+        _ => 0,
+    };
+    bindings.iter().map(of).sum()
+}
+
 fn kind_of(binding: &Binding) -> Result<Routing, BindingError> {
     match binding.kind.as_ref().ok_or(BindingError::Unknown)? {
         Kind::Direct(key) | Kind::Topic(key) if key.len() > MAX_KEY_BYTES => {
@@ -89,7 +118,7 @@ fn kind_of(binding: &Binding) -> Result<Routing, BindingError> {
 }
 
 /// The bindings of one topic, each leading to a target.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Router<T> {
     direct: HashMap<String, Vec<T>>,
     patterns: Patterns<T>,
@@ -104,14 +133,33 @@ impl<T> Default for Router<T> {
     }
 }
 
-impl<T: Copy> Router<T> {
+impl<T: Copy + Ord> Router<T> {
     /// Adds a binding. One that [`check_bindings`] would refuse matches nothing.
     pub fn add(&mut self, binding: &Binding, target: T) {
         match binding.kind.as_ref().filter(|_| kind_of(binding).is_ok()) {
             Some(Kind::Direct(key)) => self.direct.entry(key.clone()).or_default().push(target),
-            Some(Kind::Topic(pattern)) => self.patterns.add(pattern, target),
+            Some(Kind::Topic(pattern)) => self.patterns.targets_of(pattern).push(target),
             Some(Kind::Fanout(_)) => self.fanout.push(target),
             Some(Kind::Headers(headers)) => self.headers.push((headers.clone(), target)),
+            None => {}
+        }
+    }
+
+    /// Takes out a binding. A pattern's words keep their memory for as long as the router lasts.
+    pub fn remove(&mut self, binding: &Binding, target: T) {
+        let remove_from = |targets: &mut Vec<T>| targets.retain(|other| *other != target);
+        match binding.kind.as_ref().filter(|_| kind_of(binding).is_ok()) {
+            Some(Kind::Direct(key)) => {
+                if self.direct.get_mut(key).is_some_and(|targets| {
+                    remove_from(targets);
+                    targets.is_empty()
+                }) {
+                    self.direct.remove(key);
+                }
+            }
+            Some(Kind::Topic(pattern)) => remove_from(self.patterns.targets_of(pattern)),
+            Some(Kind::Fanout(_)) => remove_from(&mut self.fanout),
+            Some(Kind::Headers(test)) => self.headers.retain(|it| it.1 != target || it.0 != *test),
             None => {}
         }
     }
@@ -126,13 +174,20 @@ impl<T: Copy> Router<T> {
         !(self.direct.is_empty() && self.patterns.is_empty() && self.headers.is_empty())
     }
 
-    /// Adds to `targets` that of each binding which the message matches, other than the fanouts.
+    /// Makes `targets` those of the bindings which the message matches, other than the fanouts: each once, in order.
     pub fn select(&self, entry: &Entry<'_>, targets: &mut Vec<T>) {
         let key = entry.tag().unwrap_or_default();
+        targets.clear();
         targets.extend(self.direct.get(key).into_iter().flatten());
         self.patterns.select(key, targets);
-        let passed = self.headers.iter().filter(|(test, _)| passes(test, entry));
-        targets.extend(passed.map(|(_, target)| *target));
+        if !self.headers.is_empty() {
+            let mut properties = Vec::from_iter(entry.properties());
+            properties.sort_unstable();
+            let passed = self.headers.iter().filter(|(test, _)| passes(test, &properties));
+            targets.extend(passed.map(|(_, target)| *target));
+        }
+        targets.sort_unstable();
+        targets.dedup();
     }
 
     /// Whether the message matches any binding.
@@ -145,11 +200,11 @@ impl<T: Copy> Router<T> {
     }
 }
 
-fn passes(Headers { any, headers }: &Headers, entry: &Entry<'_>) -> bool {
-    let has = |wanted: &Header| {
-        entry.properties().any(|(name, value)| {
-            name == wanted.name && wanted.value.as_ref().is_none_or(|wanted| wanted == value)
-        })
+/// `properties` are in order.
+fn passes(Headers { any, headers }: &Headers, properties: &[(&str, &str)]) -> bool {
+    let has = |Header { name, value }: &Header| match value {
+        Some(value) => properties.binary_search(&(name, value)).is_ok(),
+        None => properties.binary_search_by_key(&&**name, |(name, _)| name).is_ok(),
     };
     if *any { headers.iter().any(has) } else { headers.iter().all(has) }
 }

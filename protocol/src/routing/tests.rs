@@ -18,13 +18,17 @@ fn headers(any: bool, headers: &[(&str, Option<&str>)]) -> Binding {
 /// The indexes of the `bindings` that a message matches.
 fn matched(bindings: &[Binding], tag: Option<&str>, properties: &[(&str, &str)]) -> Vec<usize> {
     let mut router = Router::default();
-    bindings.iter().enumerate().for_each(|(index, binding)| router.add(binding, index));
+    for (index, binding) in bindings.iter().enumerate() {
+        [index, usize::MAX].into_iter().for_each(|target| router.add(binding, target));
+        router.remove(binding, usize::MAX);
+    }
     let properties = &Vec::from_iter(properties.iter().map(|&(a, b)| (a.into(), b.into())));
     let mut run = RunBuilder::default();
     let attributes = Attributes { tag, properties, ..Attributes::default() };
     run.push(&MessageId::from_bytes([1; 16]), &attributes, b"");
-    let mut targets = router.fanout().to_vec();
+    let mut targets = Vec::new();
     router.select(&run.finish().unwrap().first().0, &mut targets);
+    targets.extend(router.fanout());
     targets.sort();
     targets
 }

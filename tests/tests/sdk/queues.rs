@@ -129,8 +129,8 @@ async fn compressed_batches_on_mixed_terms_are_routed_and_can_be_replayed_from_a
     admin.pause_group(GROUP).await.unwrap();
     let message = |n: u32| {
         let message =
-            Message::new(format!("{n:0>500}")).priority((n % 10) as u8).persistent(n % 7 > 0);
-        message.tag(["eu.de", "us"][(n % 2) as usize]).ttl(if n % 3 == 0 {
+            Message::new(format!("{n:0>500}")).priority((n % 10) as u8).persistent(!n.is_multiple_of(7));
+        message.tag(["eu.de", "us"][(n % 2) as usize]).ttl(if n.is_multiple_of(3) {
             MOMENT
         } else {
             Duration::ZERO
@@ -166,4 +166,18 @@ async fn compressed_batches_on_mixed_terms_are_routed_and_can_be_replayed_from_a
     }
     admin.reset_group(GROUP, TOPIC, &Seek::Time(between)).await.unwrap();
     assert_eq!(numbers(consume(&mut one_at_a_time(&client).await, 10).await), by_priority(30));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn patterns_that_would_slow_a_topics_routing_are_refused() {
+    let (_cluster, client) = start().await;
+    let heavy = || (0..30).map(|n| Binding::topic(format!("{n}.#{}", ".*".repeat(100))));
+    client.admin().bind("one", TOPIC, heavy()).await.unwrap();
+    let refusal = client.admin().bind("two", TOPIC, heavy()).await.unwrap_err();
+    assert!(
+        refusal.to_string().contains("the topic's patterns and headers would weigh"),
+        "{refusal}"
+    );
+    client.admin().unbind("one", TOPIC, heavy()).await.unwrap();
+    client.admin().bind("two", TOPIC, heavy()).await.unwrap();
 }

@@ -149,7 +149,7 @@ impl Leases {
     }
 
     /// Wakes the feeds of bound subscriptions that have new messages.
-    pub fn on_routed(&mut self, reached: &[(TopicId, GroupId)]) {
+    pub fn on_routed(&mut self, reached: &BTreeSet<(TopicId, GroupId)>) {
         for &(topic, group) in reached {
             self.feeds.range_mut(keys_of(topic, Some(group))).for_each(|(_, it)| it.asleep = false);
         }

@@ -139,7 +139,10 @@ impl Feed {
                 "offsets {range:?} are not in queue {number}, which ends at {end}"
             )));
         }
-        if range.start > 0 && table.gaps() >= MAX_GAPS_PER_QUEUE {
+        if range.start > 0
+            && table.gaps() >= MAX_GAPS_PER_QUEUE
+            && !table.taken.contains(&range.start)
+        {
             return Err(Cause::OverLimit.because(format_args!(
                 "the group's acks leave {MAX_GAPS_PER_QUEUE} gaps in queue {number}, which is the limit"
             )));

@@ -1,17 +1,19 @@
 //! Finding a queue's next free message for a feed: among those routed to it, highest priority first.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use apogeemq_protocol::QueueOffset;
 use apogeemq_protocol::batch::Terms;
+use rangemap::RangeSet;
 
 use super::table::{History, LeaseTable};
 use crate::state::stored::Order;
 use crate::state::{Position, Ranking, Routed, State};
 
-/// Taking messages by priority leaves gaps in what a group has done. With this many in a queue it
-/// goes by offset, which closes them, and so stays under the limit on gaps.
-const MAX_GAPS_BY_PRIORITY: usize = 3 << 18;
+/// Taking messages by priority, or as they expire, leaves gaps in what a group has done. With this
+/// many in a queue it makes no more, and so stays under the limit on gaps.
+const CROWDED_GAPS: usize = 3 << 18;
 /// How many gaps are walked for an estimate.
 const MAX_GAPS_COUNTED: usize = 4096;
 
@@ -25,8 +27,40 @@ pub(super) struct Stock<'a> {
     pub ttl_ms: u64,
 }
 
-/// For each priority, an offset before which no message that has it is free.
-pub(super) type Searched = [u64; Terms::MAX_PRIORITY as usize + 1];
+/// How far the search for each priority has come. It never goes back, however much is given back.
+#[derive(Debug, Default)]
+pub(super) struct Searched {
+    to: [u64; Terms::MAX_PRIORITY as usize + 1],
+    /// What has been freed behind those, and is yet to be sorted.
+    freed: RangeSet<u64>,
+    /// The same, sorted: a priority and a start, and the end. Some may be taken again.
+    behind: BTreeMap<(u8, u64), u64>,
+}
+
+impl Searched {
+    pub fn on_freed(&mut self, offsets: &Range<u64>) {
+        if self.to.iter().any(|to| offsets.start < *to) {
+            self.freed.insert(offsets.clone());
+        }
+    }
+
+    fn sort_freed(&mut self, ranking: Ranking<'_>) {
+        for freed in std::mem::take(&mut self.freed) {
+            for (priority, to) in (0..).zip(self.to) {
+                let mut rest = freed.start..freed.end.min(to);
+                while let Some(start) = ranking.first(priority, rest.clone()) {
+                    rest.start = ranking.end(priority, start..rest.end);
+                    self.put_behind(priority, start..rest.start);
+                }
+            }
+        }
+    }
+
+    fn put_behind(&mut self, priority: u8, offsets: Range<u64>) {
+        let end = self.behind.entry((priority, offsets.start)).or_default();
+        *end = offsets.end.max(*end);
+    }
+}
 
 /// A free message.
 #[derive(Clone, Copy)]
@@ -45,6 +79,11 @@ impl<'a> Stock<'a> {
             ranking: state.priorities.of(table.queue).filter(|_| table.order == Order::None),
             ttl_ms: state.ttl_ms(table.queue.topic),
         }
+    }
+
+    /// As if the queue ended by `end`.
+    pub fn up_to(&self, end: u64) -> Self {
+        Self { end: end.min(self.end), ..*self }
     }
 
     /// Whether the group's bindings were applied to this offset when its message came.
@@ -72,11 +111,26 @@ impl LeaseTable {
             return None;
         }
         let first = self.skip_unrouted(stock)?;
-        let Some(ranking) = stock.ranking.filter(|_| self.gaps() < MAX_GAPS_BY_PRIORITY) else {
+        let Some(ranking) = stock.ranking.filter(|_| !self.is_crowded()) else {
+            if stock.ranking.is_none() {
+                self.searched = Searched::default();
+            }
             return Some(Pick { offset: first, priority: None });
         };
+        self.searched.sort_freed(ranking);
         (0..=Terms::MAX_PRIORITY).rev().find_map(|priority| {
-            let mut from = self.searched[usize::from(priority)].max(first);
+            let own = (priority, 0)..=(priority, u64::MAX);
+            while let Some((&(_, start), &end)) = self.searched.behind.range(own.clone()).next() {
+                match self.first_free(&stock.up_to(end), start) {
+                    Some(offset) if offset == start => {
+                        return Some(Pick { offset, priority: Some(priority) });
+                    }
+                    Some(free) => self.searched.put_behind(priority, free..end),
+                    None => {}
+                }
+                self.searched.behind.remove(&(priority, start));
+            }
+            let mut from = self.searched.to[usize::from(priority)].max(first);
             let found = loop {
                 let Some(ranked) = ranking.first(priority, from..stock.end) else { break None };
                 match self.first_free(stock, ranked) {
@@ -84,9 +138,19 @@ impl LeaseTable {
                     free => break free,
                 }
             };
-            self.searched[usize::from(priority)] = found.unwrap_or(stock.end);
+            self.searched.to[usize::from(priority)] = found.unwrap_or(stock.end);
             found.map(|offset| Pick { offset, priority: Some(priority) })
         })
+    }
+
+    /// Whether finishing the free message at `offset` would make a gap too many.
+    pub(super) fn would_crowd(&self, offset: u64) -> bool {
+        self.is_crowded()
+            && offset.checked_sub(1).is_some_and(|before| !self.taken.contains(&before))
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.gaps() >= CROWDED_GAPS
     }
 
     /// The first offset from `from` on that is free and may be for the group.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use apogeemq_protocol::batch::Entry;
+use apogeemq_protocol::retries::RETRY_QUEUE;
 use apogeemq_protocol::{GroupId, QueueOffset, Timestamp, TopicId};
 use apogeemq_store::Found;
 use rangemap::RangeSet;
@@ -27,6 +28,9 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const PAGE_MESSAGES: u64 = 1024;
 /// How many stretches of one topic are looked at before other work has a turn.
 const MAX_STEPS: usize = 1024;
+/// Scattered lifetimes have whole pages read for a few messages. This many that live are read again
+/// in an interval, and further pages wait.
+const MAX_REREAD_MESSAGES: u32 = 4096;
 const MAX_BURIAL_BYTES: usize = 256 << 10;
 
 /// How far the sweeps of one table have come.
@@ -37,6 +41,11 @@ pub(super) struct Sweep {
     unread: RangeSet<u64>,
     /// By page: when its next message expires.
     pages: BTreeMap<u64, Timestamp>,
+    /// The pages whose time has come, the most overdue last.
+    due: Vec<u64>,
+    /// When the interval ends, and how many living messages have been read again in it.
+    reread: (Timestamp, u32),
+    is_rereading: bool,
     /// The oldest free message when that was last read, and when it was stored.
     oldest: Option<(u64, Timestamp)>,
     /// A cursor has been given the messages before this, and may be at work on them.
@@ -61,12 +70,34 @@ impl Sweep {
     fn renew(&mut self, mortal: &Range<u64>, now: Timestamp) {
         let new = self.known_to.max(mortal.start)..mortal.end;
         self.known_to = self.known_to.max(mortal.end);
+        self.is_rereading &= new.is_empty();
         self.unread.extend((!new.is_empty()).then_some(new));
-        self.pages.retain(|page, due| {
-            let offsets = page * PAGE_MESSAGES..(page + 1) * PAGE_MESSAGES;
-            self.unread.extend((*due < now).then_some(offsets));
-            *due >= now
-        });
+        if now >= self.reread.0 {
+            self.reread = (now.plus(INTERVAL), 0);
+        }
+        if self.due.is_empty() {
+            self.due.extend(self.pages.iter().filter(|(_, due)| **due < now).map(|(page, _)| page));
+            self.due.sort_by_key(|page| std::cmp::Reverse(self.pages[page]));
+        }
+    }
+
+    fn next_unread(&mut self) -> Option<Range<u64>> {
+        if self.unread.is_empty() && self.reread.1 < MAX_REREAD_MESSAGES {
+            let page = self.due.pop()?;
+            self.pages.remove(&page);
+            self.unread.insert(page * PAGE_MESSAGES..(page + 1) * PAGE_MESSAGES);
+            self.is_rereading = true;
+        }
+        self.unread.first().cloned()
+    }
+
+    /// Notes messages from `offset` on that were read and left where they are.
+    fn on_spared(&mut self, offset: u64, lives: &Lives) {
+        self.reread.1 += if self.is_rereading { lives.count } else { 0 };
+        if let Some(earliest) = lives.earliest {
+            let due = self.pages.entry(offset / PAGE_MESSAGES).or_insert(earliest);
+            *due = earliest.min(*due);
+        }
     }
 }
 
@@ -107,21 +138,24 @@ impl LeaseTable {
             && let Some((_, stored_at, lives)) = self.look_at(first, feed, serving, steps)?
         {
             self.sweep.oldest = (!lives.have_ended).then_some((first, stored_at));
+            if !lives.have_ended {
+                break;
+            }
         }
 
         let mortal = serving.state.queue(self.queue).map_or(0..0, |queue| queue.mortal.clone());
         self.sweep.renew(&mortal, now);
-        while let Some(unread) = self.sweep.unread.first().cloned() {
-            let first = self.first_free(stock, unread.start.max(self.sweep.read_to));
-            let Some(first) = first.filter(|first| *first < unread.end) else {
+        while let Some(unread) = self.sweep.next_unread() {
+            self.skip_unrouted(stock);
+            let within = stock.up_to(unread.end);
+            let Some(first) = self.first_free(&within, unread.start.max(self.sweep.read_to)) else {
                 self.sweep.unread.remove(unread);
                 continue;
             };
             let Some((end, _, lives)) = self.look_at(first, feed, serving, steps)? else { break };
             self.sweep.unread.remove(unread.start..end);
-            if let Some(earliest) = lives.earliest.filter(|_| !lives.have_ended) {
-                let due = self.sweep.pages.entry(first / PAGE_MESSAGES).or_insert(earliest);
-                *due = earliest.min(*due);
+            if !lives.have_ended {
+                self.sweep.on_spared(first, &lives);
             }
         }
         Ok(())
@@ -148,7 +182,9 @@ impl LeaseTable {
         let limit = found.end().0.min((offset / PAGE_MESSAGES + 1) * PAGE_MESSAGES);
         let (end, _) = self.stretch(stock, Pick { offset, priority: None }, limit);
         let skip = (offset - found.offset.0) as u32;
-        let lives = Lives::of(found, skip, (end - offset) as u32, stock.ttl_ms, serving.now.wall);
+        let mut lives =
+            Lives::of(found, skip, (end - offset) as u32, stock.ttl_ms, serving.now.wall);
+        lives.have_ended &= !self.would_crowd(offset);
         let count = match lives.have_ended {
             true => self.bury(feed, (found, skip, lives.count), serving.graveyard),
             false => lives.count,
@@ -199,9 +235,13 @@ impl Leases {
             state.subscribers(swept).map(|(group, _)| (group, swept)).chain(retried)
         {
             let Some((key, feed)) = self.shared_feed(state, group, topic) else { continue };
-            let position = state.subscription(group, topic).map(|it| &it.position);
-            for table in feed.tables.iter_mut().filter(|table| table.queue.topic == swept) {
-                let stock = Stock::of(state, position, table);
+            let Some(subscription) = state.subscription(group, topic) else { continue };
+            // A group that has yet to choose its start may not want these messages at all.
+            let has_begun = |number| number == RETRY_QUEUE || subscription.is_placed(number);
+            for table in
+                feed.tables.iter_mut().filter(|it| it.queue.topic == swept && has_begun(it.number))
+            {
+                let stock = Stock::of(state, Some(&subscription.position), table);
                 if let Err(pause) = table.sweep((&key, &feed.sieve, &stock), serving, &mut steps) {
                     self.sweeps.0.insert(swept);
                     if let Pause::Spent = pause {
@@ -238,7 +278,7 @@ impl Leases {
             table.first_free(&stock, found.offset.0).filter(|it| *it < found.end().0)
         {
             let skip = (offset - found.offset.0) as u32;
-            if !serving.graveyard.is_open {
+            if !serving.graveyard.is_open || table.would_crowd(offset) {
                 return skip;
             }
             if !serving.graveyard.has_room() {

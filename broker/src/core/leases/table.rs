@@ -210,7 +210,7 @@ impl LeaseTable {
     pub(super) fn free(&mut self, range: Range<u64>) {
         self.taken.remove(range.clone());
         self.returned.insert(range.clone());
-        self.searched.iter_mut().for_each(|to| *to = range.start.min(*to));
+        self.searched.on_freed(&range);
         self.sweep.on_freed(&range);
         self.finish_gone(&range);
     }

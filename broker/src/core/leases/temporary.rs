@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use apogeemq_protocol::filter::Filter;
-use apogeemq_protocol::routing::check_bindings;
+use apogeemq_protocol::routing::{BindingError, MAX_TOPIC_WEIGHT, check_bindings, weight};
 use apogeemq_protocol::wire::{Binding, Routing};
 use apogeemq_protocol::{GroupId, TopicId};
 use prost::Message;
@@ -26,25 +26,30 @@ const MAX_RETRIES: u32 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Temporaries {
-    /// Each as it was last logged, with its size.
-    groups: BTreeMap<GroupId, (stored::Group, usize)>,
+    /// Each as it was last logged.
+    groups: BTreeMap<GroupId, stored::Group>,
     bytes: usize,
+    weight: usize,
     /// The consumers whose groups are not committed yet.
     arriving: BTreeMap<GroupId, (ConsumerId, Open)>,
 }
 
 impl Temporaries {
     fn put(&mut self, group: stored::Group) -> Result<Kind, Refused> {
-        let (id, size) = (GroupId(group.id), group.encoded_len());
-        let earlier = self.groups.get(&id).map(|(_, size)| *size);
-        let bytes = self.bytes + size - earlier.unwrap_or(0);
+        let earlier = self.groups.get(&GroupId(group.id));
+        let weight = self.weight + weight_of(&group) - earlier.map_or(0, weight_of);
+        if weight > MAX_TOPIC_WEIGHT {
+            let (whose, limit) = ("the set's temporary", MAX_TOPIC_WEIGHT);
+            return Err(Cause::OverLimit.because(BindingError::TooHeavy { whose, weight, limit }));
+        }
+        let bytes = self.bytes + group.encoded_len() - earlier.map_or(0, Message::encoded_len);
         if bytes > MAX_BYTES || earlier.is_none() && self.groups.len() >= MAX_GROUPS {
             return Err(Cause::OverLimit.because(format_args!(
                 "the set is at its limit of {MAX_GROUPS} temporary consumers, or of {MAX_BYTES} bytes of their names, filters and bindings"
             )));
         }
-        self.bytes = bytes;
-        self.groups.insert(id, (group.clone(), size));
+        (self.bytes, self.weight) = (bytes, weight);
+        self.groups.insert(GroupId(group.id), group.clone());
         Ok(Kind::Temporary(stored::Temporary { group: Some(group), ended: Vec::new() }))
     }
 }
@@ -95,7 +100,7 @@ impl Leases {
         id: ConsumerId,
         bindings: &[Binding],
     ) -> Result<Kind, Refused> {
-        let (mut group, _) = self.temporaries.groups[&self.group_of(GroupId(0), id)?].clone();
+        let mut group = self.temporaries.groups[&self.group_of(GroupId(0), id)?].clone();
         let subscription = &mut group.subscriptions[0];
         if subscription.bindings.is_none() {
             return Err(Cause::Conflict
@@ -133,9 +138,11 @@ impl Leases {
 
     pub(super) fn end_temporary(&mut self, group: GroupId) {
         self.temporaries.arriving.remove(&group);
-        self.temporaries.bytes -=
-            self.temporaries.groups.remove(&group).map_or(0, |(_, size)| size);
-        // Each such record has its topics' bindings gathered again.
+        if let Some(ended) = self.temporaries.groups.remove(&group) {
+            self.temporaries.bytes -= ended.encoded_len();
+            self.temporaries.weight -= weight_of(&ended);
+        }
+        // A session may end thousands at once.
         match self.owed.changes.last_mut() {
             Some(Kind::Temporary(change)) => change.ended.push(group.0),
             _ => self
@@ -144,6 +151,11 @@ impl Leases {
                 .push(Kind::Temporary(stored::Temporary { group: None, ended: vec![group.0] })),
         }
     }
+}
+
+fn weight_of(group: &stored::Group) -> usize {
+    let bindings = group.subscriptions.iter().flat_map(|subscription| &subscription.bindings);
+    weight(&Vec::from_iter(bindings.flat_map(|bindings| bindings.decoded())))
 }
 
 fn checked(

@@ -66,3 +66,15 @@ fn the_next_group_of_a_point_to_point_topic_gets_only_what_the_last_left() {
     assert_eq!(rig.take_all(OTHER, 2), ["b", "d"]);
     assert!(pinned(&rig).is_empty());
 }
+
+#[test]
+fn so_does_one_that_comes_in_the_same_change_that_ends_the_last() {
+    let mut rig = keeping(true);
+    rig.send(0, &["a", "b", "c"]);
+    rig.ack(1, 0, 0..2);
+    let (groups, removed_groups) = (vec![group(OTHER, false)], vec![GROUP.0]);
+    rig.catalog(stored::CatalogChange { groups, removed_groups, ..Default::default() });
+    rig.open_in(OTHER, 2, ALL);
+    assert_eq!(rig.take_all(OTHER, 2), ["c"]);
+    assert!(pinned(&rig).is_empty());
+}

@@ -147,3 +147,42 @@ fn a_backlog_that_expires_at_once_is_buried_over_several_turns() {
     rig.pass(seconds(10));
     assert_eq!((rig.lag(), rig.failing()), ((0, 0, 0), (0, 3000)));
 }
+
+#[test]
+fn a_group_that_has_yet_to_choose_its_start_is_not_swept() {
+    let mut rig = Rig::new(Flush::Async);
+    let mut open = group(GROUP, false);
+    open.subscriptions[0].open = true;
+    rig.set_group(open);
+    rig.send_on(0, &[("a", ttl(1))]);
+    rig.pass(seconds(2));
+    let cursor = rig.ask(PRODUCER, Operation::Cursor { group: Some(GROUP), queue: FIRST });
+    assert!(matches!(cursor, Ok(Outcome::Cursor { committed: None, .. })), "{cursor:?}");
+    assert_eq!(letters(&mut rig), NOTHING);
+}
+
+#[test]
+fn on_a_full_disk_a_groups_cursor_is_answered_with_nothing_until_there_is_room() {
+    let mut rig = Rig::new(Flush::Async);
+    rig.send_on(0, &[("a", ttl(1)), ("b", Terms::default())]);
+    let space = rig.store.space().unwrap();
+    rig.input(Input::Space(Space { free_bytes: 0, total_bytes: 1 << 30 }));
+    rig.pass(seconds(2));
+    assert_eq!(rig.read_all(FIRST, 0, Expired::Skip(Some(GROUP))), NOTHING);
+    rig.input(Input::Space(space));
+    assert_eq!(rig.read_all(FIRST, 0, Expired::Skip(Some(GROUP))), ["b"]);
+}
+
+#[test]
+fn scattered_lifetimes_are_all_found_but_only_so_many_pages_at_a_time() {
+    let mut rig = Rig::new(Flush::Async);
+    let mut page = vec![("lasting", ttl(3600)); 1024];
+    page[500] = ("brief", ttl(10));
+    (0..12).for_each(|_| rig.send_on(0, &page));
+    rig.pass(seconds(1));
+    let dead = [10, 1, 1].map(|wait| {
+        rig.pass(seconds(wait));
+        rig.failing().1
+    });
+    assert_eq!(dead, [5, 10, 12]);
+}

@@ -78,3 +78,22 @@ fn nobody_else_can_use_it_and_a_topics_rules_bind_it() {
     rig.set_topic(stored::TopicRules { point_to_point: true, ..Default::default() });
     assert_eq!(rig.ask(SessionId(2), opening_with(2, None)).unwrap_err().cause, Cause::Conflict);
 }
+
+#[test]
+fn heavy_patterns_are_refused_until_others_have_gone() {
+    use apogeemq_protocol::wire::{Binding, binding::Kind};
+    let pattern = |n| Binding { kind: Some(Kind::Topic(format!("{n}.#{}", ".*".repeat(100)))) };
+    let heavy = |session| {
+        let bindings = Some((0..30).map(pattern).chain(direct(&["a"])).collect());
+        Operation::OpenTemporary(opening(session), Temporary { bindings, ..Temporary::default() })
+    };
+    let mut rig = Rig::new(Flush::Async);
+    open(&mut rig, 9, Some(&["a"]));
+    for session in 1..4 {
+        assert_eq!(rig.ask(SessionId(session), heavy(session)), Ok(Outcome::Done));
+        assert!(rig.ask(SessionId(5), heavy(5)).unwrap_err().reason.contains("would weigh"));
+        rig.send_tagged(0, &["a"]);
+        assert_eq!([session, 9].map(|session| rig.bodies(session)), [["a"]; 2]);
+        rig.close(session);
+    }
+}
