@@ -106,10 +106,11 @@ async fn deliver(
     }
     let (producer, body) = (client.producer(TOPIC), body());
     let (began, cpu) = (Instant::now(), cpu_time(cluster.broker(0).pid()));
-    let sends = stream::iter(0..messages).then(async |number| {
+    let messages_to_send = stream::iter(0..messages).then(async |number| {
         room.acquire().await.expect("it is never closed").forget();
-        producer.enqueue(Message::new(body.clone()).tag(key(number % keys))).await
+        Message::new(body.clone()).tag(key(number % keys))
     });
+    let sends = messages_to_send.then(|message| producer.enqueue(message));
     sends.buffered(8192).try_for_each(async |_| Ok(())).await.expect("send");
     let _open = consumers.join_all().await;
     let (time, cpu) = (began.elapsed(), cpu_time(cluster.broker(0).pid()) - cpu);

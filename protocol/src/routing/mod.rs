@@ -150,10 +150,9 @@ impl<T: Copy + Ord> Router<T> {
         let remove_from = |targets: &mut Vec<T>| targets.retain(|other| *other != target);
         match binding.kind.as_ref().filter(|_| kind_of(binding).is_ok()) {
             Some(Kind::Direct(key)) => {
-                if self.direct.get_mut(key).is_some_and(|targets| {
-                    remove_from(targets);
-                    targets.is_empty()
-                }) {
+                let Some(targets) = self.direct.get_mut(key) else { return };
+                remove_from(targets);
+                if targets.is_empty() {
                     self.direct.remove(key);
                 }
             }

@@ -128,8 +128,9 @@ async fn compressed_batches_on_mixed_terms_are_routed_and_can_be_replayed_from_a
     admin.bind(GROUP, TOPIC, [Binding::topic("eu.#")]).await.unwrap();
     admin.pause_group(GROUP).await.unwrap();
     let message = |n: u32| {
-        let message =
-            Message::new(format!("{n:0>500}")).priority((n % 10) as u8).persistent(!n.is_multiple_of(7));
+        let message = Message::new(format!("{n:0>500}"))
+            .priority((n % 10) as u8)
+            .persistent(!n.is_multiple_of(7));
         message.tag(["eu.de", "us"][(n % 2) as usize]).ttl(if n.is_multiple_of(3) {
             MOMENT
         } else {

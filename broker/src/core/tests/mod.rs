@@ -38,6 +38,7 @@ use tokio::time::Instant;
 
 use super::*;
 use crate::Flush;
+use crate::state::Numbering;
 
 const TOPIC: TopicId = TopicId(1);
 const GROUP: GroupId = GroupId(2);
