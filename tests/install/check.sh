@@ -80,4 +80,9 @@ MANIFEST
 timeout 900 cargo run --manifest-path app/Cargo.toml -- "$nameserver"
 apogee -n "$nameserver" lag --group billing --max 0
 
+echo '-- the embedded broker resolves as a git dependency'
+# To build it would compile both servers once more.
+cargo add --manifest-path app/Cargo.toml --dev apogeemq-embedded --git "$url" --rev "$commit"
+cargo tree --manifest-path app/Cargo.toml --invert apogeemq-broker --depth 1
+
 echo 'The installed programs and the SDK both work.'
