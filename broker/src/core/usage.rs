@@ -22,7 +22,9 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 pub(crate) enum Occupancy {
     /// It is in use, or was within the grace.
     InUse,
-    /// It is not, and has been in this epoch.
+    /// It has not been in this epoch, but the grace has yet to pass.
+    Unknown,
+    /// It has been in this epoch, but not within the grace.
     Left,
     /// It has not been in this epoch, which has lasted longer than the grace.
     Unseen,
@@ -68,30 +70,36 @@ impl Core {
         let topics = state.topics.iter().filter(|(_, topic)| topic.rules.auto_delete);
         let topics = topics.map(|(&topic, _)| {
             let mut subscribers = state.subscribers(topic);
-            (topic.0, subscribers.any(|(group, it)| self.holds_topic(now, (topic, group), it)))
+            (
+                topic.0,
+                Some(subscribers.any(|(group, it)| self.holds_topic(now, (topic, group), it))),
+            )
         });
         let groups = state.durable_groups().filter(|(_, group)| {
             group.rules.auto_delete
                 && state.topics.contains_key(&TopicId(group.rules.retry_topic_id))
         });
         let groups = groups.map(|(&id, group)| {
-            (id.0, group.subscriptions.keys().any(|&topic| self.leases.is_attended(topic, id)))
+            let is_used = group.subscriptions.keys().any(|&it| self.leases.is_attended(it, id));
+            // While a group has no topic, its consumers wait where no broker sees them.
+            (id.0, (!group.subscriptions.is_empty()).then_some(is_used))
         });
 
         let (mut stays, mut findings) = (BTreeMap::new(), BTreeMap::new());
         for (id, is_used) in topics.chain(groups) {
             let earlier = self.usage.stays.get(&id).copied().unwrap_or_default();
             // Consumers may be kept from a master that is cut off.
-            let counts = !is_used && !master.is_cut_off();
+            let counts = is_used == Some(false) && !master.is_cut_off();
             let unused_since = counts.then(|| earlier.unused_since.unwrap_or(now.instant));
-            let stay = Stay { was_used: earlier.was_used || is_used, unused_since };
+            let stay = Stay { was_used: earlier.was_used || is_used == Some(true), unused_since };
             let is_over = unused_since.is_some_and(|since| now.instant >= since + GRACE);
-            findings.extend(match (stay.was_used, is_over) {
-                (true, false) => Some((id, Occupancy::InUse)),
-                (true, true) => Some((id, Occupancy::Left)),
-                (false, true) => Some((id, Occupancy::Unseen)),
-                (false, false) => None,
-            });
+            let occupancy = match (stay.was_used, is_over) {
+                (true, false) => Occupancy::InUse,
+                (true, true) => Occupancy::Left,
+                (false, true) => Occupancy::Unseen,
+                (false, false) => Occupancy::Unknown,
+            };
+            findings.insert(id, occupancy);
             stays.insert(id, stay);
         }
         (self.usage.stays, self.usage.next_review) = (stays, Some(now.instant + REVIEW_INTERVAL));

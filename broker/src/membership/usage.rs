@@ -10,6 +10,9 @@ use crate::core::{Occupancy, Outlook};
 /// Where a master's findings differ from the catalog.
 pub(super) fn news(outlook: &Outlook, directory: &Directory) -> Option<ReportUsage> {
     let (version, set) = (outlook.answering_version?, &outlook.me.set);
+    let epoch = outlook.view.epoch.0;
+    let has_voted =
+        |known: &Tenancy| known.vacancies.iter().any(|it| it.set == *set && it.epoch == epoch);
     let report = |(&id, &occupancy): (&u64, &Occupancy)| {
         let (name, tenancy, since, spread) = match directory.group_with(GroupId(id)) {
             Some(group) => {
@@ -25,19 +28,20 @@ pub(super) fn news(outlook: &Outlook, directory: &Directory) -> Option<ReportUsa
             // The core has yet to see what has changed.
             _ if since > version => return None,
             (Occupancy::InUse, None) => None,
-            (Occupancy::InUse, Some(known)) if known.vacant_on.contains(set) => None,
-            (Occupancy::InUse, Some(_)) | (Occupancy::Unseen, None) => return None,
-            (_, Some(known)) if awaits_others(&known, set, &spread.entry) => return None,
+            (Occupancy::InUse | Occupancy::Unknown, Some(known)) if has_voted(&known) => None,
+            (Occupancy::InUse | Occupancy::Unknown, _) | (Occupancy::Unseen, None) => return None,
+            (_, Some(known)) if has_voted(&known) && awaits_others(&known, &spread.entry) => {
+                return None;
+            }
             (_, known) => Some(known.unwrap_or_default().revision),
         };
-        Some(Usage { id, name, vacant_at })
+        Some(Usage { id, name, vacant_at, epoch })
     };
     let reports = Vec::from_iter(outlook.usage.iter().filter_map(report).take(MAX_USAGE_REPORTS));
     (!reports.is_empty()).then_some(ReportUsage { reports })
 }
 
 /// It no longer does once the last set that had not reported has been removed.
-fn awaits_others(tenancy: &Tenancy, set: &String, spread: &Topic) -> bool {
-    tenancy.vacant_on.contains(set)
-        && spread.shares.iter().any(|share| !tenancy.vacant_on.contains(&share.set))
+fn awaits_others(tenancy: &Tenancy, spread: &Topic) -> bool {
+    spread.shares.iter().any(|share| tenancy.vacancies.iter().all(|it| it.set != share.set))
 }

@@ -74,3 +74,38 @@ async fn a_topic_goes_after_its_last_binding_once_what_was_routed_is_taken() {
     }
     assert!(names(&client).await.is_superset(&["unused", "bound", GROUP].map(String::from).into()));
 }
+
+#[tokio::test]
+async fn a_group_outlasts_its_only_topic_while_its_consumer_waits_for_another() {
+    let (_cluster, client) = start_sets(1).await;
+    let (admin, group) = (client.admin(), new_group(&client).await);
+    admin.bind(&group, "first", [Binding::Fanout]).await.unwrap();
+    let mut consumer = client.consumer(&group).subscribe().await.unwrap();
+    admin.delete_topic("first").await.unwrap();
+    outlast_a_witness(&client, "other").await;
+
+    admin.bind(&group, TOPIC, [Binding::Fanout]).await.unwrap();
+    send_tags(&client, &["k"]).await;
+    let delivery = within_deadline("a delivery", consumer.try_next()).await.unwrap().unwrap();
+    delivery.ack().await.unwrap();
+    consumer.close().await.unwrap();
+    until_gone(&client, &group).await;
+}
+
+#[tokio::test]
+async fn a_set_that_loses_its_master_has_to_say_again_that_a_group_is_unused() {
+    let (cluster, client) = start_sets(2).await;
+    client.admin().create_topic("narrow", 1, &["broker-a"]).await.unwrap();
+    client.admin().create_topic("far", 1, &["broker-b"]).await.unwrap();
+    let group = new_group(&client).await;
+    client.admin().bind(&group, "far", [Binding::Fanout]).await.unwrap();
+    let consumer = client.consumer(&group).topic("narrow").subscribe().await.unwrap();
+    outlast_a_witness(&client, "far").await;
+    take_down(&cluster, &client, 1).await;
+    consumer.close().await.unwrap();
+    outlast_a_witness(&client, "narrow").await;
+    assert!(names(&client).await.contains(&group));
+
+    cluster.broker(1).start();
+    until_gone(&client, &group).await;
+}
