@@ -62,6 +62,12 @@ impl Group {
             _ if self.subscription(topic_id).is_some_and(|it| it.bound) => {
                 "has bindings to the topic"
             }
+            // It holds the retries of all the group's topics.
+            _ if topic_id == self.retry_topic_id
+                && self.subscriptions.iter().any(|it| it.bound) =>
+            {
+                "has bindings to a topic whose retries are in this one"
+            }
             Some(settings) if settings.exclusive => "is exclusive",
             Some(settings) if settings.auto_delete => "deletes itself when unused",
             _ => return None,

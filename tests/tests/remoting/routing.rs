@@ -39,3 +39,31 @@ fn only_one_of_their_groups_takes_from_a_point_to_point_topic_and_with_no_filter
         assert!(refusal.contains(words), "{refusal}");
     }
 }
+
+#[test]
+fn they_cannot_take_the_retries_of_a_bound_group() {
+    let cluster = start(Cluster::builder());
+    apogee(&cluster, "group bind billing orders --direct b");
+    let (mut stock, retries) = (Stock::to(cluster.broker(0)), "%RETRY%billing");
+    for request in [pull(retries, 0), commit(retries, 0)] {
+        let refusal = stock.expect(response::NO_PERMISSION, request);
+        assert!(refusal.remark.contains("has bindings"), "{refusal:?}");
+    }
+}
+
+#[test]
+fn a_broadcasting_member_neither_reads_a_point_to_point_topic_nor_takes_its_place() {
+    let cluster = start(Cluster::builder());
+    apogee(&cluster, "topic update orders --point-to-point");
+    let [mut stock, mut unannounced] = [(); 2].map(|()| Stock::to(cluster.broker(0)));
+    stock.send_tagged(&["a"]);
+    let joining = heartbeat("one", json!({"topic": TOPIC, "subString": "*", "subVersion": 1}));
+    let body = str::from_utf8(&joining.body).unwrap().replace("CLUSTERING", "BROADCASTING");
+    let locking = lock(request::LOCK_QUEUES, "one");
+    for request in [joining.with_body(body), pull(TOPIC, 0), commit(TOPIC, 1), locking] {
+        let refusal = stock.expect(response::NO_PERMISSION, request);
+        assert!(refusal.remark.contains("broadcasts"), "{refusal:?}");
+    }
+    unannounced.expect(response::NO_PERMISSION, held_pull(TOPIC, 0));
+    assert_eq!(apogee(&cluster, "consume orders -g other --count 1")["body"], "a");
+}

@@ -155,10 +155,24 @@ impl Connection<'_> {
 
     /// Refuses a group that RocketMQ's clients cannot be members of for `topic`.
     pub fn check_takes_stock(&self, group: &str, topic: &str) -> Result<(), Failure> {
+        if self.takes_from_queue(group, topic) && self.broadcasts_in(group) {
+            return Err(Failure::denied(format_args!(
+                "topic {topic:?} is point-to-point, so each message is taken once, but this member \
+                 of group {group:?} broadcasts"
+            )));
+        }
         let topic_id = self.local(topic).map_or(0, |local| local.id.0);
         let group = self.gateway.directory.group(group);
         let reason = group.and_then(|it| it.entry.why_not_for_stock_clients(topic_id));
         reason.map_or(Ok(()), |reason| Err(Failure::denied(reason)))
+    }
+
+    /// A connection that has had no heartbeat, as after a reconnect, goes by the group's others.
+    fn broadcasts_in(&self, group: &str) -> bool {
+        let roster = &self.gateway.roster;
+        let own = roster.member(group, self.desk.session);
+        let members = own.map_or_else(|| roster.members(group), |own| vec![own]);
+        !members.is_empty() && members.iter().all(|member| member.broadcasts)
     }
 
     /// The group, which now subscribes to `topic` unless that is its own retry topic.
