@@ -60,12 +60,21 @@ impl Catalog {
         check_own_topic(name, "updated")?;
         let old = self.topic(name).ok_or_else(|| unknown_topic(name))?;
         let now = old.settings.unwrap_or_default();
+        let point_to_point = request.point_to_point.unwrap_or(now.point_to_point);
+        if point_to_point && request.keep_until_taken == Some(false) {
+            return Err(invalid(
+                "a point-to-point topic keeps its messages until they are taken; turn \
+                 point-to-point off as well",
+            ));
+        }
+        // What point-to-point implied stays on without it, or untaken messages would go at once.
+        let keeps = now.keep_until_taken || now.point_to_point && !point_to_point;
         let settings = TopicSettings {
             ttl_ms: request.ttl_ms.unwrap_or(now.ttl_ms),
             retention_ms: request.retention_ms.unwrap_or(now.retention_ms),
             retention_bytes: request.retention_bytes.unwrap_or(now.retention_bytes),
-            keep_until_taken: request.keep_until_taken.unwrap_or(now.keep_until_taken),
-            point_to_point: request.point_to_point.unwrap_or(now.point_to_point),
+            keep_until_taken: request.keep_until_taken.unwrap_or(keeps),
+            point_to_point,
             routing: request.routing.unwrap_or(now.routing),
             auto_delete: request.auto_delete.unwrap_or(now.auto_delete),
         };

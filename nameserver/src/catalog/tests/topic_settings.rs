@@ -111,3 +111,20 @@ fn an_update_may_not_contradict_the_subscribers() {
     catalog.must(Action::DeleteGroup("h".into()));
     catalog.must(queue());
 }
+
+#[test]
+fn keep_until_taken_outlasts_point_to_point_unless_it_is_turned_off_too() {
+    let mut catalog = with_sets(&["a"]);
+    catalog.must(declare(|s| s.point_to_point = true));
+    catalog.ignores(update(|u| u.point_to_point = Some(true)));
+    catalog.refuses(update(|u| u.keep_until_taken = Some(false)), RefusalCode::Invalid, "as well");
+    let mut plain = catalog.clone();
+    plain.must(update(|u| (u.point_to_point, u.keep_until_taken) = (Some(false), Some(false))));
+    assert_eq!(plain.topics["t"].settings, None);
+
+    catalog.must(update(|u| u.point_to_point = Some(false)));
+    catalog.ignores(declare(|s| s.keep_until_taken = true));
+    catalog.refuses(declare(|_| {}), RefusalCode::Conflict, "exists with keep-until-taken on");
+    catalog.must(update(|u| u.point_to_point = Some(true)));
+    catalog.ignores(declare(|s| s.point_to_point = true));
+}
