@@ -49,12 +49,19 @@ impl Catalog {
 
     /// Refuses a topic in this shape if an exclusive group subscribes to it.
     pub(super) fn check_may_spread(&self, topic: &Topic) -> Result<(), Refusal> {
-        let mut subscribers = self.subscribers(topic.id).filter(|_| topic.shares.len() > 1);
+        if topic.shares.len() > 1 { self.check_may_move(topic) } else { Ok(()) }
+    }
+
+    /// Refuses if an exclusive group keeps `topic` from other sets, and says how to get it there.
+    pub(super) fn check_may_move(&self, topic: &Topic) -> Result<(), Refusal> {
+        let (mut subscribers, name) = (self.subscribers(topic.id), &topic.name);
         match subscribers.find(|group| group.settings.as_ref().is_some_and(|it| it.exclusive)) {
             Some(group) => Err(conflict(format_args!(
-                "topic {:?} must stay on one broker set while the exclusive group {:?} subscribes \
-                 to it",
-                topic.name, group.name
+                "topic {name:?} must stay on one broker set while the exclusive group {:?} \
+                 subscribes to it; to move it, stop its producers, let its groups finish, run \
+                 `apogee topic delete {name}` and `apogee topic create {name} --set SET`, and \
+                 subscribe or bind its groups again",
+                group.name
             ))),
             None => Ok(()),
         }

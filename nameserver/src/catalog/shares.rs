@@ -71,6 +71,7 @@ impl Catalog {
             let count = keyed_queues(&topic.shares.remove(place));
             // A group's topic may be left on no set, until the group subscribes again.
             if topic.shares.is_empty() && topic.group_id == 0 {
+                self.check_may_move(&topic)?;
                 return Err(conflict(format_args!(
                     "topic {:?} has queues on set {name:?} alone; give it another set with \
                      `apogee topic grow`, or delete it first",

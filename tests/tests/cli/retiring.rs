@@ -142,3 +142,24 @@ fn a_set_without_a_master_is_never_taken_for_empty() {
     (0..8).for_each(|key| _ = run(&format!("send orders m --order-key {key}")).assert_success());
     assert_eq!(total_lag(&cluster), 8);
 }
+
+#[test]
+fn the_topic_of_an_exclusive_group_moves_as_the_refusal_says() {
+    let cluster = Cluster::builder().sets(2).start();
+    let pass = |line: &str| {
+        succeed(&cluster, &format!("send t {line}"));
+        let consumed = succeed(&cluster, "consume t -g g --exclusive --count 1");
+        assert_eq!(consumed.stdout_text(), format!("{line}\n"));
+    };
+    succeed(&cluster, "topic create t --set broker-b");
+    pass("before");
+    succeed(&cluster, "broker drain broker-b");
+    for line in ["set remove broker-b --yes", "topic grow t --add-set broker-a"] {
+        let steps = "`apogee topic delete t` and `apogee topic create t --set SET`";
+        apogee(&cluster, line).run().assert_exit(1).assert_stderr(steps);
+    }
+    succeed(&cluster, "topic delete t --yes");
+    succeed(&cluster, "topic create t --set broker-a");
+    succeed(&cluster, "set remove broker-b --yes");
+    pass("after");
+}
