@@ -20,13 +20,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::background::RUNTIME;
 use crate::server::Runs;
-use crate::{Port, Server};
+use crate::{Port, Process, Program, Server};
 
 /// One end of a connection. A `&Server` converts into one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Party {
     /// Whatever is no server of the cluster: the test's SDK clients, and `apogee`.
     Clients,
+    /// The one process that [`Network::set_apart`] was given.
+    Outsider,
     /// The server with this address.
     Server(String),
 }
@@ -44,6 +46,7 @@ pub struct Network {
     /// Each pair is there in both orders.
     cuts: watch::Sender<BTreeSet<(Party, Party)>>,
     servers: Arc<Mutex<Vec<Member>>>,
+    outsider: Arc<Mutex<Option<u32>>>,
 }
 
 #[derive(Clone)]
@@ -79,6 +82,15 @@ impl Network {
     pub fn isolate(&self, server: &Server) {
         self.split_off([server]);
         self.cut(server, Party::Clients);
+    }
+
+    /// Starts a client whose links are not those of [`Party::Clients`].
+    pub fn set_apart(&self, program: Program) -> Process {
+        // Its first call waits here until it can be recognised.
+        let mut outsider = self.outsider.lock();
+        let process = program.spawn();
+        *outsider = Some(process.pid());
+        process
     }
 
     /// Restores every link. What was held back arrives now.
@@ -148,6 +160,10 @@ impl Network {
             let mut files = files.filter_map(|file| file.ok()?.path().read_link().ok());
             files.any(|file| file.as_os_str() == socket.as_str())
         };
+        let outsider = *self.outsider.lock();
+        if outsider.is_some_and(holds) {
+            return Some(Party::Outsider);
+        }
         let servers = self.servers.lock().clone();
         let server = servers.into_iter().find(|member| {
             let latest = member.runs.upgrade().and_then(|runs| runs.lock().last().cloned());
