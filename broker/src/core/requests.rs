@@ -240,6 +240,7 @@ impl Core {
         {
             return Ok(receipt);
         }
+        self.check_not_draining(&batch)?;
         let draft = self.admit(now, principal, targets, batch)?;
         Ok(self.write_numbered(now, draft, numbering, Vec::new(), reservation))
     }
@@ -252,7 +253,6 @@ impl Core {
         targets: &[Target],
         batch: Batch,
     ) -> Result<Draft, Refused> {
-        self.check_not_draining(&batch)?;
         self.serving_master().ok_or_else(not_master)?.check_connected(now.instant)?;
         self.disk.admit(batch.bytes().len())?;
         if targets.len() != batch.runs().len() {

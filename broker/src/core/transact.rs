@@ -13,6 +13,9 @@ use super::{Core, Now, Offsets, Outcome, Refused, Reservation, Target, Ticket};
 use crate::state::stored::change::Kind;
 use crate::state::{Numbering, Receipt};
 
+/// About what a record takes that holds only a numbering.
+const BARE_RECORD_BYTES: usize = 64;
+
 #[derive(Debug)]
 pub(crate) struct Transact {
     pub targets: Vec<Target>,
@@ -48,7 +51,7 @@ impl Core {
     ) -> Result<(), Refused> {
         transact.acks.iter().try_for_each(|acks| self.check_epoch(Some(acks.epoch)))?;
         let receipt = match transact.withdraw {
-            true => self.withdraw(now, transact.numbering, reservation)?,
+            true => self.withdraw(now, principal, transact.numbering, reservation)?,
             false => self.store_transaction(now, ticket, principal, transact, reservation)?,
         };
         let sequence = receipt.sequence;
@@ -73,6 +76,13 @@ impl Core {
             .iter()
             .map(|acks| self.leases.check_held(&self.state, self.view.epoch, ticket.session, acks));
         let held = held.collect::<Result<Vec<_>, _>>()?;
+        match &batch {
+            // A worker's sends can go to no other set, and this one is emptied by its acks.
+            Some(_) if held.iter().any(|held| held.is_backlog()) => {}
+            Some(batch) => self.check_not_draining(batch)?,
+            None if held.iter().all(|held| held.is_empty()) => self.admit_bare(now, principal)?,
+            None => {}
+        }
         let draft = batch.map(|batch| self.admit(now, principal, &targets, batch)).transpose()?;
 
         self.stirred.extend(acks.iter().map(|acks| acks.topic));
@@ -87,13 +97,21 @@ impl Core {
     fn withdraw(
         &mut self,
         now: Now,
+        principal: &Principal,
         numbering: Numbering,
         reservation: Reservation,
     ) -> Result<Receipt, Refused> {
-        let known = self.admission.receipt(&self.state, numbering)?;
+        if let Some(receipt) = self.admission.receipt(&self.state, numbering)? {
+            return Ok(receipt);
+        }
+        self.admit_bare(now, principal)?;
         let given_up = Some(Numbering { settled_below: numbering.first + 1, ..numbering });
-        Ok(known.unwrap_or_else(|| {
-            self.write_numbered(now, Draft::default(), given_up, Vec::new(), reservation)
-        }))
+        Ok(self.write_numbered(now, Draft::default(), given_up, Vec::new(), reservation))
+    }
+
+    /// Nothing else bounds the records that neither send nor ack, so each counts as one message.
+    fn admit_bare(&mut self, now: Now, principal: &Principal) -> Result<(), Refused> {
+        self.disk.admit(BARE_RECORD_BYTES)?;
+        self.throttle.admit(now.instant, principal, 1, BARE_RECORD_BYTES)
     }
 }

@@ -8,13 +8,24 @@ use rangemap::RangeSet;
 use super::table::LeaseTable;
 use super::{FeedKey, Leases, ranges};
 use crate::core::{Acks, Cause, ConsumerId, Offsets, Refused, SessionId};
-use crate::state::{State, stored};
+use crate::state::{State, is_temporary, stored};
 
 /// Acks that nothing can refuse any more, for as long as the leases do not change.
 pub(in crate::core) struct Held {
     key: FeedKey,
     /// Each queue's are rising, and none is empty.
     offsets: Vec<Offsets>,
+}
+
+impl Held {
+    pub fn is_empty(&self) -> bool {
+        self.offsets.is_empty()
+    }
+
+    /// Whether these finish messages that would keep the set from being removed.
+    pub fn is_backlog(&self) -> bool {
+        !self.is_empty() && !is_temporary(self.key.group)
+    }
 }
 
 impl Leases {

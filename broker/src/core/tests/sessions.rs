@@ -1,5 +1,8 @@
 //! Transacted sessions. The tests consume from queue 0, and send to queue 1.
 
+use apogeemq_node::Principal;
+use apogeemq_protocol::wire::{Permission, Right, UserLimits};
+
 use super::*;
 use crate::state::stored::Order;
 
@@ -129,16 +132,48 @@ fn a_lease_that_has_timed_out_defeats_the_transaction() {
 }
 
 #[test]
-fn a_draining_set_or_a_full_disk_refuses_the_sends_and_so_the_acks() {
-    for cause in [Cause::Draining, Cause::DiskFull] {
-        let mut rig = holding(Rig::new(Flush::Async));
-        match cause {
-            Cause::Draining => Arc::make_mut(&mut rig.core.view).drain = Drain::All,
-            _ => rig.core.disk.spend(usize::MAX),
-        }
-        let [both, acks] = [&["A"][..], &[]].map(|sent| transaction(&rig, 0, &one(0..1), sent));
-        assert_eq!((commit(&mut rig, 1, both), rig.lag()), (Err(cause), (0, 3, 0)));
-        assert_eq!((commit(&mut rig, 1, acks), rig.lag()), (Ok(Some(vec![])), (0, 2, 0)));
+fn a_full_disk_refuses_the_sends_and_so_the_acks() {
+    let mut rig = holding(Rig::new(Flush::Async));
+    rig.core.disk.spend(usize::MAX);
+    let [both, acks] = [&["A"][..], &[]].map(|sent| transaction(&rig, 0, &one(0..1), sent));
+    assert_eq!((commit(&mut rig, 1, both), rig.lag()), (Err(Cause::DiskFull), (0, 3, 0)));
+    assert_eq!((commit(&mut rig, 1, acks), rig.lag()), (Ok(Some(vec![])), (0, 2, 0)));
+}
+
+#[test]
+fn a_draining_set_takes_sends_only_along_with_acks() {
+    let mut rig = holding(Rig::new(Flush::Async));
+    Arc::make_mut(&mut rig.core.view).drain = Drain::All;
+    let [both, mut hollow] = [(); 2].map(|()| transaction(&rig, 0, &one(0..1), &["A"]));
+    hollow.acks[0].offsets.clear();
+    for refused in [hollow, transaction(&rig, 0, &[], &["A"])] {
+        assert_eq!(commit(&mut rig, 1, refused), Err(Cause::Draining));
+    }
+    assert_eq!(commit(&mut rig, 1, both), Ok(Some(vec![0])));
+}
+
+#[test]
+fn a_record_that_neither_sends_nor_acks_needs_room_and_counts_against_the_rate() {
+    for withdraw in [true, false] {
+        let mut rig = Rig::new(Flush::Async);
+        let limits = UserLimits { messages_per_second: 1, ..Default::default() };
+        let right = Right { permission: Permission::Monitor.into(), pattern: String::new() };
+        let user = Principal::new("slow", vec![right], limits);
+        let bare = |rig: &Rig, first| Transact { withdraw, ..transaction(rig, first, &[], &[]) };
+        let [first, second] = [0, 1].map(|number| {
+            let ticket = Ticket { session: PRODUCER, request: 900 + number, weight: 1, send: None };
+            let operation = Operation::Transact(bare(&rig, number));
+            rig.input(Input::Operation(ticket, user.clone(), operation, None));
+            rig.answer(ticket)
+        });
+        assert!(matches!(first, Some(Ok(_))), "{first:?}");
+        assert_eq!(cause(second), Cause::Throttled);
+
+        rig.core.disk.spend(usize::MAX);
+        let (end, [repeat, new]) =
+            (rig.core.journal.end(), [0, 1].map(|number| bare(&rig, number)));
+        assert!(commit(&mut rig, 1, repeat).is_ok());
+        assert_eq!((commit(&mut rig, 1, new), rig.core.journal.end()), (Err(Cause::DiskFull), end));
     }
 }
 
