@@ -19,7 +19,7 @@ use crate::cluster::Routes;
 use crate::context::{Context, WallClock};
 use crate::link::{ROUTE_SINK, TcpDialer};
 use crate::producer::{Load, Pipeline};
-use crate::reply::Mailbox;
+use crate::reply::{Mailbox, Outlets};
 use crate::trace::Tracing;
 use crate::transaction::{Deciders, Running};
 use crate::{
@@ -50,6 +50,7 @@ pub(crate) struct Core {
     pub running_transactions: Running,
     pub sessions: crate::session::Sessions,
     pub tracing: Tracing,
+    pub outlets: Outlets,
     mailbox: OnceLock<Result<Arc<Mailbox>, Error>>,
     window: Load,
     /// By topic. `None` once a shutdown has reached the producers.
@@ -282,6 +283,7 @@ impl ClientBuilder {
             running_transactions: Running::default(),
             sessions: Default::default(),
             tracing: self.tracing,
+            outlets: Outlets::new(),
             mailbox: OnceLock::new(),
             window: self.window,
             pipelines: Mutex::new(Some(BTreeMap::new())),
@@ -319,6 +321,10 @@ impl Core {
         }
     }
 
+    pub fn new_pipeline(&self, topic: &str) -> Arc<Pipeline> {
+        Pipeline::spawn(&self.context, &self.routes, topic, self.window)
+    }
+
     fn pipeline(&self, topic: &str) -> Result<Arc<Pipeline>, Error> {
         let mut pipelines = self.pipelines.lock();
         let pipelines = pipelines.as_mut().ok_or(Error::Closed)?;
@@ -326,7 +332,7 @@ impl Core {
             return Ok(pipeline.clone());
         }
         NameKind::Topic.check(topic)?;
-        let pipeline = Pipeline::spawn(&self.context, &self.routes, topic, self.window);
+        let pipeline = self.new_pipeline(topic);
         pipelines.insert(topic.into(), pipeline.clone());
         Ok(pipeline)
     }
@@ -337,7 +343,8 @@ impl Core {
         self.consuming.wait().await;
 
         let pipelines = self.pipelines.lock().take().unwrap_or_default();
-        let drained = join_all(pipelines.values().map(|pipeline| pipeline.drain())).await;
+        let pipelines: Vec<_> = pipelines.into_values().chain(self.outlets.close()).collect();
+        let drained = join_all(pipelines.iter().map(|pipeline| pipeline.drain())).await;
         drained.iter().filter_map(|r| r.as_ref().err()).for_each(|e| self.report_to_shutdown(e));
 
         self.context.stop.cancel();

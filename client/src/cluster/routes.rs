@@ -160,6 +160,11 @@ impl Routes {
         self.topics.lock().get(topic).is_some_and(|known| known.borrow().route.is_some())
     }
 
+    /// Forgets the names that lead nowhere and that nobody watches.
+    pub fn forget_unused(&self) {
+        self.topics.lock().retain(|_, known| !is_unused(known));
+    }
+
     /// Lists `topic` while a question about it is open, so that a reconnect right after the answer
     /// renews its pushes. A name that leads nowhere is forgotten again.
     fn interest(&self, topic: &str) -> impl Send {
@@ -167,10 +172,7 @@ impl Routes {
         OnDrop(move || {
             drop(watch.take());
             let mut topics = self.topics.lock();
-            let unused = |known: &watch::Sender<Known>| {
-                known.receiver_count() == 0 && known.borrow().route.is_none()
-            };
-            if topics.get(topic).is_some_and(unused) {
+            if topics.get(topic).is_some_and(is_unused) {
                 topics.remove(topic);
             }
         })
@@ -267,4 +269,8 @@ impl Routes {
             sleep(backoff.pause()).await;
         }
     }
+}
+
+fn is_unused(known: &watch::Sender<Known>) -> bool {
+    known.receiver_count() == 0 && known.borrow().route.is_none()
 }

@@ -6,6 +6,7 @@
 
 mod error;
 mod mailbox;
+mod outlets;
 
 use apogeemq_protocol::batch::{Batch, RunBuilder};
 use apogeemq_protocol::replies::{CORRELATION_ID, REPLY_TO, REPLY_TO_CLIENT};
@@ -13,8 +14,9 @@ use apogeemq_protocol::wire::{self, request};
 
 pub use self::error::{ReplyError, RequestError};
 pub(crate) use self::mailbox::Mailbox;
+pub(crate) use self::outlets::Outlets;
 use crate::producer::{Parcel, first_id};
-use crate::{Client, Compression, Error, Message, RefusalCode, StoredMessage};
+use crate::{Client, Compression, Error, Message, Producer, RefusalCode, StoredMessage};
 
 /// Where the sender of a message wants its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +77,11 @@ impl Client {
         let id = request.correlation_id().map_or_else(|| request.id().to_string(), String::from);
         let reply = reply.correlation_id(id);
         match request.reply_to().ok_or(ReplyError::NotARequest)? {
-            ReplyTo::Topic(topic) => Ok(self.producer(topic).send(reply).await.map(drop)?),
+            ReplyTo::Topic(topic) => {
+                let outlet = self.core.outlets.get(&self.core, topic);
+                let pipeline = outlet.as_ref().map(|it| it.pipeline.clone()).map_err(Error::clone);
+                Ok(Producer::new(self.clone(), pipeline).send(reply).await.map(drop)?)
+            }
             ReplyTo::Requester(address) => {
                 self.relay(request, address, reply).await.map_err(|error| {
                     match error.refusal_code() {

@@ -162,6 +162,24 @@ async fn a_reply_to_a_topic_is_stored_under_the_correlation_id_or_the_message_id
     assert_eq!(ids, BTreeSet::from(["c-17", &receipts[1].message_id().to_string()]));
 }
 
+#[tokio::test]
+async fn a_responder_keeps_no_task_for_each_topic_that_it_has_replied_to() {
+    let (_cluster, client) = start().await;
+    let mut consumer = subscribe(&client).await;
+    let questions = (0..200).map(|n| Message::text("?").reply_to(format!("answers-{n}")));
+    client.producer(TOPIC).send_batch(questions).await.unwrap();
+    let requests = consume(&mut consumer, 200).await;
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+    // All at once, so that none can be retired under its reply, and then the first one again.
+    try_join_all(requests.iter().map(|it| client.reply(it, Message::text("!")))).await.unwrap();
+    for request in [&requests[199], &requests[0]] {
+        client.reply(request, Message::text("!")).await.unwrap();
+    }
+    wait_until_async("the oldest to end", async || tasks() < before + 150).await;
+    take(&mut client.reader("answers-0").open().await.unwrap(), 2).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_request_is_answered_across_a_failover_and_so_are_later_ones() {
     let cluster = replicated(3);

@@ -35,6 +35,8 @@ pub(crate) struct Pipeline {
     has_earlier_alarm: Notify,
     /// Signals that runs have finished or that the line has become shorter.
     progress: Notify,
+    /// Ends its task.
+    retired: Notify,
 }
 
 struct State {
@@ -54,6 +56,12 @@ struct State {
     is_closed: bool,
     /// The first failure since it was closed.
     drain_error: Option<Error>,
+}
+
+impl State {
+    fn is_idle(&self) -> bool {
+        self.line.is_empty() && self.unfinished.serials.is_empty()
+    }
 }
 
 struct Waiting {
@@ -98,12 +106,19 @@ impl Pipeline {
             needs_route: Notify::new(),
             has_earlier_alarm: Notify::new(),
             progress: Notify::new(),
+            retired: Notify::new(),
         });
         let (for_task, for_stop) = (pipeline.clone(), pipeline.clone());
         let stop = OnDrop(move || for_stop.stop());
         context.spawn(async move {
             let _stop = stop;
-            tokio::join!(biased; for_task.follow_cluster(), for_task.fetch_routes());
+            let work =
+                async { tokio::join!(biased; for_task.follow_cluster(), for_task.fetch_routes()) };
+            tokio::select! {
+                biased;
+                () = for_task.retired.notified() => {}
+                _ = work => {}
+            }
         });
         pipeline
     }
@@ -153,11 +168,19 @@ impl Pipeline {
     /// Refuses further sends and waits for the others. Returns the first failure among those.
     pub async fn drain(&self) -> Result<(), Error> {
         self.state.lock().is_closed = true;
-        let is_idle = |state: &State| state.line.is_empty() && state.unfinished.serials.is_empty();
         // A sender who is no longer polled stays in line past its deadline.
-        _ = timeout_at(self.context.deadline(), self.until(is_idle)).await;
+        _ = timeout_at(self.context.deadline(), self.until(State::is_idle)).await;
         self.flush().await;
         self.state.lock().drain_error.take().map_or(Ok(()), Err)
+    }
+
+    /// Ends its task unless a send is under way, and says whether it did. Nobody may send after that.
+    pub fn retire_if_idle(&self) -> bool {
+        let is_idle = self.state.lock().is_idle();
+        if is_idle {
+            self.retired.notify_one();
+        }
+        is_idle
     }
 
     /// Tells the senders of runs their fates, and gives their room to those in line.
