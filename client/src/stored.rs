@@ -183,7 +183,6 @@ impl StoredMessage {
         Some(Origin { topic, queue, offset, attempts, reason })
     }
 
-    /// Its origin, if it was delivered from the group's retry topic.
     /// A new message with its body, tag, keys, order key, properties, priority and persistence. It
     /// expires when this one does, and has no delay.
     pub fn to_message(&self) -> crate::Message {
@@ -193,6 +192,7 @@ impl StoredMessage {
         message
     }
 
+    /// Its origin, if it was delivered from the group's retry topic.
     fn retry(&self) -> Option<Origin<'_>> {
         (self.place.span.queue == RETRY_QUEUE).then(|| self.origin())?
     }

@@ -31,6 +31,12 @@ impl Session {
         Self { session: self.session.compression(compression), ..self }
     }
 
+    /// Like [`Session::keep_leases`](crate::Session::keep_leases).
+    #[must_use]
+    pub fn keep_leases(self, keep: bool) -> Self {
+        Self { session: self.session.keep_leases(keep), ..self }
+    }
+
     /// Like [`Session::send`](crate::Session::send).
     pub fn send(&mut self, topic: &str, message: Message) -> Result<(), Error> {
         self.client.wait(self.session.send(topic, message))

@@ -3,7 +3,7 @@
 use apogeemq_protocol::wire;
 
 use super::Delivery;
-use super::claim::Claim;
+use super::claim::{Claim, Grip};
 use super::settlement::{Fate, Settlement};
 use super::settler::{Holder, Settler};
 use crate::Error;
@@ -14,7 +14,16 @@ pub(crate) struct Enlisted(Claim);
 
 impl Enlisted {
     pub fn new(delivery: Delivery) -> Result<Self, Error> {
-        delivery.hold.into_claim().map(Self)
+        const AUTOMATIC: &str = "a session cannot ack for a consumer with `AckMode::Auto` or `Lazy`, \
+                                 which acks messages whether or not their sends are committed";
+        if !delivery.hold.is_automatic() {
+            return delivery.hold.into_claim().map(Self);
+        }
+        // Left in the ledger, it would be acked.
+        if let Ok(claim) = delivery.hold.into_claim() {
+            Self(claim).roll_back(AUTOMATIC);
+        }
+        Err(Error::invalid(AUTOMATIC))
     }
 
     /// The set that it came from.
@@ -40,7 +49,9 @@ impl Enlisted {
     }
 
     pub fn is_held(&self) -> bool {
-        self.0.grip.lease.holds(self.0.grip.queue, self.0.grip.offset)
+        let Grip { lease, queue, offset } = &self.0.grip;
+        // A broker recalls what follows a failed message, and may have leased it here again.
+        lease.holds(*queue, *offset) && lease.chain.iter().all(|chain| chain.unsettled().is_some())
     }
 
     /// Waits until the broker has the plain acks of the messages that this one follows.
@@ -60,6 +71,11 @@ impl Enlisted {
     /// Has it delivered again at once, unless the broker has it as acked.
     pub fn roll_back(self, reason: &str) {
         drop(self.0.fail(Fate::After(std::time::Duration::ZERO), reason.into()));
+    }
+
+    /// Leaves it to go back when its consumer closes, which does not count as an attempt.
+    pub fn abandon(self) {
+        self.0.abandon();
     }
 
     fn settler(&self) -> &Settler {

@@ -54,7 +54,7 @@ impl Feed {
     pub fn new(member: Arc<Member>) -> Self {
         let has_ledger = member.terms.ack_mode != AckMode::Client && !member.terms.is_listener;
         Self {
-            ledger: has_ledger.then(Arc::default),
+            ledger: has_ledger.then(|| Ledger::new(member.terms.ack_mode)),
             unconfirmed: Vec::new(),
             member,
             current: None,

@@ -33,8 +33,10 @@ pub enum AckMode {
 }
 
 /// What a stream has handed out and nobody has settled, oldest first.
-#[derive(Default)]
-pub(super) struct Ledger(Mutex<Entries>);
+pub(super) struct Ledger {
+    mode: AckMode,
+    entries: Mutex<Entries>,
+}
 
 #[derive(Default)]
 struct Entries {
@@ -54,8 +56,12 @@ pub(super) enum Hold {
 }
 
 impl Ledger {
+    pub fn new(mode: AckMode) -> Arc<Self> {
+        Arc::new(Self { mode, entries: Mutex::default() })
+    }
+
     pub fn enter(self: &Arc<Self>, claim: Claim) -> Hold {
-        let (grip, mut entries) = (claim.grip.clone(), self.0.lock());
+        let (grip, mut entries) = (claim.grip.clone(), self.entries.lock());
         let number = entries.next;
         entries.next += 1;
         entries.claims.insert(number, claim);
@@ -63,7 +69,7 @@ impl Ledger {
     }
 
     pub fn take_all(&self) -> impl Iterator<Item = Claim> + use<> {
-        std::mem::take(&mut self.0.lock().claims).into_values()
+        std::mem::take(&mut self.entries.lock().claims).into_values()
     }
 }
 
@@ -75,12 +81,18 @@ impl Hold {
         }
     }
 
+    /// Whether its consumer acks it unasked.
+    pub fn is_automatic(&self) -> bool {
+        let Self::Entered { ledger, .. } = self else { return false };
+        matches!(ledger.mode, AckMode::Auto | AckMode::Lazy)
+    }
+
     #[inline]
     pub fn into_claim(self) -> Result<Claim, Error> {
         match self {
             Self::Own(claim) => Ok(claim),
             Self::Entered { ledger, number, .. } => {
-                ledger.0.lock().claims.remove(&number).ok_or_else(|| {
+                ledger.entries.lock().claims.remove(&number).ok_or_else(|| {
                     Error::invalid("the consumer has already acked the delivery or given it back")
                 })
             }

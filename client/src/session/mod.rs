@@ -81,6 +81,17 @@ impl Session {
         Self { compression, ..self }
     }
 
+    /// Whether the deliveries of a transaction that fails or is rolled back stay leased, rather than
+    /// come again at once as a further attempt. It is off by default.
+    ///
+    /// [Close](crate::Consumer::close) their consumer after such a transaction, which gives them back
+    /// with no attempt counted. So a fault that is not theirs makes no dead letters of them.
+    #[must_use]
+    pub fn keep_leases(mut self, keep: bool) -> Self {
+        self.work.keeps_leases = keep;
+        self
+    }
+
     /// Adds a message to the transaction. It waits only for the route of a topic that is new to the
     /// client. A delay counts from the commit.
     ///
@@ -107,7 +118,8 @@ impl Session {
     /// delivery that is refused is delivered again.
     ///
     /// Its lease must last until the commit. In an ordered group, the messages that it follows must
-    /// be acked before it or with it.
+    /// be acked before it or with it. Its consumer cannot have [`AckMode::Auto`](crate::AckMode::Auto)
+    /// or [`Lazy`](crate::AckMode::Lazy).
     pub fn ack(&mut self, delivery: Delivery) -> Result<(), Error> {
         let context = &self.client.core.context;
         let added = Enlisted::new(delivery).and_then(|it| self.work.ack(it, context));
@@ -128,7 +140,7 @@ impl Session {
     /// # Cancel safety
     /// Once polled, it goes on if its future is dropped.
     pub async fn commit(&mut self) -> Result<Vec<Receipt>, CommitError> {
-        let (work, core) = (std::mem::take(&mut self.work), self.client.core.clone());
+        let (work, core) = (self.work.take(), self.client.core.clone());
         if core.context.stop.is_cancelled() {
             return Err(CommitError::NotCommitted { cause: Error::Closed });
         }
@@ -143,7 +155,7 @@ impl Session {
     /// Forgets the sends, and has the deliveries delivered again at once, as a further attempt. The
     /// next transaction begins.
     pub fn rollback(&mut self) {
-        self.work = Work::default();
+        drop(self.work.take());
     }
 
     async fn route(&self, topic: &str) -> Result<Arc<Route>, Error> {

@@ -29,6 +29,8 @@ pub(super) struct Work {
     /// That of the first send. The others follow on.
     pub first_id: u128,
     pub deliveries: Vec<Enlisted>,
+    /// Whether a rollback leaves the deliveries leased.
+    pub keeps_leases: bool,
     /// Where in `runs` each is.
     run_of: BTreeMap<(u64, Option<u32>, Option<Delay>), usize>,
     /// No less than the sends take up in a frame.
@@ -102,7 +104,7 @@ impl Work {
         });
         match &checked {
             Ok(()) => self.deliveries.push(delivery),
-            Err(error) => delivery.roll_back(&error.to_string()),
+            Err(error) => self.let_go(delivery, &error.to_string()),
         }
         checked
     }
@@ -119,6 +121,11 @@ impl Work {
             .into_values()
             .map(|(holder, mut ranges)| wire::Acks { ranges: ranges.merged(), ..holder });
         let acks: Vec<_> = acks.collect();
+        // Of two deliveries of one message the first has lapsed, but a broker sees only the offset.
+        let offsets = acks.iter().flat_map(|it| &it.ranges).map(|range| range.end - range.start);
+        if offsets.sum::<u64>() < self.deliveries.len() as u64 {
+            return Err(Error::LeaseLapsed);
+        }
         let (consumers, ranges) =
             (acks.len(), acks.iter().map(|it| it.ranges.len()).sum::<usize>());
         if consumers > MAX_CONSUMERS_PER_TRANSACT || ranges > MAX_RANGES_PER_SETTLE {
@@ -135,7 +142,18 @@ impl Work {
     }
 
     pub fn roll_back(&mut self, reason: &str) {
-        self.deliveries.drain(..).for_each(|delivery| delivery.roll_back(reason));
+        std::mem::take(&mut self.deliveries).into_iter().for_each(|it| self.let_go(it, reason));
+    }
+
+    /// Takes the transaction, and leaves the next one in its place.
+    pub fn take(&mut self) -> Self {
+        let work = std::mem::take(self);
+        self.keeps_leases = work.keeps_leases;
+        work
+    }
+
+    fn let_go(&self, delivery: Enlisted, reason: &str) {
+        if self.keeps_leases { delivery.abandon() } else { delivery.roll_back(reason) }
     }
 
     fn check_size(&self, ack_bytes: usize, limit: usize) -> Result<(), Error> {

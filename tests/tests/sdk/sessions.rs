@@ -2,7 +2,7 @@
 
 use apogeemq_client::admin::GroupOptions;
 use apogeemq_client::{
-    CommitError, Compression, Order, RefusalCode, SendStatus, Session, blocking,
+    AckMode, CommitError, Compression, Order, RefusalCode, SendStatus, Session, blocking,
 };
 
 use super::*;
@@ -118,6 +118,73 @@ async fn of_two_members_only_the_one_that_holds_the_lease_commits() {
     assert!(matches!(not_committed(late), Error::LeaseLapsed));
     slow_orders.close().await.unwrap();
     assert_eq!((count(&client, OUT).await, lag(&client).await), (1, Some(0)));
+}
+
+#[tokio::test]
+async fn two_deliveries_of_one_message_are_not_committed_together() {
+    let cluster = Cluster::builder().monitored().start();
+    let client = connect(&cluster).await;
+    create_group(&client, GroupOptions::new().consume_timeout(Duration::from_millis(500))).await;
+    let (mut orders, mut session) = (subscribe(&client).await, client.session());
+    // The client's only thread is held up, so it reads both copies at once and takes both for fresh.
+    cluster.apogee(["send", TOPIC, "1"]).run().assert_success();
+    apogeemq_tests::wait_until("a second delivery", || {
+        let delivered = cluster.broker(0).metrics().sum("apogee_messages_delivered_total", &[]);
+        delivered.unwrap() >= 2.0
+    });
+    for _ in 0..2 {
+        copy(&mut session, next(&mut orders).await.unwrap()).await;
+    }
+    assert!(matches!(not_committed(session.commit().await), Error::LeaseLapsed));
+    assert_eq!(count(&client, OUT).await, 0);
+}
+
+#[tokio::test]
+async fn a_delivery_that_follows_a_failed_one_has_lapsed() {
+    let (_cluster, client) = start().await;
+    create_group(&client, GroupOptions::new().order(Order::Queue)).await;
+    client.producer(TOPIC).send_batch(["1", "2"].map(Message::new)).await.unwrap();
+    let (mut orders, mut session) = (subscribe(&client).await, client.session());
+    let batch = within_deadline("a batch", orders.next_batch(2, DEADLINE)).await;
+    let [first, recalled] = batch.unwrap().unwrap().try_into().unwrap();
+    first.retry_after(Duration::ZERO).await.unwrap();
+    copy(&mut session, next(&mut orders).await.unwrap()).await;
+    session.commit().await.unwrap();
+
+    let again = next(&mut orders).await.unwrap();
+    copy(&mut session, recalled).await;
+    assert!(matches!(not_committed(session.commit().await), Error::LeaseLapsed));
+    copy(&mut session, again).await;
+    session.commit().await.unwrap();
+    assert_numbers(&outputs(&client).await, 1..=2);
+}
+
+#[tokio::test]
+async fn a_delivery_that_its_consumer_would_ack_is_refused_and_comes_again() {
+    let (_cluster, client) = start().await;
+    send(&client, "1").await;
+    for (group, mode) in [("auto", AckMode::Auto), ("lazy", AckMode::Lazy)] {
+        let mut orders =
+            client.consumer(group).topic(TOPIC).ack_mode(mode).subscribe().await.unwrap();
+        let refused = client.session().ack(next(&mut orders).await.unwrap()).unwrap_err();
+        assert!(refused.to_string().contains("AckMode::Auto"), "{refused}");
+        assert_eq!(next(&mut orders).await.unwrap().attempt(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_draining_set_takes_the_sends_of_a_group_but_not_of_a_temporary_consumer() {
+    let (cluster, client) = start().await;
+    let mut passing = client.temporary_consumer().topic(TOPIC).subscribe().await.unwrap();
+    let (_orders, mut session) = begin(&client).await;
+    cluster.apogee(["broker", "drain", "broker-a"]).run().assert_success();
+    wait_until_async("the drain", async || {
+        client.producer(OUT).send(Message::new("")).await.is_err()
+    })
+    .await;
+    session.commit().await.unwrap();
+    copy(&mut session, next(&mut passing).await.unwrap()).await;
+    assert_eq!(not_committed(session.commit().await).refusal_code(), Some(RefusalCode::Draining));
 }
 
 #[tokio::test]
