@@ -4,14 +4,16 @@ use std::fmt;
 use std::time::Duration;
 
 use apogeemq_client::{
-    CommitError, Compression, Consumer, Delivery, Error, Message, Session, Start,
+    Admin, CommitError, Compression, Consumer, ConsumerBuilder, Delivery, Error, Message, Session,
+    Sharing, Start,
 };
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 use crate::arguments::Global;
 use crate::consume::flags::Origin;
 use crate::consume::idle::Idle;
-use crate::failure::{Failure, stop_on_signal};
+use crate::failure::{Failure, MissingSets, stop_on_signal};
 use crate::filter::FilterFlags;
 use crate::output::{Progress, counted};
 use crate::send::Codec;
@@ -22,6 +24,7 @@ const PREFETCH: u64 = 4096;
 /// What one transaction takes at most, unless its first message is larger.
 const TRANSACTION_MESSAGES: u64 = 1024;
 const TRANSACTION_BYTES: usize = 256 << 10;
+const REJOIN_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -64,6 +67,17 @@ struct Tally {
     shortfall: u64,
     unknown: u64,
     undecodable: u64,
+    /// Counted each time that they went back to the group.
+    not_committed: u64,
+    /// What the group has of the source at the end, if that is known.
+    dead_letters: Option<u64>,
+}
+
+/// Why a relay has finished with its consumer.
+enum Turn {
+    Last,
+    /// A commit has failed for a reason that may pass.
+    Interrupted,
 }
 
 struct Relay<'a> {
@@ -86,54 +100,101 @@ impl Forward {
         let consumer = consumer.tags(filter.tags).selector(filter.selector);
         let consumer =
             consumer.max_in_flight(self.count.unwrap_or(PREFETCH).clamp(1, PREFETCH) as u32);
-        let consumer = consumer.start(match self.from {
+        let builder = consumer.start(match self.from {
             Origin::First => Start::First,
             Origin::Last => Start::Last,
         });
         let stop = stop_on_signal()?;
-        let Some(consumer) = stop.run_until_cancelled(consumer.subscribe()).await else {
+        let Some(consumer) = stop.run_until_cancelled(builder.clone().subscribe()).await else {
             return Ok(());
         };
         let mut consumer = consumer?;
-        let idle = Idle {
-            admin: client.admin(),
-            group: Some(self.group.clone()),
-            topics: vec![self.source.clone()],
-            member: consumer.member().into(),
-            sharing: consumer.sharing(),
-            span: self.idle,
-            timeout: global.timeout,
-        };
+        if consumer.sharing() == Sharing::Broadcasting {
+            _ = consumer.close().await;
+            let fault =
+                format!("the group {} broadcasts, so each run would copy everything", self.group);
+            return Err(Failure::new(fault).hint("name a group that does not"));
+        }
+        let compression = self.compress.map_or(Compression::None, Into::into);
         let mut relay = Relay {
             flags: &self,
-            session: client
-                .session()
-                .compression(self.compress.map_or(Compression::None, Into::into)),
+            session: client.session().compression(compression).keep_leases(true),
             parts: Vec::new(),
             taken: Vec::new(),
             tally: Tally::default(),
             progress: Progress::start("Forwarding", self.count),
         };
-        let outcome = async {
-            while let Some(more) =
-                stop.run_until_cancelled(relay.receive(&mut consumer, &idle)).await
-                && more?
-            {
-                relay.forward().await?;
-            }
-            Ok::<_, Failure>(())
+        let outcome = loop {
+            let idle = Idle {
+                admin: client.admin(),
+                group: Some(self.group.clone()),
+                topics: vec![self.source.clone()],
+                member: consumer.member().into(),
+                sharing: consumer.sharing(),
+                span: self.idle,
+                timeout: global.timeout,
+            };
+            let turn = relay.run(&mut consumer, &idle, &stop).await;
+            // This gives back what it holds with no attempt counted. It has no acks to confirm.
+            _ = consumer.close().await;
+            (relay.parts, relay.taken) = (Vec::new(), Vec::new());
+            let Ok(Turn::Interrupted) = turn else { break turn.map(drop) };
+            consumer = match stop.run_until_cancelled(relay.rejoin(&builder)).await {
+                Some(Ok(consumer)) => consumer,
+                Some(Err(error)) => break Err(error.into()),
+                None => break Ok(()),
+            };
         };
-        let outcome = outcome.await;
-        // It has no acks to confirm, and what it holds goes back with its connection anyway.
-        _ = consumer.close().await;
-        let Relay { tally, progress, .. } = relay;
+        let Relay { mut tally, progress, .. } = relay;
         drop(progress);
+        let dead_letters = match outcome {
+            Ok(()) => self.dead_letters(&client.admin()).await,
+            Err(failure) => Err(failure),
+        };
+        tally.dead_letters = dead_letters.as_ref().ok().copied();
         global.print(&tally)?;
-        outcome.and_then(|()| tally.check())
+        dead_letters.and_then(|_| tally.check(&self.group))
+    }
+
+    /// Only the brokers know of those that time-outs, expiry and other members have made.
+    async fn dead_letters(&self, admin: &Admin) -> Result<u64, Failure> {
+        const DOUBT: &str = "cannot tell whether messages became dead letters";
+        let lag = admin.lag(Some(&self.group), Some(&self.source)).await;
+        let lag = lag.map_err(|error| Failure::from(error).context(DOUBT))?;
+        MissingSets::new(&lag.unreachable).check(DOUBT)?;
+        Ok(lag.subscriptions.iter().map(|subscription| subscription.dead).sum())
     }
 }
 
 impl Relay<'_> {
+    async fn run(
+        &mut self,
+        consumer: &mut Consumer,
+        idle: &Idle,
+        stop: &CancellationToken,
+    ) -> Result<Turn, Failure> {
+        while let Some(more) = stop.run_until_cancelled(self.receive(consumer, idle)).await
+            && more?
+        {
+            if !self.forward().await? {
+                return Ok(Turn::Interrupted);
+            }
+        }
+        Ok(Turn::Last)
+    }
+
+    async fn rejoin(&self, builder: &ConsumerBuilder) -> Result<Consumer, Error> {
+        loop {
+            tokio::time::sleep(REJOIN_PAUSE).await;
+            match builder.clone().subscribe().await {
+                Err(error) if error.is_transient() => {
+                    self.progress.note(format_args!("warning: {error}"));
+                }
+                result => return result,
+            }
+        }
+    }
+
     /// Waits for a batch, and returns `false` if it is time to end instead.
     async fn receive(&mut self, consumer: &mut Consumer, idle: &Idle) -> Result<bool, Failure> {
         let left = self.flags.count.unwrap_or(u64::MAX) - self.tally.forwarded;
@@ -160,7 +221,8 @@ impl Relay<'_> {
         Ok(true)
     }
 
-    async fn forward(&mut self) -> Result<(), Failure> {
+    /// Returns `false` as soon as a commit fails for a reason that may pass.
+    async fn forward(&mut self) -> Result<bool, Failure> {
         while let Some(part) = self.parts.last_mut() {
             let mut bytes = 0;
             let mut fits = |next: &Delivery| {
@@ -169,17 +231,17 @@ impl Relay<'_> {
                 is_first || bytes <= TRANSACTION_BYTES
             };
             self.taken.extend(std::iter::from_fn(|| part.next_if(&mut fits)));
-            match self.taken.is_empty() {
-                true => drop(self.parts.pop()),
-                false => self.commit_taken().await?,
+            if self.taken.is_empty() {
+                self.parts.pop();
+            } else if !self.commit_taken().await? {
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
-    async fn commit_taken(&mut self) -> Result<(), Failure> {
+    async fn commit_taken(&mut self) -> Result<bool, Failure> {
         let messages = self.taken.len() as u64;
-        // The sends come first, so that a refusal is held against as few messages as possible.
         for delivery in &self.taken {
             let sent = self.session.send(&self.flags.target, self.flags.copy(delivery)).await;
             sent.map_err(|error| self.flags.refusal(error))?;
@@ -191,7 +253,7 @@ impl Relay<'_> {
         let Err(error) = self.session.commit().await else {
             self.tally.forwarded += messages;
             self.progress.set(self.tally.forwarded);
-            return Ok(());
+            return Ok(true);
         };
         match error {
             CommitError::Shortfall { .. } => {
@@ -199,13 +261,13 @@ impl Relay<'_> {
                 self.tally.shortfall += messages;
             }
             CommitError::Unknown { .. } => self.tally.unknown += messages,
-            CommitError::NotCommitted { .. } => {}
+            CommitError::NotCommitted { .. } => self.tally.not_committed += messages,
         }
         if !error.is_transient() {
             return Err(error.into());
         }
         self.progress.note(format_args!("warning: {}: {error}", counted(messages, "message")));
-        Ok(())
+        Ok(matches!(error, CommitError::Shortfall { .. }))
     }
 }
 
@@ -233,7 +295,14 @@ fn size_of(delivery: &Delivery) -> usize {
 }
 
 impl Tally {
-    fn check(&self) -> Result<(), Failure> {
+    fn check(&self, group: &str) -> Result<(), Failure> {
+        if let Some(dead @ 1..) = self.dead_letters {
+            let fault = format!("the group has {}, not forwarded", counted(dead, "dead letter"));
+            return Err(Failure::new(fault).hint(format!(
+                "`apogee dlq list {group}` shows why; after `apogee dlq replay {group}`, running it \
+                 again forwards them"
+            )));
+        }
         match self.shortfall + self.unknown + self.undecodable {
             0 => Ok(()),
             _ => Err(Failure::new("not every message got SEND_OK, for the reasons above")

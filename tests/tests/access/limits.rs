@@ -60,3 +60,28 @@ async fn sends_over_a_users_rate_are_slowed_in_their_order_or_fail_as_not_stored
     assert!(error.to_string().contains("may send 1 bytes a second"), "{error}");
     root.producer("orders").send(message()).await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn forward_counts_no_attempt_when_it_is_throttled_or_loses_its_right() {
+    let guarded = Guarded::start();
+    let run = |line| _ = guarded.apogee("cluster", line).run().assert_success();
+    run("topic create t --queues 1");
+    run("topic create u --queues 1");
+    run("group create f --max-retries 0");
+    run("user create slow --new-secret-file slow --consume t --group f --publish u --max-rate 1");
+    let root = guarded.connect("cluster").await;
+    root.producer("t").send_batch(vec![Message::new("x"); 3000]).await.unwrap();
+
+    let forward = guarded.apogee("slow", "forward t u --group f --timeout 2s --json").spawn();
+    forward.wait_for_stderr("may send 1 messages a second");
+    run("user revoke slow --publish u");
+    let ended = forward.finish();
+    ended.assert_exit(1).assert_stderr("apogee user grant");
+    let [forwarded, not_committed] =
+        ["forwarded", "not_committed"].map(|field| ended.json()[field].as_u64().unwrap());
+    assert!(not_committed > 0);
+
+    let rest = format!("forward t u --group f --count {} --json", 3000 - forwarded);
+    assert_eq!(guarded.apogee("cluster", &rest).run().assert_success().json()["dead_letters"], 0);
+    assert_eq!(root.admin().topic("u").await.unwrap().queues[0].end, 3000);
+}

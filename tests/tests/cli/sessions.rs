@@ -64,7 +64,11 @@ fn forward_copies_what_its_filter_takes_with_everything_that_was_sent() {
     let flags = "--tag paid --key k --property region=eu --order-key o --priority 8 --ttl 1h";
     succeed(&cluster, &format!("send t one {flags}"));
     let done = succeed(&cluster, "forward t u --group f --tag paid --idle 100ms --json").json();
-    assert_eq!(done, json!({"forwarded": 1, "shortfall": 0, "unknown": 0, "undecodable": 0}));
+    assert_eq!(
+        done,
+        json!({"forwarded": 1, "shortfall": 0, "unknown": 0, "undecodable": 0,
+            "not_committed": 0, "dead_letters": 0})
+    );
     assert_eq!(total_lag(&cluster), 0);
 
     let [original, copy] = ["t", "u"].map(|topic| {
@@ -95,6 +99,7 @@ fn forward_refuses_a_key_that_leads_to_another_set_unless_keys_are_dropped() {
     let cluster = Cluster::builder().sets(2).start();
     succeed(&cluster, "topic create t --queues 1");
     succeed(&cluster, "topic create u --queues 3");
+    succeed(&cluster, "group create f --max-retries 0");
     (0..12).for_each(|key| _ = succeed(&cluster, &format!("send t {key} --order-key {key}")));
     let refused = apogee(&cluster, "forward t u --group f --idle 100ms").run();
     refused
@@ -104,6 +109,26 @@ fn forward_refuses_a_key_that_leads_to_another_set_unless_keys_are_dropped() {
     succeed(&cluster, "forward t u --group f --idle 500ms --drop-order-keys");
     let expected: String = (0..12).map(|key| format!("{key}\n")).collect();
     assert_eq!(sorted(&contents(&cluster, "u")), sorted(&expected));
+}
+
+#[test]
+fn forward_fails_while_its_group_has_dead_letters_and_refuses_one_that_broadcasts() {
+    let cluster = cluster_with("fresh\n");
+    succeed(&cluster, "forward t u --group f --count 1");
+    succeed(&cluster, "send t stale --ttl 1ms");
+    apogeemq_tests::wait_until("a dead letter", || {
+        succeed(&cluster, "dlq list f").stdout_text().contains("expired")
+    });
+    let failed = apogee(&cluster, "forward t u --group f --idle 100ms --json").run();
+    failed.assert_exit(1).assert_stderr("apogee dlq replay f");
+    assert_eq!(failed.json()["dead_letters"], 1);
+    succeed(&cluster, "dlq replay f");
+    succeed(&cluster, "forward t u --group f --count 1");
+    assert_eq!(sorted(&contents(&cluster, "u")), ["fresh", "stale"]);
+
+    succeed(&cluster, "group create all --broadcast");
+    let refused = apogee(&cluster, "forward t u --group all --count 1").run();
+    refused.assert_exit(1).assert_stderr("broadcasts");
 }
 
 #[test]
