@@ -11,6 +11,7 @@ fn a_pull_goes_by_offset_and_leaves_expired_messages_to_the_dead_letters() {
     let cluster = start(Cluster::builder());
     let mut stock = Stock::to(cluster.broker(0));
     stock.join("one", "*");
+    stock.ok(commit(TOPIC, 0));
     for flags in ["low --priority 0", "stale --ttl 1ms", "high --priority 9", "stale --ttl 1ms"] {
         apogee(&cluster, &format!("send {TOPIC} {flags}"));
     }
