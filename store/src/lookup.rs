@@ -41,8 +41,6 @@ impl Store {
             else {
                 return Ok(Vec::new());
             };
-            let gap = runs.windows(2).position(|pair| pair[0].end() != pair[1].offset);
-            runs.truncate(gap.map_or(runs.len(), |last| last + 1));
             runs.dedup_by_key(|run| run.position);
 
             let file = self.table.bytes_of(&segment)?;
@@ -157,7 +155,7 @@ impl Store {
         hiding.map_or(Ok(()), |segment| self.table.check(segment))
     }
 
-    /// As [`Self::locate`], from the run that holds `offset`.
+    /// As [`Self::locate`], from the run that holds `offset` to the first gap in the offsets.
     pub(crate) fn locate_offset(
         &self,
         segments: &[Arc<Segment>],
@@ -167,7 +165,11 @@ impl Store {
     ) -> Result<Option<(Arc<Segment>, Vec<RunEntry>)>> {
         let holds = |run: &RunEntry| run.offset <= offset;
         match self.locate(segments, queue, &|run| run.end() > offset, &holds, limit)? {
-            Some((segment, runs)) if holds(&runs[0]) => Ok(Some((segment, runs))),
+            Some((segment, mut runs)) if holds(&runs[0]) => {
+                let gap = runs.windows(2).position(|pair| pair[0].end() != pair[1].offset);
+                runs.truncate(gap.map_or(runs.len(), |last| last + 1));
+                Ok(Some((segment, runs)))
+            }
             // It may be behind a damaged header, where no index reaches.
             _ => self.check_none_hides(segments).map(|()| None),
         }

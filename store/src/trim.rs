@@ -192,11 +192,7 @@ impl Tally {
 fn page(store: &Store, id: QueueId, from: QueueOffset) -> Result<Option<Page>> {
     let located =
         store.table.reading(|files| store.locate_offset(files, id, from, RUNS_PER_PAGE))?;
-    Ok(located.map(|(segment, mut runs)| {
-        let gap = runs.windows(2).position(|pair| pair[0].end() != pair[1].offset);
-        runs.truncate(gap.map_or(runs.len(), |last| last + 1));
-        (segment.first(), runs.into())
-    }))
+    Ok(located.map(|(segment, runs)| (segment.first(), runs.into())))
 }
 
 /// The messages of a run count as equally large, in such a way that its parts add up to it.

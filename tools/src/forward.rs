@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use apogeemq_client::{
     Admin, CommitError, Compression, Consumer, ConsumerBuilder, Delivery, Error, Message, Session,
-    Sharing, Start,
+    Sharing,
 };
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
@@ -100,10 +100,7 @@ impl Forward {
         let consumer = consumer.tags(filter.tags).selector(filter.selector);
         let consumer =
             consumer.max_in_flight(self.count.unwrap_or(PREFETCH).clamp(1, PREFETCH) as u32);
-        let builder = consumer.start(match self.from {
-            Origin::First => Start::First,
-            Origin::Last => Start::Last,
-        });
+        let builder = consumer.start(self.from.into());
         let stop = stop_on_signal()?;
         let Some(consumer) = stop.run_until_cancelled(builder.clone().subscribe()).await else {
             return Ok(());

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use apogeemq_client::{MessageId, Origin, StoredMessage};
+use apogeemq_protocol::batch::Terms;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use clap::builder::NonEmptyStringValueParser;
@@ -12,9 +13,6 @@ use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets};
 use crate::output::{Escaped, Format, counted, moment, unless_closed, write_stdout};
 use crate::values;
-
-/// People are shown a priority only if it is another.
-const DEFAULT_PRIORITY: u8 = 4;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Message {
@@ -153,7 +151,7 @@ impl fmt::Display for Shown<'_> {
         field("Stored", moment(message.stored_at()).as_bytes())?;
         message.due_at().iter().try_for_each(|&due| field("Due", moment(due).as_bytes()))?;
         message.expires_at().iter().try_for_each(|&at| field("Expires", moment(at).as_bytes()))?;
-        if message.priority() != DEFAULT_PRIORITY {
+        if message.priority() != Terms::DEFAULT_PRIORITY {
             field("Priority", message.priority().to_string().as_bytes())?;
         }
         if !message.is_persistent() {

@@ -5,11 +5,12 @@
 
 use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::batch::{Origin, Terms};
-use apogeemq_protocol::retries::{EXPIRED_REASON, RETRY_QUEUE};
+use apogeemq_protocol::retries::EXPIRED_REASON;
 use apogeemq_store::Found;
 use metrics::counter;
 
 use super::leases::FeedKey;
+use super::moves::origin_of;
 use super::transfer::Transfer;
 use super::{Core, Effect, Now, queries};
 use crate::state::stored;
@@ -118,9 +119,7 @@ impl Core {
         let mut letters = 0;
         for (offset, (entry, body)) in (found.offset.0..).zip(found.run.messages()) {
             if feed.takes(number, were_routed, &entry) {
-                let first =
-                    Origin { topic: &topic.name, queue: number, offset, ..Origin::default() };
-                let earlier = entry.origin().filter(|_| number == RETRY_QUEUE).unwrap_or(first);
+                let earlier = origin_of(&entry, &topic.name, number, offset);
                 let attempts = earlier.attempts.saturating_add(attempts);
                 let origin = Origin { attempts, reason: EXPIRED_REASON, ..earlier };
                 let terms = Terms { lifetime: None, ..entry.terms() };

@@ -209,8 +209,7 @@ impl Core {
         };
         let (mut died, mut retried, ttl_ms) = (0, 0, self.state.ttl_ms(found.queue.topic));
         for (offset, (entry, body)) in (found.offset.0..).zip(found.run.messages()) {
-            let first = Origin { topic: &topic.name, queue: number, offset, ..Origin::default() };
-            let earlier = entry.origin().filter(|_| number == RETRY_QUEUE).unwrap_or(first);
+            let earlier = origin_of(&entry, &topic.name, number, offset);
             let (counts, reason) = match charge.verdict {
                 Verdict::Expired => (0, EXPIRED_REASON),
                 _ => (1, &*charge.reason),
@@ -352,4 +351,15 @@ fn stuck(queue: u32, offset: u64, entry: &Entry<'_>, origin: &Origin<'_>) -> Stu
     let order_key =
         super::shortened(entry.order_key().unwrap_or_default(), MAX_SHOWN_KEY_BYTES).into();
     Stuck { queue, offset, order_key, attempts: origin.attempts, reason: origin.reason.into() }
+}
+
+/// Where a group first met a message: a retry says so, and any other message is still there.
+pub(super) fn origin_of<'a>(
+    entry: &Entry<'a>,
+    topic: &'a str,
+    queue: u32,
+    offset: u64,
+) -> Origin<'a> {
+    let here = Origin { topic, queue, offset, ..Origin::default() };
+    entry.origin().filter(|_| queue == RETRY_QUEUE).unwrap_or(here)
 }

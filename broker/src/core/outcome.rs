@@ -143,6 +143,13 @@ pub(crate) enum Output {
     Unfollowed(Refused),
 }
 
+impl Outcome {
+    /// Messages that were looked up, so no reader's position comes into it.
+    pub fn found(epoch: Epoch, runs: Vec<Found>) -> Self {
+        Self::Messages { epoch, runs, moved: Vec::new(), skipped: Vec::new(), clock: None }
+    }
+}
+
 impl Output {
     /// What it counts against its session until the gateway reports it as sent.
     pub fn message_bytes(&self) -> usize {

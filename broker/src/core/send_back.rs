@@ -39,13 +39,7 @@ impl Core {
                 None => _ = self.serving_master().ok_or_else(not_master)?,
             }
             let runs = named.into_iter().map(|(_, found)| found).collect();
-            Ok(Outcome::Messages {
-                epoch: self.state.tip.epoch,
-                runs,
-                moved: Vec::new(),
-                skipped: Vec::new(),
-                clock: None,
-            })
+            Ok(Outcome::found(self.state.tip.epoch, runs))
         });
         self.outbox.answer(locate.ticket, outcome);
     }

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use apogeemq_protocol::filter::Filter;
-use apogeemq_protocol::routing::Router;
 use apogeemq_protocol::{MessageId, TopicId};
 use apogeemq_store::{Found, Needle, Store, StoreError};
 
@@ -61,9 +60,7 @@ fn ids_with_key(
 fn sighting(found: &Found, filters: &[Chooser]) -> Sighting {
     let entry = found.run.first().0;
     let rejecting = filters.iter().filter(|(_, filter, bindings)| {
-        let mut router = Router::default();
-        bindings.iter().flat_map(|it| it.decoded()).for_each(|binding| router.add(&binding, ()));
-        bindings.is_some() && !router.matches(&entry)
+        bindings.as_ref().is_some_and(|bindings| !bindings.router().matches(&entry))
             || Filter::parse(&filter.tags, &filter.selector)
                 .is_ok_and(|filter| !filter.matches(&entry))
     });

@@ -28,25 +28,13 @@ pub(crate) fn answer(store: &Store, search: &Search) -> Result<Outcome, StoreErr
                 Scope::Pinned(pins) => pins.contains(found.queue, found.offset.0),
             };
             let runs = store.find(topic, needle, &is_wanted, limit, MAX_FOUND_BYTES)?;
-            Ok(Outcome::Messages {
-                epoch,
-                runs,
-                moved: Vec::new(),
-                skipped: Vec::new(),
-                clock: None,
-            })
+            Ok(Outcome::found(epoch, runs))
         }
         Search::Pending { epoch, ref query } => {
             let page = store.read_due(query)?;
             match page.unreadable {
                 Some((_, error)) if page.runs.is_empty() => Err(error),
-                _ => Ok(Outcome::Messages {
-                    epoch,
-                    runs: page.runs,
-                    moved: Vec::new(),
-                    skipped: Vec::new(),
-                    clock: None,
-                }),
+                _ => Ok(Outcome::found(epoch, page.runs)),
             }
         }
         Search::Halves(ref listing) => {

@@ -58,6 +58,13 @@ pub(crate) mod stored {
         pub fn decoded(&self) -> impl Iterator<Item = apogeemq_protocol::wire::Binding> {
             self.each.iter().flat_map(|bytes| prost::Message::decode(&bytes[..]))
         }
+
+        /// Tells whether any of these bindings matches a message.
+        pub fn router(&self) -> apogeemq_protocol::routing::Router<()> {
+            let mut router = apogeemq_protocol::routing::Router::default();
+            self.decoded().for_each(|binding| router.add(&binding, ()));
+            router
+        }
     }
 
     impl Range {

@@ -72,8 +72,9 @@ impl Routes {
     /// The route of an existing topic: from a nameserver if one is connected, or else as cached.
     pub async fn current(&self, topic: &str, deadline: Instant) -> Result<Arc<Route>, Error> {
         NameKind::Topic.check(topic)?;
-        let cached = self.topics.lock().get(topic).and_then(|known| known.borrow().route.clone());
-        let Some(cached) = cached else { return self.fetch(topic, false, deadline).await };
+        let Some(cached) = self.cached(topic) else {
+            return self.fetch(topic, false, deadline).await;
+        };
         let link = &self.nameservers.link;
         if link.is_down() {
             return Ok(cached);
@@ -92,11 +93,14 @@ impl Routes {
         create: bool,
         deadline: Instant,
     ) -> Result<Arc<Route>, Error> {
-        let cached = self.topics.lock().get(topic).and_then(|known| known.borrow().route.clone());
-        match cached {
+        match self.cached(topic) {
             Some(route) => Ok(route),
             None => self.fetch(topic, create, deadline).await,
         }
+    }
+
+    fn cached(&self, topic: &str) -> Option<Arc<Route>> {
+        self.topics.lock().get(topic).and_then(|known| known.borrow().route.clone())
     }
 
     /// Asks for a route, which is pushed from then on.

@@ -18,8 +18,8 @@ use crate::Error;
 use crate::cluster::Route;
 use crate::context::Context;
 
-/// The most that a frame takes besides its messages.
-const FRAME_OVERHEAD_BYTES: usize = 64;
+/// The most that a frame takes besides its messages, and a transaction's acks.
+pub(crate) const FRAME_OVERHEAD_BYTES: usize = 64;
 
 pub(super) struct Placed {
     pub results: Results,

@@ -35,6 +35,7 @@ use std::sync::Arc;
 pub(crate) use batch::Load;
 pub(crate) use delay::{Delay, rounded_up_ms};
 pub(crate) use half::Half;
+pub(crate) use lanes::FRAME_OVERHEAD_BYTES;
 pub use pending::PendingSend;
 pub(crate) use pipeline::Pipeline;
 #[cfg(feature = "outbox")]

@@ -14,10 +14,7 @@ use crate::Error;
 use crate::cluster::Route;
 use crate::consumer::{Enlisted, Ranges};
 use crate::context::Context;
-use crate::producer::{Delay, Parcel, first_id};
-
-/// The most that a frame takes besides its messages and acks.
-const FRAME_OVERHEAD_BYTES: usize = 64;
+use crate::producer::{Delay, FRAME_OVERHEAD_BYTES, Parcel, first_id};
 
 /// Dropping it rolls it back.
 #[derive(Default)]

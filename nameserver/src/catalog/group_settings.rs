@@ -4,7 +4,7 @@ use apogeemq_protocol::limits::{MAX_DELAY, MAX_DELAY_STEPS, MAX_LEASE, MIN_LEASE
 use apogeemq_protocol::wire::update_group::RetryLimit;
 use apogeemq_protocol::wire::{Group, GroupSettings, Order, Refusal, Sharing, UpdateGroup};
 
-use super::{conflict, invalid};
+use super::{conflict, difference, invalid};
 
 pub(super) fn check(settings: &GroupSettings) -> Result<(), Refusal> {
     let GroupSettings { sharing, order, consume_timeout_ms: timeout, .. } = *settings;
@@ -38,7 +38,7 @@ pub(super) fn check_delays(what: &str, delays_ms: &[u64]) -> Result<(), Refusal>
 /// Refuses to create a group again with other settings.
 pub(super) fn check_same(group: &Group, wanted: &GroupSettings) -> Result<(), Refusal> {
     check_fixed(group, wanted)?;
-    difference(&settings_of(group), wanted).map_or(Ok(()), |difference| {
+    difference(describe(&settings_of(group)), describe(wanted)).map_or(Ok(()), |difference| {
         Err(conflict(format_args!(
             "group {:?} exists with {difference}; `apogee group update` changes it",
             group.name
@@ -105,7 +105,7 @@ fn check_fixed(group: &Group, wanted: &GroupSettings) -> Result<(), Refusal> {
         exclusive,
         ..GroupSettings::default()
     };
-    match difference(&modes(&settings_of(group)), &modes(wanted)) {
+    match difference(describe(&modes(&settings_of(group))), describe(&modes(wanted))) {
         Some(difference) if group.retry_queues > 0 => Err(conflict(format_args!(
             "group {:?} has subscribed with {difference}, and that cannot change; use another \
              group, or give up its positions and dead letters with `apogee group delete`",
@@ -117,12 +117,6 @@ fn check_fixed(group: &Group, wanted: &GroupSettings) -> Result<(), Refusal> {
 
 pub(super) fn settings_of(group: &Group) -> GroupSettings {
     group.settings.clone().unwrap_or_default()
-}
-
-/// The first setting that differs, as "this, not that".
-fn difference(actual: &GroupSettings, wanted: &GroupSettings) -> Option<String> {
-    let mut pairs = describe(actual).into_iter().zip(describe(wanted));
-    pairs.find(|(a, b)| a != b).map(|(actual, wanted)| format!("{actual}, not {wanted}"))
 }
 
 fn describe(settings: &GroupSettings) -> [String; 7] {

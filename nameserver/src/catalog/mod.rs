@@ -328,6 +328,12 @@ pub fn conflict(reason: impl std::fmt::Display) -> Refusal {
     Refusal::new(RefusalCode::Conflict, reason)
 }
 
+/// The first of some described settings that differs, as "this, not that".
+fn difference<const N: usize>(actual: [String; N], wanted: [String; N]) -> Option<String> {
+    let mut pairs = actual.into_iter().zip(wanted);
+    pairs.find(|(a, b)| a != b).map(|(actual, wanted)| format!("{actual}, not {wanted}"))
+}
+
 pub fn unavailable(reason: impl std::fmt::Display) -> Refusal {
     Refusal::new(RefusalCode::Unavailable, reason)
 }

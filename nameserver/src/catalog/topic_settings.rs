@@ -9,7 +9,8 @@ use prost::Message;
 
 use super::group_topics::check_own_topic;
 use super::{
-    Catalog, Change, Plan, conflict, exclusive, group_settings, groups, invalid, unknown_topic,
+    Catalog, Change, Plan, conflict, difference, exclusive, group_settings, groups, invalid,
+    unknown_topic,
 };
 
 pub(super) fn check(settings: &TopicSettings) -> Result<(), Refusal> {
@@ -37,10 +38,10 @@ pub(super) fn check(settings: &TopicSettings) -> Result<(), Refusal> {
 
 /// Refuses to create a topic again with other settings.
 pub(super) fn check_same(topic: &Topic, wanted: &TopicSettings) -> Result<(), Refusal> {
-    let mut pairs = describe(&topic.settings.unwrap_or_default()).into_iter().zip(describe(wanted));
-    pairs.find(|(actual, wanted)| actual != wanted).map_or(Ok(()), |(actual, wanted)| {
+    let actual = topic.settings.unwrap_or_default();
+    difference(describe(&actual), describe(wanted)).map_or(Ok(()), |difference| {
         Err(conflict(format_args!(
-            "topic {:?} exists with {actual}, not {wanted}; `apogee topic update` changes it",
+            "topic {:?} exists with {difference}; `apogee topic update` changes it",
             topic.name
         )))
     })

@@ -77,6 +77,15 @@ pub enum Origin {
     Last,
 }
 
+impl From<Origin> for Start {
+    fn from(origin: Origin) -> Self {
+        match origin {
+            Origin::First => Self::First,
+            Origin::Last => Self::Last,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Ordering {
     Queue,
@@ -113,10 +122,9 @@ impl Consume {
     }
 
     pub(super) fn consumer(&self, client: &Client) -> ConsumerBuilder {
-        let consumer = match (&self.group, self.from) {
-            (None, _) => client.temporary_consumer(),
-            (Some(group), Origin::First) => client.consumer(group).start(Start::First),
-            (Some(group), Origin::Last) => client.consumer(group).start(Start::Last),
+        let consumer = match &self.group {
+            None => client.temporary_consumer(),
+            Some(group) => client.consumer(group).start(self.from.into()),
         };
         let (bindings, filter) = (self.bindings.bindings(), self.filter.filter());
         let consumer = self.topics.iter().fold(consumer, |consumer, topic| {

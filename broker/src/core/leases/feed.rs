@@ -262,7 +262,13 @@ impl Feed {
         losses
     }
 
-    pub(super) fn refund(&mut self, ended: &[Part]) {
+    /// Finishes messages, and gives whoever held them their credit back.
+    pub(super) fn ack(&mut self, (number, range): &Offsets) {
+        let ended = self.table_mut(*number).map(|table| table.ack(range.clone()));
+        self.refund(&ended.unwrap_or_default());
+    }
+
+    fn refund(&mut self, ended: &[Part]) {
         for (range, lease) in ended {
             if let Some(member) = self.members.get_mut(&lease.holder) {
                 member.held = member.held.minus(lease.amount(range));

@@ -70,10 +70,7 @@ impl Leases {
     /// Returns what is to be logged.
     pub fn ack_held(&mut self, Held { key, offsets }: Held) -> stored::Settlement {
         let feed = self.feeds.get_mut(&key).expect("its leases were just checked");
-        for (number, range) in &offsets {
-            let ended = feed.table_mut(*number).map(|table| table.ack(range.clone()));
-            feed.refund(&ended.unwrap_or_default());
-        }
+        offsets.iter().for_each(|offsets| feed.ack(offsets));
         stored::Settlement { acked: ranges(&offsets), ..key.settlement() }
     }
 }

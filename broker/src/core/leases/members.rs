@@ -55,20 +55,7 @@ impl Leases {
         }
         // Also for a known member, in case a record that forgets it is on its way.
         let floors = (!key.member.is_empty()).then(|| match known {
-            Some(known) => {
-                let floor = |(&queue, progress): (_, &crate::state::Progress)| stored::Floor {
-                    queue,
-                    offset: progress
-                        .floor(
-                            state
-                                .queue(QueueId { topic, number: queue })
-                                .map(|it| it.end)
-                                .unwrap_or_default(),
-                        )
-                        .0,
-                };
-                known.queues.iter().map(floor).collect()
-            }
+            Some(known) => floors_of(state, topic, known),
             None => state.starting_floors(topic, start_at_end),
         });
         let feed = match self.feeds.entry(key.clone()) {
@@ -205,6 +192,14 @@ impl Leases {
             .range(ConsumerId(session, 0)..=ConsumerId(session, u64::MAX))
             .map(|(id, _)| *id)
     }
+}
+
+fn floors_of(state: &State, topic: TopicId, position: &Position) -> Vec<stored::Floor> {
+    let floors = position.queues.iter().map(|(&number, progress)| {
+        let end = state.queue(QueueId { topic, number }).map(|it| it.end).unwrap_or_default();
+        stored::Floor { queue: number, offset: progress.floor(end).0 }
+    });
+    floors.collect()
 }
 
 fn membership(FeedKey { topic, group, member }: FeedKey) -> stored::Membership {

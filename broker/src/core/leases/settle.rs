@@ -35,8 +35,7 @@ impl Leases {
     /// Follows a floor that a member with a cursor has committed.
     pub fn ack_below(&mut self, key: &FeedKey, number: u32, floor: QueueOffset) {
         if let Some(feed) = self.feeds.get_mut(key).filter(|_| floor.0 > 0) {
-            let ended = feed.table_mut(number).map(|table| table.ack(0..floor.0));
-            feed.refund(&ended.unwrap_or_default());
+            feed.ack(&(number, 0..floor.0));
         }
     }
 
@@ -79,10 +78,7 @@ impl Leases {
         if feed.order != Order::None {
             acked = feed.without_others(acked, holder, &mut lapsed);
         }
-        for (number, range) in &acked {
-            let ended = feed.table_mut(*number).map(|table| table.ack(range.clone()));
-            feed.refund(&ended.unwrap_or_default());
-        }
+        acked.iter().for_each(|offsets| feed.ack(offsets));
 
         for extension in extended {
             let deadline =

@@ -34,8 +34,7 @@ impl Sieve {
         }
         if logged.bindings.as_ref() != self.bindings.as_ref().map(|(stated, _)| stated) {
             self.bindings = logged.bindings.clone().map(|stated| {
-                let mut router = Router::default();
-                stated.decoded().for_each(|binding| router.add(&binding, ()));
+                let router = stated.router();
                 (stated, router)
             });
         }

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use apogeemq_node::Need;
-use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::replies::{ReplyKey, is_address};
 use apogeemq_protocol::wire::{self, Done, Refusal, RefusalCode, response};
 use bytes::Bytes;
 
 use super::Connection;
-use super::requests::bad_batch;
+use super::requests::checked_batch;
 use crate::gateway::verdicts;
 
 /// How long requesters have to find a new master before it calls them gone.
@@ -42,8 +41,7 @@ impl Connection<'_> {
     fn pass_reply(&self, address: &str, attachment: Bytes) -> Result<(), Refusal> {
         let (entrance, remoting) = (&self.gateway.entrance, &self.gateway.remoting);
         self.require(Need::Publish(&remoting.reply_topic()))?;
-        let reply = Batch::parse(attachment).map_err(bad_batch)?;
-        reply.check_messages(&entrance.message_limits()).map_err(bad_batch)?;
+        let reply = checked_batch(attachment, &entrance.message_limits())?;
         if reply.message_count() != 1 {
             return Err(Refusal::new(RefusalCode::Invalid, "a reply is one message"));
         }

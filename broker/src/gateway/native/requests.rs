@@ -102,12 +102,16 @@ impl Translated {
 /// The size of the record that an operation logs, if it logs one.
 pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
     match operation {
-        Operation::Append { batch, .. } => Some(batch.bytes().len() + 128 * batch.runs().len()),
+        Operation::Append { batch, .. } => Some(logged_batch_bytes(batch)),
         Operation::SendBack(send_back) => Some(send_back.run.size() + 128),
         Operation::Transact(transact) => Some(super::transact::logged_bytes(transact)),
         Operation::Settle(settle) => Some(32 * settle.acked.len()),
         _ => None,
     }
+}
+
+pub(super) fn logged_batch_bytes(batch: &Batch) -> usize {
+    batch.bytes().len() + 128 * batch.runs().len()
 }
 
 pub(super) fn translate(
@@ -138,8 +142,7 @@ fn operation(
         |messages, bytes: u64| Amount { messages, bytes: bytes.try_into().unwrap_or(usize::MAX) };
     Ok(match kind {
         Some(Kind::Send(send)) => {
-            let batch = Batch::parse(attachment).map_err(bad_batch)?;
-            batch.check_messages(limits).map_err(bad_batch)?;
+            let batch = checked_batch(attachment, limits)?;
             let halves = send.targets.iter().zip(batch.runs()).filter(|(target, _)| target.half);
             if halves.flat_map(|(_, run)| run.entries()).any(|entry| entry.transaction().is_none())
             {
@@ -422,8 +425,7 @@ fn send_back_of(
         let reason = format!("at most {MAX_SENT_BACK_MESSAGES} messages are sent back at a time");
         return Err(Refusal::new(RefusalCode::OverLimit, reason));
     }
-    let batch = Batch::parse(attachment).map_err(bad_batch)?;
-    batch.check_messages(limits).map_err(bad_batch)?;
+    let batch = checked_batch(attachment, limits)?;
     let (mut copies, reason) = (RunBuilder::default(), shortened(reason, MAX_REASON_BYTES));
     if let [run] = batch.runs()
         && run.count() as usize == attempts.len()
@@ -475,7 +477,13 @@ pub(super) fn offsets(ranges: Vec<wire::OffsetRange>) -> Vec<Offsets> {
     ranges.into_iter().map(|range| (range.queue, range.start..range.end)).collect()
 }
 
-pub(super) fn bad_batch(error: BatchError) -> Refusal {
+pub(super) fn checked_batch(attachment: Bytes, limits: &MessageLimits) -> Result<Batch, Refusal> {
+    let batch = Batch::parse(attachment).map_err(bad_batch)?;
+    batch.check_messages(limits).map_err(bad_batch)?;
+    Ok(batch)
+}
+
+fn bad_batch(error: BatchError) -> Refusal {
     let code = match error {
         BatchError::TooLarge(_) => RefusalCode::OverLimit,
         BatchError::Unsupported(..) => RefusalCode::Unsupported,

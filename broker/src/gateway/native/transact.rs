@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::limits::{MAX_CONSUMERS_PER_TRANSACT, MessageLimits};
 use apogeemq_protocol::wire::{self, Refusal, RefusalCode};
 use apogeemq_protocol::{Epoch, GroupId, TopicId};
 use bytes::Bytes;
 
-use super::requests::{bad_batch, check_ranges, numbering_of, offsets, target};
+use super::requests::{
+    check_ranges, checked_batch, logged_batch_bytes, numbering_of, offsets, target,
+};
 use crate::core::{Acks, Transact};
 
 pub(super) fn translate(
@@ -38,9 +39,7 @@ pub(super) fn translate(
     let batch = if withdraw || targets.is_empty() && attachment.is_empty() {
         None
     } else {
-        let batch = Batch::parse(attachment).map_err(bad_batch)?;
-        batch.check_messages(limits).map_err(bad_batch)?;
-        Some(batch)
+        Some(checked_batch(attachment, limits)?)
     };
     let acks = acks.into_iter().map(|acks| Acks {
         consumer: acks.consumer_id,
@@ -57,6 +56,5 @@ pub(super) fn translate(
 /// No less than its record takes. A member's name may be in each settlement.
 pub(super) fn logged_bytes(transact: &Transact) -> usize {
     let acks = transact.acks.iter().map(|acks| 320 + 32 * acks.offsets.len());
-    let batch = transact.batch.iter().map(|batch| batch.bytes().len() + 128 * batch.runs().len());
-    acks.chain(batch).sum()
+    acks.chain(transact.batch.iter().map(logged_batch_bytes)).sum()
 }
