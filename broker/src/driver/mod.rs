@@ -221,8 +221,9 @@ impl Driver {
             if let Some(rig) = &mut self.rig {
                 rig.end_turn(now, &self.core, &mut effects);
             }
-            effects.drain(..).for_each(|effect| self.carry_out(effect));
+            // First, so that whoever gets an answer finds the outlook that goes with it.
             self.publish();
+            effects.drain(..).for_each(|effect| self.carry_out(effect));
             next_timer = self
                 .core
                 .next_timer(now)

@@ -4,6 +4,7 @@ mod broadcasting;
 mod commit;
 mod cursors;
 mod drain;
+mod driving;
 mod duplicates;
 mod exclusive;
 mod filters;
