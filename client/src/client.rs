@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -260,7 +259,6 @@ impl ClientBuilder {
             return Err(Error::invalid("the time-out is zero"));
         }
         self.credentials.iter().try_for_each(Credentials::check)?;
-        let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
         let dialer = self.dialer;
         #[cfg(feature = "tls")]
         let dialer = match self.tls {
@@ -270,7 +268,8 @@ impl ClientBuilder {
             }
             None => dialer,
         };
-        let context = Context::new(self.timeout, dialer, self.credentials, self.wall_clock, seed);
+        let context =
+            Context::new(self.timeout, dialer, self.credentials, self.wall_clock, self.seed);
         let routes = Routes::spawn(&context, addresses);
 
         let (is_running, running) = watch::channel(());

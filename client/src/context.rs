@@ -1,6 +1,7 @@
 //! What every part of a client takes from outside: time, randomness, the network and the runtime.
 
 use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -28,6 +29,8 @@ pub(crate) struct Context {
     pub stop: CancellationToken,
     pub tasks: TaskTracker,
     pub runtime: Handle,
+    /// Whether it has to act the same on any machine.
+    pub is_seeded: bool,
     wall_clock: WallClock,
     rng: Mutex<fastrand::Rng>,
 }
@@ -38,7 +41,7 @@ impl Context {
         dialer: Arc<dyn Dialer>,
         credentials: Option<Credentials>,
         wall_clock: WallClock,
-        seed: u64,
+        seed: Option<u64>,
     ) -> Arc<Self> {
         Arc::new(Self {
             timeout,
@@ -50,7 +53,10 @@ impl Context {
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
             wall_clock,
-            rng: Mutex::new(fastrand::Rng::with_seed(seed)),
+            is_seeded: seed.is_some(),
+            rng: Mutex::new(fastrand::Rng::with_seed(
+                seed.unwrap_or_else(|| RandomState::new().hash_one(())),
+            )),
         })
     }
 

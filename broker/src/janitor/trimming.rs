@@ -4,10 +4,11 @@
 //! learns is only in memory, and a new master finds it out again.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use apogeemq_protocol::{Timestamp, TopicId};
 use apogeemq_store::{Expiry, Store, StoreError, Trim};
+use tokio::time::Instant;
 
 use super::Janitor;
 use crate::core::{Input, Limited, LimitedPage};

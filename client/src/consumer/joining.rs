@@ -146,6 +146,9 @@ impl ConsumerBuilder {
 
 /// The host and the process are for people. Containers share both, so the random part tells apart.
 fn unique_name(context: &Context) -> String {
+    if context.is_seeded {
+        return format!("seeded#{:016x}", context.random());
+    }
     let host = gethostname::gethostname();
     let host: String = host.to_string_lossy().chars().filter(char::is_ascii).take(200).collect();
     format!("{host}@{}#{:016x}", std::process::id(), context.random())

@@ -113,6 +113,21 @@ impl SimulatedFileSystem {
         self.0.lock().changes_left = Some(count);
     }
 
+    /// Whether the changes that [`Self::fail_after_changes`] allowed are used up.
+    pub fn has_no_changes_left(&self) -> bool {
+        self.0.lock().changes_left == Some(0)
+    }
+
+    /// Changes a byte of a file behind its owner's back, in memory and on the disk, if it is there.
+    pub fn overwrite(&self, path: &Path, position: u64, byte: u8) {
+        let disk = &mut *self.0.lock();
+        if let Some(&inode) = disk.names.get(path) {
+            let Inode { bytes, durable, .. } = &mut disk.inodes[inode];
+            let copies = [bytes, durable].into_iter();
+            copies.filter_map(|copy| copy.get_mut(position as usize)).for_each(|old| *old = byte);
+        }
+    }
+
     /// Every file's path.
     pub fn paths(&self) -> Vec<PathBuf> {
         self.0.lock().names.keys().cloned().collect()

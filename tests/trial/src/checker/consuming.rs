@@ -1,0 +1,149 @@
+//! What consumers are promised: everything of theirs, in order, and nothing that they have acked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::facts::Facts;
+use super::{Fault, Findings};
+use crate::{Event, Kind, Label, Name, Party, Place};
+
+pub(super) fn check(facts: &Facts<'_>, found: &mut Findings) {
+    for (_, event) in facts.events {
+        if let Event::Subscribed(party) = event {
+            check_finished(facts, party, found);
+            check_acks(facts, party, found);
+            check_holders(facts, party, found);
+            if party.is_ordered {
+                check_order(facts, party, found);
+            }
+        }
+    }
+}
+
+fn check_finished(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
+    let takes = |label: &Label| {
+        let tag = facts.messages.get(label).and_then(|message| message.terms.tag);
+        party.tag.is_none() || party.tag == tag
+    };
+    let (name, mut finished) = (&party.name, BTreeSet::new());
+    for (_, event) in facts.events {
+        match event {
+            Event::Finished(by, place) | Event::Dead(by, place, _) if by == name => {
+                finished.insert(place);
+            }
+            Event::Delivered { party, label, .. } if party == name && !takes(label) => {
+                found.add(Fault::Misrouted, format!("{name} got {label:?}"));
+            }
+            _ => {}
+        }
+    }
+    // A session's acks have taken effect if its sends have.
+    let mut sessions = BTreeMap::new();
+    for (label, message) in &facts.messages {
+        if let Kind::Session(by, places) = &message.terms.kind
+            && by == name
+            && message.terms.together_with.is_none()
+            && message.first_seen_at.is_some()
+            && message.stays()
+        {
+            for place in places {
+                finished.insert(place);
+                if let Some(other) = sessions.insert(place, label) {
+                    let detail = format!("{name} made both {other:?} and {label:?} of {place:?}");
+                    found.add(Fault::Duplicated, detail);
+                }
+            }
+        }
+    }
+    for (place, label) in &facts.stored {
+        if *place.queue.topic == *party.topic && takes(label) && !finished.contains(place) {
+            found.add(Fault::Unfinished, format!("{name} never finished {label:?} at {place:?}"));
+        }
+    }
+}
+
+/// A delivery after a confirmed ack need not undo it. It may have been prefetched before, for at
+/// most a lease. Or it may come from a master that does not know that it has been deposed, though
+/// not to the client that has heard the new one, nor once the cluster is steady.
+fn check_acks(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
+    let (name, grace) = (&party.name, facts.rules.lease + facts.rules.clock_error);
+    let mut confirmed = BTreeMap::<&Place, Vec<(u64, Duration)>>::new();
+    let mut rejected = BTreeSet::new();
+    for (at, event) in facts.events {
+        match event {
+            Event::Confirmed { party, client, place } if party == name => {
+                confirmed.entry(place).or_default().push((*client, *at));
+            }
+            Event::Rejecting(party, place) if party == name => _ = rejected.insert(place),
+            Event::Delivered { party, client, place, label, .. } if party == name => {
+                // A dead letter that another member made meanwhile may have been replayed.
+                let may_be_replayed = rejected.contains(place)
+                    || facts.messages.get(label).is_none_or(|message| message.terms.expires);
+                let is_steady = facts.steady_at.is_some_and(|steady| *at > steady + grace);
+                let mut acks = confirmed.get(place).into_iter().flatten();
+                if let Some((_, acked)) =
+                    acks.find(|(by, acked)| (by == client || is_steady) && *at > *acked + grace)
+                    && !may_be_replayed
+                    && facts.messages[label].stays()
+                {
+                    let detail =
+                        format!("{name} acked {place:?} at {acked:?}, and got it at {at:?}");
+                    found.add(Fault::AckUndone, detail);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A fencing token belongs to one member. In an exclusive group, nobody begins a message once a
+/// later holder has.
+fn check_holders(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
+    let (mut holders, mut highest) = (BTreeMap::<_, &Name>::new(), 0);
+    for (at, event) in facts.events {
+        let Event::Delivered { party: name, member, place, token: Some(token), .. } = event else {
+            continue;
+        };
+        if *name != party.name {
+            continue;
+        }
+        let scope = (!party.is_exclusive).then_some(&place.queue);
+        let holder = *holders.entry((scope, token)).or_insert(member);
+        if holder != member {
+            let detail = format!("{holder} and {member} of {name} both had the token {token}");
+            found.add(Fault::TwoHolders, detail);
+        }
+        if party.is_exclusive && *token < highest {
+            let detail =
+                format!("at {at:?}, {member} of {name} began {place:?} after its successor");
+            found.add(Fault::TwoHolders, detail);
+        }
+        highest = highest.max(*token);
+    }
+}
+
+/// A message is begun only once the one before it with the same key is finished.
+fn check_order(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
+    let (mut latest, mut predecessors) = (BTreeMap::new(), BTreeMap::new());
+    for &(place, label) in &facts.stored {
+        let key = facts.messages[&label].terms.order_key.as_ref();
+        if let Some(before) = key.and_then(|key| latest.insert(key, place)) {
+            predecessors.insert((place, label), before);
+        }
+    }
+    let mut finished = BTreeSet::new();
+    for (at, event) in facts.events {
+        match event {
+            Event::Finished(name, place) if *name == party.name => _ = finished.insert(place),
+            Event::Delivered { party: name, place, label, .. } if *name == party.name => {
+                if let Some(before) = predecessors.get(&(place, *label))
+                    && !finished.contains(before)
+                {
+                    let detail = format!("at {at:?}, {name} began {place:?} before {before:?}");
+                    found.add(Fault::OutOfOrder, detail);
+                }
+            }
+            _ => {}
+        }
+    }
+}
