@@ -240,7 +240,7 @@ impl Waiting {
                 {
                     let lives = Lives::of(&found, 0, found.run.count(), ttl_ms, serving.now.wall);
                     found = found.slice(0, lives.count, usize::MAX).expect("a run is never empty");
-                    let group = group.filter(|_| serving.leading && lives.earliest.is_some());
+                    let group = group.filter(|_| lives.earliest.is_some());
                     let passed = group.map_or(lives.count, |it| {
                         leases.on_read(it, &found, lives.have_ended, serving)
                     });

@@ -67,7 +67,7 @@ pub(super) async fn maintain(
     open.iter().for_each(|attachment| attachment.take_back());
     let flushed = timeout_at(deadline, settler.flush()).await;
     if let Some(attachment) = open {
-        // If this fails, the messages go back when the connection ends, and no ack is lost.
+        // If this fails, the messages go back a little later, and no ack is lost.
         if let Err(error) = attachment.close(deadline).await {
             tracing::debug!(topic = &*route.topic, "a consumer was not closed cleanly: {error}");
         }
@@ -145,13 +145,7 @@ impl<'a> Attachment<'a> {
             () = link.ended(self.session) => None,
             error = self.follow(bindings) => Some(error),
         };
-        let error = error.unwrap_or_else(|| link.lost("the consumer ended with it"));
-        // Nobody else has a name that was made up, so what displaced it is an open of its own, read
-        // late from an abandoned connection. Any other conflict is met again at the next open.
-        if error.refusal_code() == Some(RefusalCode::Conflict) && !self.member.terms.is_named {
-            return Ok(error);
-        }
-        judge(error)
+        judge(error.unwrap_or_else(|| link.lost("the consumer ended with it")))
     }
 
     /// Tells the broker of each change of a temporary consumer's bindings, until one is left in doubt.
@@ -198,6 +192,7 @@ impl<'a> Attachment<'a> {
             max_bytes: *bytes,
             member: name.to_string(),
             durable: *is_named,
+            client_id: self.member.core.id,
             ..Default::default()
         };
         match grounds {
@@ -223,7 +218,7 @@ impl<'a> Attachment<'a> {
     async fn close(&self, deadline: Instant) -> Result<wire::Done, Error> {
         let close = wire::CloseConsumer { consumer_id: self.consumer_id };
         let link = &self.settler.share.link;
-        link.call(Some(self.session), 0, request::Kind::CloseConsumer(close), deadline).await
+        link.release(self.session, request::Kind::CloseConsumer(close), deadline).await
     }
 }
 

@@ -1,5 +1,7 @@
 //! Requests that a caller awaits.
 
+use std::time::Duration;
+
 use apogeemq_protocol::wire::{self, request, response};
 use bytes::Bytes;
 use tokio::sync::oneshot;
@@ -8,6 +10,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{Job, Link, Outgoing, Reply, Session};
 use crate::Error;
 use crate::backoff::Backoff;
+
+/// As good as no deadline.
+const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The answer that a kind of request expects.
 pub(crate) trait FromReply: Sized {
@@ -65,11 +70,12 @@ answers_with_attachments!(Messages, Transactions, BackupPoint, Shipment, Pinned)
 struct Call {
     request: Option<Outgoing>,
     caller: oneshot::Sender<Result<Reply, Error>>,
+    outlives_caller: bool,
 }
 
 impl Job for Call {
     fn start(&mut self) -> Option<Outgoing> {
-        self.request.take().filter(|_| !self.caller.is_closed())
+        self.request.take().filter(|_| self.outlives_caller || !self.caller.is_closed())
     }
 
     fn finish(self: Box<Self>, result: Result<Reply, Error>) {
@@ -99,8 +105,29 @@ impl Link {
     ) -> Result<T, Error> {
         let (caller, answer) = oneshot::channel();
         let request = Some(Outgoing { kind, catalog_version, attachment, deadline });
-        self.submit(Box::new(Call { request, caller }), session, deadline)?;
+        self.submit(Box::new(Call { request, caller, outlives_caller: false }), session, deadline)?;
         T::from_reply(answer.await.unwrap_or(Err(Error::Closed))?)
+    }
+
+    /// Has the server give up something that it keeps for `session`. The caller waits until
+    /// `deadline` at most, but the request leaves however late: the connection may live on.
+    pub async fn release(
+        &self,
+        session: Session,
+        kind: request::Kind,
+        deadline: Instant,
+    ) -> Result<wire::Done, Error> {
+        let ((caller, answer), never) = (oneshot::channel(), Instant::now() + A_YEAR);
+        let request =
+            Some(Outgoing { kind, catalog_version: 0, attachment: Vec::new(), deadline: never });
+        self.submit(
+            Box::new(Call { request, caller, outlives_caller: true }),
+            Some(session),
+            never,
+        )?;
+        let answer = timeout_at(deadline, answer).await;
+        let answer = answer.map_err(|_| self.context.timed_out(self.obstacle()))?;
+        wire::Done::from_reply(answer.unwrap_or(Err(Error::Closed))?)
     }
 
     /// Makes a request once, and does not wait for a server that is plainly down.

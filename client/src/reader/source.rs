@@ -28,9 +28,10 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    /// A slave's end may lie before messages that are already acknowledged.
+    /// A slave's end may lie before messages that are acknowledged, and its floors before commits
+    /// that are confirmed.
     fn needs_master(self) -> bool {
-        matches!(self, Self::Last | Self::EndAt(_))
+        matches!(self, Self::Last | Self::EndAt(_) | Self::Floors)
     }
 }
 

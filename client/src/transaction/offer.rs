@@ -143,6 +143,6 @@ impl Offer<'_> {
         let link = &self.share.link;
         link.remove_sink(self.id);
         let close = request::Kind::CloseChecker(wire::CloseChecker { checker_id: self.id });
-        _ = link.call::<wire::Done>(Some(self.session), 0, close, link.context.deadline()).await;
+        _ = link.release(self.session, close, link.context.deadline()).await;
     }
 }

@@ -32,6 +32,16 @@ async fn acks_leave_as_ranges_and_are_confirmed_before_the_consumer_closes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_consumer_is_closed_though_its_acks_have_used_up_the_time() {
+    let (_rig, mut broker, mut consumer, open) = consumer().await;
+    deliver(&open, 5);
+    drop(next(&mut consumer).await.ack());
+    consumer.close().await.unwrap_err();
+    let [_settle, close] = &broker.asked_until_idle().await[..] else { panic!("not two requests") };
+    assert!(matches!(close.kind, request::Kind::CloseConsumer(_)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lost_ack_reopens_the_consumer_so_that_its_credit_is_not_stuck() {
     let (_rig, mut broker, mut consumer, open) = consumer().await;
     deliver(&open, 5);

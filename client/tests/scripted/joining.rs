@@ -57,12 +57,13 @@ async fn a_broadcasting_member_keeps_its_position_and_skips_nothing_on_an_added_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_conflict_ends_a_member_without_a_name_only_if_it_lasts() {
-    let (_rig, mut broker, mut consumer, open) = consumer().await;
-    end(&open, wire::RefusalCode::Conflict);
-    broker.asked().await.answer(DONE);
-    broker.asked().await.refuse(wire::RefusalCode::Conflict, "another filter");
-    assert!(consumer.try_next().await.unwrap_err().to_string().contains("another filter"));
+async fn a_broker_can_tell_which_of_a_clients_opens_is_the_latest() {
+    let (_rig, mut broker, _consumer, open) = consumer().await;
+    open.hang_up();
+    let again = accept(&mut broker).await;
+    let (first, second) = (opening(&open), opening(&again));
+    assert!(first.client_id != 0 && first.client_id == second.client_id);
+    assert!(first.consumer_id < second.consumer_id);
 }
 
 #[tokio::test(start_paused = true)]

@@ -71,6 +71,9 @@ impl LogFile {
         let file = fs.open(&path).map_err(failed)?;
         let log = Self { fs, path: path.clone(), file, size: size as u64, _lock: lock };
         // After a kill, what was just read may be in the page cache alone, and so may its name.
+        // After a failed sync those pages even pass for clean, until they are written again.
+        let synced = parse_header(&bytes).map_or(0, |(_, synced)| synced).min(log.size);
+        log.file.write(synced, &[&bytes[synced as usize..size]]).map_err(failed)?;
         let durable = log.file.truncate(log.size).and_then(|()| log.fs.sync_dir(dir));
         durable.and_then(|()| log.sync()).map_err(failed)?;
         Ok((log, contents))

@@ -123,6 +123,17 @@ fn power_loss_at_any_step_keeps_what_was_acknowledged() {
 }
 
 #[test]
+fn what_a_restart_reads_after_a_failed_sync_outlasts_a_power_cut() {
+    let (story, fs) = (story(), SimulatedFileSystem::default());
+    let mut log = open(&fs).unwrap().0;
+    fs.fail_syncs(true);
+    log.write(&story[0]).unwrap_err();
+    let restarted = fs.after_kill();
+    open(&restarted).unwrap().0.write(&story[1]).unwrap();
+    assert_eq!(open(&restarted.after_power_loss(0, 0.0)).unwrap().1, contents_after(&story[..2]));
+}
+
+#[test]
 fn a_newer_format_is_named() {
     let mut file = file_after(&[]);
     file[8] = 2;

@@ -1,5 +1,7 @@
 //! What consumers and readers find after a master has gone.
 
+use std::time::Duration;
+
 use apogeemq_client::admin::LogPosition;
 use apogeemq_client::{Client, Message, Reader};
 use apogeemq_tests::{Cluster, wait_until_async, within_deadline};
@@ -71,6 +73,9 @@ async fn slaves_serve_cursor_readers_while_there_is_no_master() {
     let newcomer = Client::connect(cluster.addresses()).await.unwrap();
     let mut reader = newcomer.reader("t").open().await.unwrap();
     assert_eq!(take(&mut reader, 10).await, "0123456789");
+    // A slave's floors may be behind, so a group's reader finds its place only with the master.
+    let mut grouped = newcomer.reader("t").group("g").open().await.unwrap();
+    assert!(tokio::time::timeout(Duration::from_millis(300), grouped.next()).await.is_err());
     cluster.replica(SET, 1).kill();
     assert_eq!(take(&mut client.reader("t").open().await.unwrap(), 10).await, "0123456789");
     assert_eq!(cluster.view(SET).unwrap().master, None);
@@ -80,4 +85,5 @@ async fn slaves_serve_cursor_readers_while_there_is_no_master() {
     cluster.wait_in_sync(SET, ALL);
     client.producer("t").send(Message::new("new")).await.unwrap();
     assert_eq!(take(&mut reader, 1).await, "new");
+    assert_eq!(take(&mut grouped, 11).await, "0123456789new");
 }

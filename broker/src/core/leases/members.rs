@@ -43,7 +43,15 @@ impl Leases {
     ) -> Result<Option<Kind>, Refused> {
         self.check_room(id, &open)?;
         let Open {
-            group, topic, member: name, credit, filter_version, durable, start_at_end, ..
+            client,
+            group,
+            topic,
+            member: name,
+            credit,
+            filter_version,
+            durable,
+            start_at_end,
+            ..
         } = open;
         let key = self.key_for(state, group, topic, &name)?;
         let (_, _, subscription) = queries::subscribed(state, group, topic)?;
@@ -67,10 +75,15 @@ impl Leases {
                 place.insert(Feed::new(state, &key, known.unwrap_or(&new), self.timeout)?)
             }
         };
-        let member = Member { name, credit, held: Amount::default(), filter_version, durable };
+        let member =
+            Member { name, client, credit, held: Amount::default(), filter_version, durable };
         feed.check_agreement(&member)?;
         let earlier =
             feed.members.iter().find(|(_, other)| other.name == member.name).map(|(id, _)| *id);
+        let is_later = |it: ConsumerId| it.1 > id.1 && feed.members[&it].client == client;
+        if client.is_some() && earlier.is_some_and(is_later) {
+            return Err(Cause::Unavailable.because("its client has opened the member again since"));
+        }
         feed.admit(id, member);
         self.consumers.insert(id, key.clone());
         if let Some(earlier) = earlier {

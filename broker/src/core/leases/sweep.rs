@@ -266,6 +266,16 @@ impl Leases {
         let Some((topic, number)) = queries::subscribed_as(state, group, found.queue) else {
             return all;
         };
+        if !serving.leading {
+            // Only a master makes dead letters, and the group's commit would pass them for good.
+            let is_shared = state.groups.get(&group).is_some_and(|it| !it.rules.broadcasting);
+            let progress =
+                state.subscription(group, topic).and_then(|it| it.position.queues.get(&number));
+            let done_to =
+                progress.and_then(|it| it.done.get(&found.offset.0)).map_or(0, |it| it.end);
+            let done = done_to.saturating_sub(found.offset.0).min(all.into()) as u32;
+            return if is_shared { done } else { all };
+        }
         let Some((key, feed)) = self.shared_feed(state, group, topic) else { return all };
         let Some(table) = feed.tables.get_mut(number.wrapping_add(1) as usize) else { return all };
         if !have_ended {

@@ -179,6 +179,7 @@ fn operation(
             open.temporary,
             Open {
                 consumer: open.consumer_id,
+                client: unless_zero(open.client_id),
                 group: GroupId(open.group_id),
                 topic: TopicId(open.topic_id),
                 member: open.member,

@@ -76,6 +76,13 @@ impl Folder {
     /// killed before it could.
     pub fn resume(&self, index: u64, bytes: u64) -> Result<File, OutboxError> {
         let name = self.name(index);
+        // After a failed sync the kernel serves pages that it will never write, unless they are
+        // written again.
+        let contents = at(&name, fs::read(&name))?;
+        at(
+            &name,
+            File::options().write(true).open(&name).and_then(|mut it| it.write_all(&contents)),
+        )?;
         let file = at(&name, File::options().append(true).open(&name))?;
         at(&name, file.set_len(bytes).and_then(|()| file.sync_all()))?;
         sync_folder(&self.path)?;

@@ -72,7 +72,8 @@ pub fn run(seed: u64, log: bool) -> bool {
     }
     record_logs(&mut world, &scenario);
 
-    let violations = check(&world.history, scenario.rules());
+    let mut violations = check(&world.history, scenario.rules());
+    violations.dedup();
     let verdict = if violations.is_empty() { "passed" } else { "FAILED" };
     let (events, time) = (world.history.read(<[_]>::len), world.now.as_secs());
     println!("seed {seed} {verdict}: {events} events in {time} s, digest {:016x}", digest(&world));

@@ -150,6 +150,19 @@ fn a_slave_serves_committed_messages_and_lets_a_reader_that_is_ahead_wait() {
 }
 
 #[test]
+fn a_slave_does_not_lead_a_groups_cursor_past_a_message_that_is_to_be_a_dead_letter() {
+    let mut set = Set::new(2, policy(Flush::Async, false));
+    set.rig(0).send_on(0, &[("a", super::super::terms::ttl(1)), ("b", Default::default())]);
+    set.pass(100);
+    set.kill(0);
+    set.change_view(|view| view.master = None);
+    set.pass(2000);
+    let queue = QueueId { topic: TOPIC, number: 0 };
+    assert_eq!(set.rig(1).read_all(queue, 0, Expired::Skip(None)), ["b"]);
+    assert_eq!(set.rig(1).read_all(queue, 0, Expired::Skip(Some(GROUP))), NOTHING);
+}
+
+#[test]
 fn a_planned_switch_waits_until_the_successor_has_every_acknowledged_message() {
     let mut set = Set::new(3, policy(Flush::Async, false));
     set.nodes[2].is_cut_off = true;
