@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use apogeemq_client::admin::{ClusterInfo, Letters, SetInfo, Undecided};
+use apogeemq_client::admin::{ClusterInfo, SetInfo, Undecided};
 use apogeemq_client::{Client, Error};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -93,18 +93,8 @@ async fn caught_up(trial: &Trial, client: &Client) -> Wanting {
 }
 
 async fn list_dead_letters(trial: &Trial, client: &Client) -> Result<(), Error> {
-    let (plan, history) = (&trial.0.plan, trial.history());
-    for group in groups(plan) {
-        let mut letters = client.admin().dead_letters(group.name, &Letters::All).await?;
-        if let Some(set) = letters.unreachable().first() {
-            return Err(set.cause.clone());
-        }
-        while let Some(letter) = letters.try_next().await? {
-            let Some((place, label)) = history.identify(&letter) else { continue };
-            for service in group.services(plan) {
-                history.record(Event::Dead(group.party(service).name, place.clone(), label));
-            }
-        }
+    for group in groups(&trial.0.plan) {
+        trial.record_dead_letters(client, group).await?;
     }
     Ok(())
 }

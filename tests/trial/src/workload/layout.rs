@@ -9,7 +9,8 @@ use apogeemq_client::{Binding, Client, ConsumerBuilder, Error, Order, Sharing};
 use super::LEASE;
 use crate::{Event, History, Name, Party};
 
-pub(super) const ORDERS: &str = "orders";
+/// The topic that most groups consume.
+pub const ORDERS: &str = "orders";
 pub(super) const ACCOUNTS: &str = "accounts";
 pub(super) const JOBS: &str = "jobs";
 pub(super) const INBOUND: &str = "inbound";
@@ -18,6 +19,8 @@ pub(super) const OUTBOUND: &str = "outbound";
 pub(super) const LOGS: &str = "logs";
 pub(super) const QUOTES: &str = "quotes";
 pub(super) const BILLING: &str = "billing";
+/// The group and party of [`Feature::Guests`].
+pub const GUESTS: &str = "guests";
 
 /// What the services of a run do.
 #[derive(Clone, Debug)]
@@ -61,10 +64,12 @@ pub enum Feature {
     Bulk,
     /// Switching masters, draining sets, growing, pausing, replaying, and scratch topics.
     Operator,
+    /// A group on [`ORDERS`] whose members the caller provides, and whose events it records.
+    Guests,
 }
 
 impl Feature {
-    /// Every one.
+    /// Every one that needs nothing of the caller.
     pub const ALL: [Self; 13] = [
         Self::OrderByKey,
         Self::OrderByQueue,
@@ -106,6 +111,7 @@ pub(super) enum Style {
     Broadcast,
     Cursor,
     Session,
+    Guests,
 }
 
 pub(super) fn groups(plan: &Plan) -> impl Iterator<Item = Group> {
@@ -121,6 +127,7 @@ pub(super) fn groups(plan: &Plan) -> impl Iterator<Item = Group> {
         (Some(F::Routing), "sampler", ORDERS, Style::Selecting("blue")),
         (Some(F::Broadcast), "caches", ORDERS, Style::Broadcast),
         (Some(F::Cursor), "archive", ORDERS, Style::Cursor),
+        (Some(F::Guests), GUESTS, ORDERS, Style::Guests),
     ];
     let chosen = all.into_iter().filter(|(feature, ..)| feature.is_none_or(|it| plan.has(it)));
     chosen.map(|(_, name, topic, style)| Group { name, topic, style })

@@ -11,6 +11,7 @@ mod consuming;
 mod layout;
 mod operating;
 mod producing;
+mod purging;
 mod reading;
 mod sessions;
 mod transacting;
@@ -27,7 +28,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 pub use self::audit::is_in_sync;
-pub use self::layout::{Feature, Plan};
+pub use self::layout::{Feature, GUESTS, ORDERS, Plan};
 use crate::{Event, History, Label, Name};
 
 /// The consume time-out of every group, for [`Rules::lease`](crate::Rules::lease).
@@ -107,6 +108,7 @@ impl Trial {
             match group.style {
                 layout::Style::Cursor => others.spawn(reading::follow(actor(), group)),
                 layout::Style::Session => others.spawn(sessions::forward(actor(), group)),
+                layout::Style::Guests => continue,
                 _ => others.spawn(consuming::consume(actor(), group)),
             };
         }
