@@ -4,25 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/deploy/tools.sh
-from_debian ip iproute2
+source tests/namespaces.sh
 
-isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
-if ((EUID != 0)); then
-    # Some systems grant a user namespace, and then no rights in it.
-    if "${isolate[@]}" --map-root-user ip link add probe type bridge 2>/dev/null; then
-        isolate+=(--map-root-user)
-    elif command -v sudo >/dev/null; then
-        isolate=(sudo "${isolate[@]}")
-    else
-        fail 'these tests need root, a user namespace or sudo, and there is none of them'
-    fi
-fi
-isolate+=(env "PATH=$PATH" "LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-}" IN_OWN_NAMESPACES=1
-    sh -c 'ip link set lo up && exec "$@"' sh)
-
-# With --workspace the features are those of `cargo test --workspace`, whose build is then reused.
-suite=$(cargo test --workspace --locked --test deploy --no-run --message-format json-render-diagnostics |
-    sed -n 's|.*"executable":"\([^"]*/deps/deploy-[^"]*\)".*|\1|p')
+suite=$(build_suite deploy)
 tests=$("$suite" --ignored --list "$@" | sed -n 's/: test$//p')
 [[ $tests ]] || fail 'no test matches'
 

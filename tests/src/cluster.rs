@@ -1,8 +1,9 @@
 //! Nameservers and broker sets that know of each other.
 
 use std::ffi::OsStr;
+use std::sync::Arc;
 
-use crate::{Network, Port, Program, Server};
+use crate::{Bridge, Network, Port, Program, Server};
 
 const NO_FLAGS: [&str; 0] = [];
 
@@ -22,6 +23,7 @@ pub struct ClusterBuilder {
     sets: usize,
     replicas: u32,
     is_partitionable: bool,
+    bridge: Option<Arc<Bridge>>,
     is_monitored: bool,
     nameserver_flags: Vec<String>,
     broker_flags: Vec<String>,
@@ -46,6 +48,7 @@ impl Cluster {
             sets: 1,
             replicas: 1,
             is_partitionable: false,
+            bridge: None,
             is_monitored: false,
             nameserver_flags: vec![],
             broker_flags: vec![],
@@ -117,7 +120,8 @@ impl Cluster {
         let server = Server::nameserver(Port::reserve(), &self.shape.nameserver_flags);
         server.set_flag("--id", &(self.nameservers.len() + 1).to_string());
         server.set_flag("--join", &self.addresses());
-        self.nameservers.push(server.behind(self.network.as_ref()));
+        self.nameservers
+            .push(server.on(self.shape.bridge.as_deref()).behind(self.network.as_ref()));
         for broker in self.sets.iter().flatten() {
             broker.set_flag("--nameservers", &self.addresses());
         }
@@ -134,7 +138,8 @@ impl Cluster {
         let identity =
             ["--nameservers", &self.addresses(), "--name", &name, "--id", &id.to_string()];
         let flags = identity.map(String::from).into_iter().chain(flags);
-        self.sets[set].push(Server::broker(Port::reserve(), flags).behind(self.network.as_ref()));
+        let server = Server::broker(Port::reserve(), flags).on(self.shape.bridge.as_deref());
+        self.sets[set].push(server.behind(self.network.as_ref()));
         &self.sets[set][id]
     }
 }
@@ -161,6 +166,12 @@ impl ClusterBuilder {
     /// Puts a proxy in front of each server, so that [`Cluster::network`] can cut links.
     pub fn partitionable(mut self) -> Self {
         self.is_partitionable = true;
+        self
+    }
+
+    /// Gives each server a [host](Server::host) of its own on `bridge`.
+    pub fn on(mut self, bridge: Arc<Bridge>) -> Self {
+        self.bridge = Some(bridge);
         self
     }
 
@@ -192,7 +203,8 @@ impl ClusterBuilder {
     pub fn build(self) -> Cluster {
         let network = self.is_partitionable.then(Network::default);
         let nameserver = |_| {
-            Server::nameserver(Port::reserve(), &self.nameserver_flags).behind(network.as_ref())
+            let server = Server::nameserver(Port::reserve(), &self.nameserver_flags);
+            server.on(self.bridge.as_deref()).behind(network.as_ref())
         };
         let nameservers: Vec<_> = (0..self.nameservers).map(nameserver).collect();
         if self.nameservers > 1 {

@@ -30,6 +30,7 @@
 //!   single-threaded runtime stands still meanwhile, and with it any SDK client.
 
 mod background;
+mod bridge;
 mod cluster;
 mod network;
 mod observe;
@@ -43,6 +44,7 @@ mod server;
 mod stall;
 mod wait;
 
+pub use bridge::{Address, Bridge};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use network::{Network, Party};
 pub use output::Output;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use crate::network::Proxy;
-use crate::{Metrics, Network, Port, Process, Program, Signal, http_get};
+use crate::{Address, Bridge, Metrics, Network, Port, Process, Program, Signal, http_get};
 
 /// A server's processes, oldest first.
 pub(crate) type Runs = Mutex<Vec<Arc<Process>>>;
@@ -22,6 +22,7 @@ pub struct Server {
     program: fn() -> Program,
     ready_line: &'static str,
     flags: Mutex<Vec<String>>,
+    host: Option<Address>,
     port: Port,
     http: Port,
     proxy: Option<Proxy>,
@@ -54,6 +55,7 @@ impl Server {
             program,
             ready_line,
             flags,
+            host: None,
             port,
             http: Port::reserve(),
             proxy: None,
@@ -61,10 +63,16 @@ impl Server {
         }
     }
 
+    /// Gives it a host on `bridge`, if there is one.
+    pub(crate) fn on(mut self, bridge: Option<&Bridge>) -> Self {
+        self.host = bridge.map(|bridge| bridge.plug_in(bridge.unused_address()));
+        self
+    }
+
     /// Has it reached through a proxy of `network`, if there is one.
     pub(crate) fn behind(mut self, network: Option<&Network>) -> Self {
         if let Some(network) = network {
-            self.proxy = Some(network.proxy(Port::reserve(), self.port.address(), &self.runs));
+            self.proxy = Some(network.proxy(Port::reserve(), self.listen_address(), &self.runs));
             self.set_flag("--advertise", &self.address());
         }
         self
@@ -72,12 +80,18 @@ impl Server {
 
     /// The `HOST:PORT` at which others reach it.
     pub fn address(&self) -> String {
-        self.proxy.as_ref().map_or(&self.port, |proxy| &proxy.port).address()
+        self.proxy.as_ref().map_or_else(|| self.listen_address(), |proxy| proxy.port.address())
     }
 
-    /// The `HOST:PORT` that it binds, which no partition affects.
+    /// The `HOST:PORT` that it binds, past any proxy.
     pub fn listen_address(&self) -> String {
-        self.port.address()
+        self.address_of(&self.port)
+    }
+
+    /// Its host, in a cluster that is [on a bridge](crate::ClusterBuilder::on).
+    #[track_caller]
+    pub fn host(&self) -> Address {
+        self.host.expect("the cluster was not built on a bridge")
     }
 
     /// Its data folder.
@@ -109,8 +123,12 @@ impl Server {
     #[track_caller]
     pub fn wipe(&self) {
         assert!(!self.is_running(), "the server at {} is still running", self.address());
-        let folder = self.data_dir();
-        std::fs::remove_dir_all(folder).and_then(|()| std::fs::create_dir(folder)).expect("wipe");
+        // The folder itself stays, since it may be a mount point.
+        for entry in std::fs::read_dir(self.data_dir()).expect("list a data folder") {
+            let path = entry.expect("list a data folder").path();
+            let remove = if path.is_dir() { std::fs::remove_dir_all } else { std::fs::remove_file };
+            remove(path).expect("wipe");
+        }
     }
 
     /// Adds a flag for later runs, or changes its value.
@@ -124,19 +142,19 @@ impl Server {
 
     /// Gives later runs an HTTP listener, which no partition affects.
     pub fn serve_http(&self) {
-        self.set_flag("--http", &self.http.address());
+        self.set_flag("--http", &self.address_of(&self.http));
     }
 
     /// The status and the body of `GET path`, after [`serve_http`](Self::serve_http).
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {
-        http_get(&self.http.address(), path)
+        http_get(&self.address_of(&self.http), path)
     }
 
     /// Its metrics, after [`serve_http`](Self::serve_http).
     #[track_caller]
     pub fn metrics(&self) -> Metrics {
-        Metrics::scrape(&self.http.address())
+        Metrics::scrape(&self.address_of(&self.http))
     }
 
     /// Its command line. [`Program::run`] it where the server should refuse to start.
@@ -146,8 +164,11 @@ impl Server {
 
     /// Its command line with another port, for a second process on the same folder.
     pub fn program_on(&self, port: &Port) -> Program {
-        (self.program)()
-            .args(["--listen", &port.address(), "--data-dir"])
+        let program = (self.program)();
+        let on_host = self.host.map(|host| host.enter().arg(program.path()));
+        on_host
+            .unwrap_or(program)
+            .args(["--listen", &self.address_of(port), "--data-dir"])
             .arg(self.data_dir())
             .args(self.flags.lock().iter())
     }
@@ -166,6 +187,11 @@ impl Server {
     #[track_caller]
     pub fn wait_ready(&self) {
         self.wait_for_log(self.ready_line);
+    }
+
+    /// Whether its latest run has come as far as [`wait_ready`](Self::wait_ready) waits for.
+    pub fn is_ready(&self) -> bool {
+        self.log().contains(self.ready_line)
     }
 
     /// Starts it and waits until it is ready.
@@ -223,6 +249,10 @@ impl Server {
     pub fn resume(&self) {
         self.process().signal(Signal::CONT);
         self.is_paused.store(false, Ordering::Relaxed);
+    }
+
+    fn address_of(&self, port: &Port) -> String {
+        self.host.map_or_else(|| port.address(), |host| format!("{host}:{}", port.number()))
     }
 
     #[track_caller]

@@ -4,7 +4,7 @@
 //! with it, and it reaches nothing else.
 
 mod load;
-mod network;
+mod names;
 mod root;
 
 use std::collections::BTreeMap;
@@ -12,11 +12,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use apogeemq_tests::{DEADLINE, Process, Program, Signal, http_get};
+use apogeemq_tests::{Address, Bridge, DEADLINE, Process, Program, Signal, http_get};
 use parking_lot::Mutex;
 
 pub use self::load::Load;
-use self::network::{Address, Network};
+use self::names::Names;
 use self::root::Root;
 use crate::plans::{Launch, Plan, Server};
 
@@ -28,7 +28,8 @@ pub struct Site {
 
 pub struct Host {
     server: Server,
-    network: Arc<Network>,
+    network: Arc<Bridge>,
+    names: Arc<Names>,
     address: Mutex<Address>,
     /// Oldest first, and kept so that a failure shows each log.
     runs: Mutex<Vec<Process>>,
@@ -37,12 +38,12 @@ pub struct Host {
 impl Site {
     /// Starts every server at once, and waits until all are ready.
     pub fn start(mut plan: Plan) -> Self {
-        let is_isolated = std::env::var_os("IN_OWN_NAMESPACES").is_some();
-        assert!(is_isolated, "this changes the network and the mounts; run tests/deploy/hosts.sh");
-        let network = Arc::new(Network::create());
+        let network = Arc::new(Bridge::create());
+        let names = Arc::new(Names::create(&network));
         let hosts = Vec::from_iter(plan.servers.drain(..).map(|server| Host {
             address: Mutex::new(network.plug_in(network.unused_address())),
             network: network.clone(),
+            names: names.clone(),
             runs: Mutex::default(),
             server,
         }));
@@ -143,7 +144,7 @@ impl Host {
     }
 
     pub fn publish_address(&self) {
-        self.network.publish(&self.server.name, *self.address.lock());
+        self.names.publish(&self.server.name, *self.address.lock());
     }
 
     /// Waits until the deployment's own check passes for the first time.

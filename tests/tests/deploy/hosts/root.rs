@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use apogeemq_tests::Program;
 
-use super::network::RESOLVER_FILES;
+use super::names::RESOLVER_FILES;
 use crate::plans::Launch;
 use crate::write;
 
