@@ -127,6 +127,11 @@ pub enum Event {
     Finished(Name, Place),
     /// A client's ack or commit was confirmed.
     Confirmed { party: Name, client: u64, place: Place },
+    /// A cursor that began at the start of a topic, and never seeks, was given its next message.
+    Read(Name, Place),
+    /// A party's floor in a queue, as a confirmed commit set it or a master reported it. It was
+    /// asked for after the one before was known, and nobody resets the party.
+    Floor(Name, Place),
     /// The party is about to make a dead letter of a message, which may then be replayed.
     Rejecting(Name, Place),
     /// A message was found among the party's dead letters, after the last replay.

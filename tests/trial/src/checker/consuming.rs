@@ -18,6 +18,29 @@ pub(super) fn check(facts: &Facts<'_>, found: &mut Findings) {
             }
         }
     }
+    check_positions(facts, found);
+}
+
+/// A cursor gives each offset in turn, and a floor never moves back.
+fn check_positions(facts: &Facts<'_>, found: &mut Findings) {
+    let (mut cursors, mut floors) = (BTreeMap::new(), BTreeMap::new());
+    for (_, event) in facts.events {
+        match event {
+            Event::Read(name, place) => {
+                let due = cursors.insert((name, &place.queue), place.offset + 1).unwrap_or(0);
+                if place.offset != due {
+                    found.add(Fault::OutOfOrder, format!("{name} read {place:?} instead of {due}"));
+                }
+            }
+            Event::Floor(name, place) => {
+                let before = floors.insert((name, &place.queue), place.offset).unwrap_or(0);
+                if place.offset < before {
+                    found.add(Fault::AckUndone, format!("{name} fell from {before} to {place:?}"));
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 fn check_finished(facts: &Facts<'_>, party: &Party, found: &mut Findings) {

@@ -126,7 +126,7 @@ impl<'a> Message<'a> {
             (Some(Outcome::Ok(_)), Kind::Session(..)) | (Some(Outcome::ShortOfCopies), _) => {
                 self.stays()
             }
-            (Some(Outcome::Ok(_)), _) => self.promise == Promise::NothingAcknowledgedIsLost,
+            (Some(Outcome::Ok(_)), _) => self.promise >= Promise::NothingAcknowledgedIsLost,
             _ => false,
         }
     }

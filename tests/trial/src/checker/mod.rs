@@ -19,7 +19,7 @@ use crate::{Event, History};
 
 /// What a set's modes promise against the faults of a run. Each includes those before it.
 ///
-/// What is sent once the cluster is [steady](Event::Steady) is held to the last, whatever the modes.
+/// What is sent once the cluster is [steady](Event::Steady) may not be lost, whatever the modes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
     /// Every in-sync replica may lose what it has not synced, though consumers have seen it.
@@ -28,6 +28,8 @@ pub enum Promise {
     NothingSeenIsLost,
     /// Every `SEND_OK` message is where its receipt says.
     NothingAcknowledgedIsLost,
+    /// Every send gets `SEND_OK`.
+    NoSendFails,
 }
 
 /// What a history is judged by.
@@ -46,6 +48,8 @@ pub struct Rules {
 pub enum Fault {
     /// A message that had to be stored was seen by nobody.
     Lost,
+    /// A send did not get `SEND_OK`, though none was to fail.
+    Failed,
     /// A message was seen that nobody sent, or not to that topic.
     NeverSent,
     /// A message was seen that was refused, rolled back or cancelled.
@@ -56,7 +60,7 @@ pub enum Fault {
     OffsetReused,
     /// Only part of a batch or a session took effect.
     Torn,
-    /// Messages of one order key were stored or begun out of order.
+    /// Messages of one order key were stored or begun out of order, or a cursor left its course.
     OutOfOrder,
     /// A timer fired before its time.
     Early,
@@ -64,7 +68,7 @@ pub enum Fault {
     Unfinished,
     /// A party got a message that its filter or binding leaves out.
     Misrouted,
-    /// A message came again after its ack was confirmed.
+    /// A message came again after its ack was confirmed, or a floor moved back.
     AckUndone,
     /// Two members held an exclusive or ordered queue at once.
     TwoHolders,

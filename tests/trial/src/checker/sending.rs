@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::{Cancellation, Facts, Message};
-use super::{Fault, Findings};
+use super::{Fault, Findings, Promise};
 use crate::{Event, Kind, Label, Outcome};
 
 pub(super) fn check(facts: &Facts<'_>, found: &mut Findings) {
@@ -27,6 +27,10 @@ pub(super) fn check(facts: &Facts<'_>, found: &mut Findings) {
             check_kept(facts, label, message, found);
         }
         check_allowed(facts, label, message, found);
+        let is_ok = matches!(message.outcome, Some(Outcome::Ok(_)));
+        if facts.rules.promise == Promise::NoSendFails && !is_ok {
+            found.add(Fault::Failed, format!("{label:?} got {:?}", message.outcome));
+        }
     }
     check_order(facts, found);
 }

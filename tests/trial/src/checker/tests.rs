@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::Fault::*;
 use super::Promise::*;
 use super::*;
-use crate::{Kind, Label, Outcome, Party, Place, Terms};
+use crate::{Kind, Label, Name, Outcome, Party, Place, Terms};
 
 const LEASE_MS: u64 = 2000;
 
@@ -87,6 +87,40 @@ fn a_loss_counts_as_far_as_the_modes_promise() {
         it.send(plain(), Outcome::Ok(None));
     };
     assert_eq!(faults(NothingIsMadeUp, Party::default(), once_steady), [Lost]);
+}
+
+#[test]
+fn where_no_send_may_fail_each_needs_its_answer() {
+    let after = |outcome: Option<Outcome>, is_stored: bool| {
+        faults(NoSendFails, Party::default(), |it| {
+            let label = it.send_unanswered(plain());
+            outcome.into_iter().for_each(|outcome| it.add(Event::Sent(label, outcome)));
+            is_stored.then(|| it.take(label, at(1)));
+        })
+    };
+    assert_eq!(after(Some(Outcome::Ok(None)), true), []);
+    assert_eq!(after(Some(Outcome::Ok(None)), false), [Lost]);
+    assert_eq!(after(Some(Outcome::ShortOfCopies), true), [Failed]);
+    assert_eq!(after(Some(Outcome::NotStored("no".into())), false), [Failed]);
+    assert_eq!(after(None, true), [Failed]);
+}
+
+#[test]
+fn a_cursor_gives_each_offset_in_turn_and_a_floor_never_moves_back() {
+    let course = |event: fn(Name, Place) -> Event, offsets: &[u64]| {
+        strictly(|it| {
+            for &offset in offsets {
+                it.add(event("g".into(), at(offset)));
+            }
+            it.add(event("g".into(), Place::new("t", "a", 1, 0)));
+            it.add(event("h".into(), at(0)));
+        })
+    };
+    assert_eq!([course(Event::Read, &[0, 1, 2]), course(Event::Floor, &[1, 1, 5])].concat(), []);
+    for offsets in [&[1][..], &[0, 2], &[0, 0]] {
+        assert_eq!(course(Event::Read, offsets), [OutOfOrder]);
+    }
+    assert_eq!(course(Event::Floor, &[2, 1]), [AckUndone]);
 }
 
 #[test]
