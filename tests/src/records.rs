@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use apogeemq_store::Record;
 use apogeemq_store::fs::OsFileSystem;
-use apogeemq_store::{OnDamage, Options, Record, Replay, Store, Tip};
-use bytes::Bytes;
+use apogeemq_trial::read_log;
 
 use crate::Server;
 
@@ -32,32 +32,5 @@ pub fn assert_same_records<'a>(brokers: impl IntoIterator<Item = &'a Server>) ->
 #[track_caller]
 pub fn read_records(broker: &Server) -> Vec<Record> {
     assert!(!broker.is_running(), "the broker at {} is still running", broker.address());
-    let options = Options {
-        segment_bytes: Options::MAX_SEGMENT_BYTES,
-        holder: "a test".into(),
-        new_id: 1,
-        on_damage: OnDamage::Refuse,
-    };
-    let (store, Stateless) =
-        Store::open(Arc::new(OsFileSystem), broker.data_dir(), &options).expect("open a log");
-    let (mut records, mut next) = (Vec::new(), store.start());
-    while next < store.tip().next {
-        records.extend(store.read_log(next, 1 << 20).expect("read a log"));
-        next = records.last().map(Record::tip).expect("a log has no gap").next;
-    }
-    store.finish().expect("close a log");
-    records
-}
-
-#[derive(Default)]
-struct Stateless;
-
-impl Replay for Stateless {
-    fn restore(_: Bytes, _: Tip) -> Result<Self, String> {
-        Ok(Self)
-    }
-
-    fn replay(&mut self, _: Record) -> Result<(), String> {
-        Ok(())
-    }
+    read_log(Arc::new(OsFileSystem), broker.data_dir()).expect("read a log")
 }

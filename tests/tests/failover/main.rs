@@ -1,13 +1,11 @@
 //! Whole clusters of real processes that are killed, frozen and partitioned under load.
 //!
-//! Most tests start the one [`workload`], do harm, repair it, and have the [`checker`] judge what
-//! the clients were told against what the set holds in the end. Those of timers and groups
+//! Most tests start the one [`workload`], do harm, repair it, and have [`apogeemq_trial::check`] judge
+//! what the clients were told against what the set holds in the end. Those of timers and groups
 //! each play a short story on a [`scene`].
 
-mod checker;
 mod exclusive;
 mod groups;
-mod history;
 mod masters;
 mod nameservers;
 mod planned;

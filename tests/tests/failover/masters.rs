@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use apogeemq_client::{Client, Guarantee, Message, SendError};
 use apogeemq_tests::{Cluster, Party, wait_for};
+use apogeemq_trial::Fault::Lost;
+use apogeemq_trial::{Promise, check};
 use tokio::runtime::Runtime;
 
-use crate::checker::{Promise, Violation, check};
-use crate::workload::Workload;
+use crate::workload::{Workload, rules};
 use crate::{ALL, Fault, SET, all_but, epoch, for_each_fault, shape};
 
 for_each_fault!(it_is_replaced_and_rejoins_as_a_slave);
@@ -72,7 +73,7 @@ fn a_promoted_slave_keeps_the_modes_of_the_set() {
     cluster.wait_for_new_master(SET, 0);
     assert_eq!(cluster.wait_in_sync(SET, &[1, 2]).settings, settings);
     // By its own flags the new master would be asynchronous, and content with two copies.
-    load.wait_for_shortfall("SLAVE_NOT_AVAILABLE");
+    load.wait_for_too_few_copies();
     cluster.broker(SET).launch();
     load.verify(Promise::NothingAcknowledgedIsLost);
 }
@@ -110,9 +111,9 @@ fn a_cut_off_async_master_comes_to_refuse_sends_and_later_cuts_its_fork() {
     load.wait_for_progress();
     assert_absent(&cluster, &refusal);
     let history = load.finish();
-    assert_eq!(check(&history, Promise::NothingSeenIsLost), []);
-    let losses = check(&history, Promise::NothingAcknowledgedIsLost);
-    assert!(matches!(losses.first(), Some(Violation::Lost(..))), "{losses:?}");
+    assert_eq!(check(&history, rules(Promise::NothingSeenIsLost)), []);
+    let losses = check(&history, rules(Promise::NothingAcknowledgedIsLost));
+    assert!(losses.iter().any(|it| it.fault == Lost), "{losses:?}");
     cluster.stop_and_compare(SET);
 }
 

@@ -1,8 +1,8 @@
 //! Nameservers that fail while the brokers are well.
 
 use apogeemq_tests::{Cluster, Server, wait_until};
+use apogeemq_trial::Promise;
 
-use crate::checker::Promise;
 use crate::workload::{PACE, Workload};
 use crate::{ALL, Fault, SET, epoch, for_each_fault, shape};
 

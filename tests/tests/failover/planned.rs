@@ -1,6 +1,7 @@
 //! A master that hands over.
 
-use crate::checker::Promise;
+use apogeemq_trial::Promise;
+
 use crate::workload::Workload;
 use crate::{ALL, SET, SET_NAME, shape};
 

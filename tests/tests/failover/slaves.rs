@@ -1,6 +1,8 @@
 //! A slave that fails.
 
-use crate::checker::Promise;
+use apogeemq_tests::{Cluster, assert_same_records};
+use apogeemq_trial::Promise;
+
 use crate::workload::Workload;
 use crate::{ALL, Fault, SET, epoch, for_each_fault, shape};
 
@@ -37,7 +39,7 @@ fn a_wiped_one_catches_up_under_load_and_can_then_lead() {
     let cluster = shape("SYNC_MASTER").replicas(2).start();
     let (mut load, slave) = (Workload::start(&cluster), cluster.replica(SET, 1));
     slave.kill();
-    load.wait_for_shortfall("SLAVE_NOT_AVAILABLE");
+    load.wait_for_too_few_copies();
     slave.wipe();
     cluster.wait_for_set(SET, "the slave to be missed", |view| !view.brokers[1].alive);
     slave.launch();
@@ -48,4 +50,14 @@ fn a_wiped_one_catches_up_under_load_and_can_then_lead() {
     cluster.wait_for_new_master(SET, 0);
     cluster.broker(SET).launch();
     load.verify(Promise::NothingAcknowledgedIsLost);
+}
+
+#[test]
+#[should_panic(expected = "equal records")]
+fn one_that_lacks_a_record_fails_the_comparison_of_logs() {
+    let cluster = Cluster::builder().replicas(2).start();
+    cluster.replica(SET, 1).kill();
+    cluster.apogee(["send", "t", "missed"]).run().assert_success();
+    cluster.replica(SET, 0).kill();
+    assert_same_records(cluster.replicas(SET));
 }

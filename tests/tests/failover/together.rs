@@ -1,8 +1,8 @@
 //! Several servers that fail at once.
 
 use apogeemq_tests::{Cluster, Server};
+use apogeemq_trial::Promise;
 
-use crate::checker::Promise;
 use crate::workload::Workload;
 use crate::{Fault, SET, for_each_fault, shape};
 
@@ -27,7 +27,7 @@ fn a_minority_with_the_master_a_slave_and_the_leading_nameserver_commits_nothing
     // Clients reach both sides, and the old one has two copies to offer.
     cluster.network().split_off([leader, cluster.replica(SET, 0), cluster.replica(SET, 1)]);
     cluster.wait_for_set(SET, "broker 2 to lead", |view| view.master == Some(2));
-    load.wait_for_shortfall("SLAVE_NOT_AVAILABLE");
+    load.wait_for_too_few_copies();
     cluster.network().heal();
     load.verify(Promise::NothingAcknowledgedIsLost);
 }
@@ -43,7 +43,7 @@ fn a_killed_master_a_frozen_slave_and_an_isolated_nameserver() {
     ];
     faults.iter().for_each(|(fault, server)| fault.inflict(&cluster, server));
     assert_eq!(cluster.wait_for_new_master(SET, 0), 2);
-    load.wait_for_shortfall("SLAVE_NOT_AVAILABLE");
+    load.wait_for_too_few_copies();
     faults.iter().for_each(|(fault, server)| fault.repair(&cluster, server));
     load.verify(Promise::NothingAcknowledgedIsLost);
 }
