@@ -5,7 +5,6 @@ set -euo pipefail
 suite=$(cd "$(dirname "$0")" && pwd)
 target=${CARGO_TARGET_DIR:-$(cd "$suite/../.." && pwd)/target}
 cache=$target/rocketmq
-jvm=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto -XX:-UsePerfData -Xss512k)
 
 # shellcheck source=tests/rocketmq/scripts/build.sh
 source "$suite/scripts/build.sh"

@@ -5,8 +5,6 @@ set -euo pipefail
 suite=$(cd "$(dirname "$0")" && pwd)
 target=${CARGO_TARGET_DIR:-$(cd "$suite/../.." && pwd)/target}
 cache=$target/rocketmq
-# The processes are short-lived, so they do better without the optimising compiler.
-jvm=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto -XX:-UsePerfData -Xss512k)
 all_clients=(java5 java4 spring go mqadmin)
 
 # shellcheck source=tests/rocketmq/scripts/build.sh

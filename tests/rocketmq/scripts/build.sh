@@ -1,6 +1,9 @@
 # Downloads the published clients and compiles the scenarios, both only when something has changed.
 # shellcheck shell=bash disable=SC2154
 
+# The processes are short-lived, so they do better without the optimising compiler.
+jvm=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto -XX:-UsePerfData -Xss512k)
+
 # Runs the command from $3 on, unless the file $1 says that it succeeded with the inputs $2.
 unless_done() (
     local stamp=$1 inputs=$2
@@ -32,7 +35,7 @@ fetch() {
 }
 
 profile_of() {
-    if [[ $1 == mqadmin ]]; then echo java5; else echo "$1"; fi
+    if [[ $1 == mqadmin || $1 == faults ]]; then echo java5; else echo "$1"; fi
 }
 
 compile() {
@@ -54,6 +57,7 @@ build() {
             return
             ;;
         java4 | java5) sources+=("$suite/java/"{clients,apogee,"$client"}) ;;
+        faults) sources=("$suite/java/faults") ;;
         *) sources+=("$suite/java/$client") ;;
     esac
     fetch "$(profile_of "$client")"
