@@ -83,6 +83,10 @@ impl Store {
     /// The records from the one that holds `from` on, within one segment: at least one, and more
     /// until they reach `max_bytes`. There are none if the log does not hold `from`.
     pub fn read_log(&self, from: Sequence, max_bytes: usize) -> Result<Vec<Record>> {
+        self.table.reading(|_| self.read_log_once(from, max_bytes))
+    }
+
+    fn read_log_once(&self, from: Sequence, max_bytes: usize) -> Result<Vec<Record>> {
         let segments = self.table.all();
         let holder = segments[..segments.partition_point(|segment| segment.first() <= from)].last();
         let Some((segment, end)) = holder.map(|segment| (segment, segment.extent().end.next))

@@ -32,6 +32,9 @@ pub(crate) struct SegmentState {
     pub due_span: Option<DueSpan>,
     /// Whether it is a kept file that was not there in full at the start.
     pub missing: bool,
+    /// Whether retention has taken it from the table, so that only earlier readers still know of it.
+    /// Its files then vanish, which is not damage.
+    pub removed: bool,
 }
 
 /// How far a segment's records reach.
@@ -71,6 +74,7 @@ impl Segment {
             damage: None,
             due_span: None,
             missing: false,
+            removed: false,
         };
         Self { name: FileName::Log(start.next), start, state: RwLock::new(state) }
     }

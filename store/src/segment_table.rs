@@ -109,11 +109,13 @@ impl SegmentTable {
         let names: BTreeSet<_> = kept.iter().map(|file| file.name).collect();
         let mut lists = self.lists.write();
         let earlier = lists.readable.iter().filter(|file| file.first() < log_start);
-        let dropped = earlier.map(|file| file.name).filter(|name| !names.contains(name)).collect();
+        let dropped = Vec::from_iter(earlier.filter(|file| !names.contains(&file.name)).cloned());
         let log =
             lists.log.iter().filter(|segment| segment.first() >= log_start).cloned().collect();
         *lists = Lists::new(kept.into(), log);
-        dropped
+        drop(lists);
+        dropped.iter().for_each(|file| file.state.write().removed = true);
+        dropped.iter().map(|file| file.name).collect()
     }
 
     /// Forgets the segments after the one named `last`, and returns them.
@@ -180,6 +182,9 @@ impl SegmentTable {
         }
         let _building = self.building.lock();
         attempt().or_else(|error| {
+            if segment.state.read().removed {
+                return Err(error);
+            }
             if segment.state.read().indexed {
                 tracing::warn!(%error, "rebuilding an index");
             }
@@ -225,7 +230,8 @@ impl SegmentTable {
         match opened {
             Err(error)
                 if error.kind() == io::ErrorKind::NotFound
-                    && segment.first() < self.all()[0].first() =>
+                    && segment.first() < self.all()[0].first()
+                    && !segment.state.read().removed =>
             {
                 Err(StoreError::damaged(&self.path_of(segment), 0, "the file is missing"))
             }
@@ -273,7 +279,10 @@ impl SegmentTable {
             .create_dir(&dir)
             .and_then(|()| fs::replace(&*self.folder.fs, &path, &[&bytes]));
         self.index_maps.lock().remove(&segment.name);
-        if saved.is_ok() {
+        if segment.state.read().removed {
+            // Retention may have been past its index before this one was written.
+            self.folder.remove(&path)?;
+        } else if saved.is_ok() {
             let mut state = segment.state.write();
             (state.live, state.indexed) = (None, true);
         }

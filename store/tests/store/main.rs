@@ -6,6 +6,7 @@ mod inspect;
 mod kept;
 mod kept_faults;
 mod lookup;
+mod overtaken;
 mod power_loss;
 mod replica;
 mod retention;
