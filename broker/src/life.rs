@@ -26,6 +26,9 @@ use crate::peers::{Peers, do_duties};
 use crate::state::Replayed;
 use crate::{BrokerError, Config};
 
+/// The rest of an incarnation is its time, so that a nameserver can tell which of two is the later.
+const RANDOM_BITS: u32 = 20;
+
 pub(crate) struct Life {
     /// The address that it has bound, and the one that clients are given.
     pub addresses: (String, String),
@@ -67,7 +70,7 @@ impl Life {
             cluster_id: identity.cluster_id,
             set: config.name.clone(),
             id: config.id,
-            incarnation: env.random_u64(),
+            incarnation: env.now().0 << RANDOM_BITS | env.random_u64() >> (u64::BITS - RANDOM_BITS),
         };
         let start = store.segment_start(replayed.state.expired_before);
         let logged_version = replayed.catalog_version();

@@ -3,7 +3,8 @@
 //! Removing segments takes a record and a snapshot first. If something else has filled the disk,
 //! giving this file up makes the room for them.
 
-use crate::error::{During, Result};
+use crate::error::{During, Result, StoreError};
+use crate::layout::Folder;
 use crate::store::Store;
 
 const MAX_BYTES: u64 = 8 << 20;
@@ -33,12 +34,16 @@ impl Store {
 
     /// Runs `write`, and again without the ballast if it finds the disk full.
     pub(crate) fn making_room<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
-        let folder = &self.table.folder;
         match write() {
-            Err(error) if error.is_disk_full() && folder.fs.remove(&folder.ballast()).is_ok() => {
-                write()
-            }
+            Err(error) if self.table.folder.makes_room_after(&error) => write(),
             result => result,
         }
+    }
+}
+
+impl Folder {
+    /// Gives the ballast up if `error` is of a full disk, and returns whether that has made room.
+    pub(crate) fn makes_room_after(&self, error: &StoreError) -> bool {
+        error.is_disk_full() && self.fs.remove(&self.ballast()).is_ok()
     }
 }

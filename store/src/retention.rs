@@ -46,7 +46,9 @@ impl Store {
     ) -> Result<Option<Expiry>> {
         let Range { start: expired, end: committed } = records;
         let segments = self.table.all();
-        let segments = &segments[segments.partition_point(|segment| segment.first() < expired)..];
+        // Replicas seal their segments at different places, so an earlier master's expiry may have
+        // ended within one of these. The queues that have messages in its rest have yet to be moved.
+        let segments = &segments[segments.partition_point(|it| it.extent().end.next <= expired)..];
         let mut bytes: u64 = segments.iter().map(|segment| segment.extent().bytes).sum();
         let mut expiry = Expiry::default();
         for segment in &segments[..segments.len().saturating_sub(1)] {

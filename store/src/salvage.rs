@@ -24,6 +24,8 @@ pub(crate) fn can_cut(folder: &Folder, cut: Cut) -> bool {
 
 /// Leaves no log. A crash on the way leaves a shorter or a damaged one.
 pub(crate) fn drop_log(folder: &Folder, leftovers: Leftovers) -> Result<()> {
+    // The disk may be full, and the next log begins with a few small files.
+    folder.remove(&folder.ballast())?;
     let aside = (leftovers == Leftovers::Keep).then(|| new_folder(folder)).transpose()?;
     folder.remove(&folder.checkpoint())?;
     folder.remove(&folder.sync_mark())?;
@@ -46,6 +48,8 @@ pub(crate) fn drop_log(folder: &Folder, leftovers: Leftovers) -> Result<()> {
 
 /// Moves everything from `cut` on into the `discarded` folder.
 pub(crate) fn cut_log(folder: &Folder, cut: Cut) -> Result<()> {
+    // The disk may be full, and one file is copied.
+    folder.remove(&folder.ballast())?;
     let aside = new_folder(folder)?;
     // Until the cut is complete, the next start must find the same damage, so the mark goes last.
     folder.remove(&folder.checkpoint())?;

@@ -77,6 +77,7 @@ impl Store {
         let (log, state) = loop {
             let Stopped { error, cut } = match recovery::recover(&folder, options.new_id) {
                 Ok(recovered) => break recovered,
+                Err(stopped) if folder.makes_room_after(&stopped.error) => continue,
                 Err(stopped) => stopped,
             };
             let cut = cut.filter(|cut| salvage::can_cut(&folder, *cut));

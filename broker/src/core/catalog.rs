@@ -38,6 +38,10 @@ impl Catalog {
         }
     }
 
+    pub fn queues_of(&self, topic: TopicId) -> u32 {
+        self.topics.get(&topic.0).map_or(0, |topic| topic.queues)
+    }
+
     /// What the committed records of a log hold, though only with ids and entries.
     pub fn logged(state: &State) -> Self {
         let topics = state.topics.iter().map(|(id, topic)| {

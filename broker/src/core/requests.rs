@@ -18,7 +18,7 @@ use super::{
     Reservation, Search, Selection, Settle, Target, Ticket, lag, queries,
 };
 use crate::state::stored::change::Kind;
-use crate::state::{Numbering, Receipt, half_lane, pending_lane, stored, temporary_group};
+use crate::state::{Numbering, Receipt, Topic, half_lane, pending_lane, stored, temporary_group};
 
 const MAX_LISTED_MESSAGES: u32 = 1000;
 const MAX_LISTED_BYTES: usize = 4 << 20;
@@ -441,10 +441,11 @@ impl Core {
         Ok(())
     }
 
-    /// A slave that lacks a topic may just be behind, so only a master says that there is none.
+    /// A slave that lacks a topic or a queue may just be behind, so only a master says that there is none.
     fn check_readable(&self, topic: TopicId) -> Result<(), Refused> {
+        let is_whole = |logged: &Topic| logged.queues.len() as u32 >= self.catalog.queues_of(topic);
         let can_read = self.serving_master().is_some()
-            || self.has_whole_log() && self.state.topics.contains_key(&topic);
+            || self.has_whole_log() && self.state.topics.get(&topic).is_some_and(is_whole);
         can_read.then_some(()).ok_or_else(not_master)
     }
 }

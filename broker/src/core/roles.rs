@@ -222,7 +222,8 @@ impl Core {
                 Ok(None)
             }
             (PeerOperation::FetchPinned { range, .. }, _) => {
-                self.fetch_pinned(ticket, range);
+                // What is kept until it is taken is pinned only once this replica has seen it expire.
+                self.fetch_pinned(ticket, range.start..range.end.min(self.state.expired_before));
                 Ok(None)
             }
             (PeerOperation::Follow(peer, follow), Role::Master(master)) => {

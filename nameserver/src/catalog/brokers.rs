@@ -18,6 +18,8 @@ pub struct Rivals {
     pub predecessor: Option<Process>,
     /// Whether that one has another data folder and counts as alive.
     pub usurps: bool,
+    /// Whether that one seems to have started later, and counts as alive.
+    pub is_outdated: bool,
     /// Another broker that has the address and counts as alive.
     pub address_holder: Option<Process>,
 }
@@ -84,7 +86,14 @@ impl Catalog {
             None => false,
         };
         let address_holder = self.address_holder(&request.address, &process).cloned();
-        Ok(Rivals { predecessor: known.map(|(_, known)| known.clone()), usurps, address_holder })
+        let is_outdated =
+            known.is_some_and(|(it, _)| it.alive && it.incarnation > process.incarnation);
+        Ok(Rivals {
+            predecessor: known.map(|(_, known)| known.clone()),
+            usurps,
+            is_outdated,
+            address_holder,
+        })
     }
 
     pub(super) fn register(&self, registration: &Registration, limits: &Limits) -> Plan {

@@ -1,13 +1,15 @@
 //! Letting a broker in.
 //!
-//! Incarnations are random, so nothing in two registrations says which is the newer. Four rules
-//! keep a late one, from a process that is gone, from displacing its successor:
+//! Incarnations rise with a broker's clock, which may be set back, so nothing in two registrations
+//! proves which is the newer. Five rules keep a late one, from a process that is gone, from
+//! displacing its successor:
 //!
 //! | The late registration | is stopped because |
 //! |---|---|
 //! | had been committed before | the catalog remembers retired processes |
 //! | was on its way through Raft | it names the incarnation that it expects to replace |
 //! | lay unread in a socket | a connection that has ended registers nothing |
+//! | was delayed, and its machine lost power | a lower incarnation waits until the higher is found dead |
 //! | comes from a process that lives on | nobody replaces a process that is still heard from |
 
 use apogeemq_protocol::wire::{Refusal, RefusalCode, Register, Registered};
@@ -43,7 +45,7 @@ impl Service {
         let arrived = Instant::now();
         loop {
             self.consensus.catch_up(Instant::now() + QUORUM_WAIT).await?;
-            let (Rivals { predecessor, usurps, address_holder }, now) =
+            let (Rivals { predecessor, usurps, is_outdated, address_holder }, now) =
                 (self.rivals(request)?, Instant::now());
             let heard = |process| self.liveness.lock().last_sign_of_life(process, now);
             let obstacle = match (&predecessor, &address_holder) {
@@ -57,6 +59,9 @@ impl Service {
                     "{predecessor} is still running with the same data folder or a copy of it; stop \
                      that process first"
                 ),
+                (Some(predecessor), _) if is_outdated => {
+                    format!("{predecessor} has a later start, which is not known to be dead")
+                }
                 // It may be dead and not yet known to be, and a CONFLICT would be final.
                 (_, Some(holder)) if heard(holder).is_none_or(|at| at <= arrived) => {
                     format!("{holder} had the same address and is not yet known to be dead")

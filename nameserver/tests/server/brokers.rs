@@ -45,6 +45,17 @@ async fn clients_follow_a_broker_through_silence_death_restart_and_removal() {
 }
 
 #[tokio::test]
+async fn an_earlier_start_displaces_a_later_one_only_once_that_is_found_dead() {
+    let node = Node::started(&[]).await;
+    let (mut later, mut client) = (node.caller().await, node.caller().await);
+    later.register(&Register { incarnation: 2, ..broker("a") }).await;
+    payload!(Route, client.insist(get_route("t", true)).await);
+    drop(later);
+    node.caller().await.register(&broker("a")).await;
+    assert_eq!(next_master(&mut client).await, (1, None));
+}
+
+#[tokio::test]
 async fn nobody_takes_the_place_or_the_address_of_a_running_broker() {
     let node = Node::started(&[]).await;
     let (running, mut other) = (run_broker(&node.address, &broker("a")).await, node.caller().await);

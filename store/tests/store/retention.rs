@@ -45,6 +45,20 @@ fn segments_expire_only_when_their_newest_record_is_too_old() {
 }
 
 #[test]
+fn an_expiry_covers_the_rest_of_a_segment_in_which_another_replicas_has_ended() {
+    let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(1));
+    let (store, _) = open_simulated(&fs).unwrap();
+    let retention = Retention { max_age: Duration::from_secs(1), max_bytes: None };
+    for queues in [&QUEUES[..2], &QUEUES[2..]] {
+        store.append(&Vec::from_iter(queues.iter().map(|queue| model.make(&[*queue])))).unwrap();
+        store.seal_if_old(retention, Timestamp(5000)).unwrap();
+    }
+    let records = model.records[1].sequence()..model.tip().next;
+    let expiry = store.find_expiry(retention, Timestamp(5000), records).unwrap().unwrap();
+    assert_eq!((expiry.before, expiry.starts), (model.tip().next, model.ends()));
+}
+
+#[test]
 fn the_oldest_segments_go_while_the_log_is_too_large() {
     let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(2));
     let (store, _) = open_simulated(&fs).unwrap();

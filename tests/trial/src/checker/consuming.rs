@@ -90,12 +90,16 @@ fn check_finished(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
 /// not to the client that has heard the new one, nor once the cluster is steady.
 fn check_acks(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
     let (name, grace) = (&party.name, facts.rules.lease + facts.rules.clock_error);
-    let mut confirmed = BTreeMap::<&Place, Vec<(u64, Duration)>>::new();
+    let mut confirmed = BTreeMap::<(&Place, Label), Vec<(u64, Duration)>>::new();
+    // Where messages may be lost, a place may have had several.
+    let mut begun = BTreeMap::new();
     let mut rejected = BTreeSet::new();
     for (at, event) in facts.events {
         match event {
             Event::Confirmed { party, client, place } if party == name => {
-                confirmed.entry(place).or_default().push((*client, *at));
+                if let Some(&label) = begun.get(&(client, place)) {
+                    confirmed.entry((place, label)).or_default().push((*client, *at));
+                }
             }
             Event::Rejecting(party, place) if party == name => _ = rejected.insert(place),
             Event::Delivered { party, client, place, label, .. } if party == name => {
@@ -103,7 +107,8 @@ fn check_acks(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
                 let may_be_replayed = rejected.contains(place)
                     || facts.messages.get(label).is_none_or(|message| message.terms.expires);
                 let is_steady = facts.steady_at.is_some_and(|steady| *at > steady + grace);
-                let mut acks = confirmed.get(place).into_iter().flatten();
+                begun.insert((client, place), *label);
+                let mut acks = confirmed.get(&(place, *label)).into_iter().flatten();
                 if let Some((_, acked)) =
                     acks.find(|(by, acked)| (by == client || is_steady) && *at > *acked + grace)
                     && !may_be_replayed

@@ -84,15 +84,20 @@ fn finish(
 ) -> impl Future<Output = ()> + use<> {
     let (party, client, history) = (party.name.clone(), actor.life, actor.history().clone());
     history.record(Event::Finished(party.clone(), place.clone()));
+    let (trial, copy) = (actor.trial.clone(), copy_of(&party, &delivery));
     let confirmation = delivery.ack();
     async move {
-        if confirmation.await.is_ok() {
+        // An ack does not call back the retry that another holder of the same copy has asked for.
+        if confirmation.await.is_ok() && !trial.0.retried.lock().contains(&copy) {
             history.record(Event::Confirmed { party, client, place });
         }
     }
 }
 
 fn fail(actor: &mut Actor, group: Group, party: &Party, place: Place, delivery: Delivery) {
+    if !party.is_ordered && group.style != Style::Broadcast {
+        actor.trial.0.retried.lock().insert(copy_of(&party.name, &delivery));
+    }
     match actor.rng.u8(..4) {
         0 if group.style == Style::Shared => {
             actor.record(Event::Rejecting(party.name.clone(), place));
@@ -102,4 +107,11 @@ fn fail(actor: &mut Actor, group: Group, party: &Party, place: Place, delivery: 
         2 => drop(delivery.retry_after(actor.plan().pace)),
         _ => drop(delivery),
     }
+}
+
+/// Tells a message from its copies in the group's retry topic.
+pub(super) type Instance = (Name, Place, u32);
+
+fn copy_of(party: &Name, delivery: &Delivery) -> Instance {
+    (party.clone(), Place::of(delivery), delivery.origin().map_or(0, |origin| origin.attempts))
 }

@@ -46,6 +46,8 @@ struct Shared {
     done: Mutex<BTreeSet<usize>>,
     /// The services' database: whether each local transaction has committed.
     outcomes: Mutex<BTreeMap<Label, bool>>,
+    /// What some member has asked to have copied to a retry topic.
+    retried: Mutex<BTreeSet<consuming::Instance>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,13 +72,14 @@ struct Actor {
 impl Trial {
     /// A run that has not begun.
     pub fn new(plan: Plan, history: History) -> Self {
-        let (done, outcomes) = Default::default();
+        let (done, outcomes, retried) = Default::default();
         Self(Arc::new(Shared {
             plan,
             history,
             phase: watch::Sender::new(Phase::Running),
             done,
             outcomes,
+            retried,
         }))
     }
 

@@ -163,6 +163,19 @@ fn a_slave_does_not_lead_a_groups_cursor_past_a_message_that_is_to_be_a_dead_let
 }
 
 #[test]
+fn a_slave_leaves_a_topic_that_has_grown_since_to_the_master() {
+    let mut set = Set::new(2, policy(Flush::Async, false));
+    set.pass(100);
+    let topic =
+        stored::Topic { id: TOPIC.0, name: "orders".into(), queues: 3, ..Default::default() };
+    let changes = vec![stored::CatalogChange { topics: vec![topic], ..Default::default() }];
+    let bounds = || Operation::Bounds { topic: TOPIC, group: None };
+    set.rig(1).ask(PRODUCER, bounds()).unwrap();
+    set.rig(1).input(Input::Catalog { version: 1000, changes, view: None });
+    assert_eq!(set.refusal(1, bounds()), Cause::NotMaster);
+}
+
+#[test]
 fn a_planned_switch_waits_until_the_successor_has_every_acknowledged_message() {
     let mut set = Set::new(3, policy(Flush::Async, false));
     set.nodes[2].is_cut_off = true;
