@@ -42,6 +42,7 @@ pub(crate) enum Outcome {
         epoch: Epoch,
         generation: u64,
         queues: Vec<Bounds>,
+        may_be_behind: bool,
     },
     Offsets {
         epoch: Epoch,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use apogeemq_protocol::retries::RETRY_QUEUE;
-use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, TopicId};
+use apogeemq_protocol::{GroupId, QueueId, QueueOffset, TopicId};
 
 use super::{Among, Bounds, Cause, Outcome, Refused, Scope};
 use crate::state::{Group, Queue, State, Subscription, Topic, half_lane, pending_lane, queue_of};
@@ -96,9 +96,9 @@ pub(super) fn scope(state: &State, topic: TopicId, among: Among) -> Result<Scope
 
 pub(super) fn bounds(
     state: &State,
-    epoch: Epoch,
     topic: TopicId,
     group: Option<GroupId>,
+    may_be_behind: bool,
 ) -> Result<Outcome, Refused> {
     let subscription =
         group.map(|group| subscribed(state, group, topic)).transpose()?.map(|(.., it)| it);
@@ -121,5 +121,10 @@ pub(super) fn bounds(
         Bounds { start, end, floor, messages, pending }
     });
     let generation = subscription.map_or(0, Subscription::generation);
-    Ok(Outcome::Bounds { epoch, generation, queues: queues.collect() })
+    Ok(Outcome::Bounds {
+        epoch: state.tip.epoch,
+        generation,
+        queues: queues.collect(),
+        may_be_behind,
+    })
 }

@@ -179,12 +179,13 @@ impl Core {
             Operation::Locate(handle) => self.locate(ticket, principal, handle),
             Operation::Bounds { topic, group } => {
                 self.check_readable(topic)?;
-                if self.serving_master().is_none()
+                let may_be_behind = self.serving_master().is_none();
+                if may_be_behind
                     && group.is_some_and(|group| self.state.subscription(group, topic).is_none())
                 {
                     return Err(not_master());
                 }
-                return queries::bounds(&self.state, self.state.tip.epoch, topic, group).map(Some);
+                return queries::bounds(&self.state, topic, group, may_be_behind).map(Some);
             }
             Operation::OffsetsAt { topic, time } => {
                 self.check_readable(topic)?;

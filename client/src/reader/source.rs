@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::Error;
 use crate::backoff::pause_for_master;
-use crate::cluster::{Replicas, Roster, Route, Share};
+use crate::cluster::{Replicas, Route, Share};
 use crate::link::FromReply;
 
 /// A read that a seek abandons stays on the broker for this long.
@@ -68,10 +68,10 @@ impl Source {
     pub async fn locate(&self, origin: Origin, deadline: Instant) -> Result<Place, Error> {
         let (Share { link, roster, .. }, since) = (&self.replicas.share, Instant::now());
         loop {
-            let Roster { epoch, has_master, .. } = *roster.borrow();
-            let place = self.ask_for_place(origin, deadline).await?;
-            // A former master answers as a slave does, and so does a new one before it serves.
-            if !origin.needs_master() || place.epoch > epoch || place.epoch == epoch && has_master {
+            let epoch = roster.borrow().epoch;
+            let (place, may_be_behind) = self.ask_for_place(origin, deadline).await?;
+            // A master that has been replaced may not know it yet.
+            if !origin.needs_master() || !may_be_behind && place.epoch >= epoch {
                 return Ok(place);
             }
             let pause = pause_for_master(since.elapsed());
@@ -95,21 +95,24 @@ impl Source {
         self.replicas.share.link.ask(self.route.version, kind, deadline).await
     }
 
-    async fn ask_for_place(&self, origin: Origin, deadline: Instant) -> Result<Place, Error> {
+    /// Also says whether the broker that answered may be behind.
+    async fn ask_for_place(
+        &self,
+        origin: Origin,
+        deadline: Instant,
+    ) -> Result<(Place, bool), Error> {
         let topic_id = self.route.topic_id;
         let get = request::Kind::GetQueues(wire::GetQueues { topic_id, group_id: self.group_id });
+        let wire::Queues { epoch, queues, generation, may_be_behind } = match origin {
+            Origin::Time(_) if self.group_id == 0 => wire::Queues::default(),
+            _ => self.ask(origin, get, deadline).await?,
+        };
         let place =
             if let Origin::Time(Timestamp(time_ms)) | Origin::EndAt(Timestamp(time_ms)) = origin {
-                let generation = match self.group_id {
-                    0 => 0,
-                    _ => self.ask::<wire::Queues>(origin, get, deadline).await?.generation,
-                };
                 let find = request::Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms });
                 let wire::Offsets { epoch, offsets } = self.ask(origin, find, deadline).await?;
                 Place { offsets, epoch, generation }
             } else {
-                let wire::Queues { epoch, queues, generation } =
-                    self.ask(origin, get, deadline).await?;
                 let offsets = queues.iter().map(|queue| match origin {
                     Origin::Last => queue.end,
                     Origin::Floors => queue.floor,
@@ -120,7 +123,7 @@ impl Source {
         if place.offsets.len() < self.queues as usize {
             return Err(Error::Protocol("a broker knows fewer queues than the route".into()));
         }
-        Ok(place)
+        Ok((place, may_be_behind))
     }
 
     /// Finds `origin` or else makes `read`, and goes on trying for as long as the set is away.

@@ -13,7 +13,12 @@ use crate::{Rig, route};
 fn tell_queues(asked: &Asked, count: usize, floor: u64, generation: u64) {
     assert!(matches!(asked.kind, request::Kind::GetQueues(_)), "{asked:?}");
     let queues = vec![wire::QueueBounds { end: 50, floor, ..Default::default() }; count];
-    asked.answer(response::Kind::Queues(wire::Queues { epoch: 10, queues, generation }));
+    asked.answer(response::Kind::Queues(wire::Queues {
+        epoch: 10,
+        queues,
+        generation,
+        may_be_behind: false,
+    }));
 }
 
 /// Answers a Read with the next message of its lowest queue.

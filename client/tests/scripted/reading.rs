@@ -29,7 +29,7 @@ fn trio(version: u64, epoch: u64, master: Option<u32>) -> wire::Route {
 
 fn tell_ends(asked: &Asked, epoch: u64, end: u64) {
     let queues = vec![wire::QueueBounds { end, ..Default::default() }; 4];
-    asked.answer(response::Kind::Queues(wire::Queues { epoch, queues, generation: 0 }));
+    asked.answer(response::Kind::Queues(wire::Queues { epoch, queues, ..Default::default() }));
 }
 
 /// Answers a Read with the next message of queue 0.
@@ -90,7 +90,9 @@ async fn the_end_is_taken_only_from_a_master_that_serves() {
     assert!(elected.asked_until_idle().await.is_empty());
 
     pushes.push_route(trio(11, 2, Some(2)));
-    for (epoch, end) in [(1, 5), (2, 8)] {
+    for (epoch, may_be_behind, end) in [(1, false, 5), (2, true, 6), (2, false, 8)] {
+        let queues = wire::Queues { epoch, may_be_behind, ..Default::default() };
+        elected.asked().await.answer(response::Kind::Queues(queues));
         let offsets = wire::Offsets { epoch, offsets: vec![end; 4] };
         elected.asked().await.answer(response::Kind::Offsets(offsets));
     }

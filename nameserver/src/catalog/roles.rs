@@ -81,7 +81,7 @@ impl SetRecord {
                 "{process} is not in sync, so it may lack acknowledged messages; --force is \
                  needed to elect it and give those up"
             )
-        } else if !force && broker.suspect {
+        } else if !force && broker.suspect && self.fittest().is_none_or(|it| it.id != broker.id) {
             format!(
                 "{process} is suspect: it may have lost messages that it had not synced; --force \
                  is needed to elect it and give those up"

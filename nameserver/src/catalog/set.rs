@@ -113,12 +113,18 @@ impl SetRecord {
     }
 
     fn candidate(&self) -> Option<&Broker> {
+        match self.view.settings.as_ref()?.auto_failover {
+            true => self.fittest(),
+            false => self.in_sync().find(|broker| broker.alive && broker.id == CONFIGURED_MASTER),
+        }
+    }
+
+    /// The broker that certainly has all that any other has, if one is alive.
+    pub(super) fn fittest(&self) -> Option<&Broker> {
         let holder = self.holder.as_ref();
         let was_master = |broker: &Broker| holder.is_some_and(|held| held.broker_id == broker.id);
-        let mut alive = self.in_sync().filter(|broker| broker.alive);
-        if !self.view.settings.as_ref()?.auto_failover {
-            alive.find(|broker| broker.id == CONFIGURED_MASTER)
-        } else if self.in_sync().any(|broker| !broker.suspect) {
+        let alive = self.in_sync().filter(|broker| broker.alive);
+        if self.in_sync().any(|broker| !broker.suspect) {
             let sound = alive.filter(|broker| !broker.suspect);
             sound.max_by_key(|broker| (was_master(broker), Reverse(broker.id)))
         } else if self.in_sync().all(|broker| broker.alive) {

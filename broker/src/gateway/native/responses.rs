@@ -118,7 +118,7 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
                 topic_ttl_ms,
             })
         }
-        Outcome::Bounds { epoch, generation, queues } => {
+        Outcome::Bounds { epoch, generation, queues, may_be_behind } => {
             let queues = queues.iter().map(|queue| wire::QueueBounds {
                 start: queue.start.0,
                 end: queue.end.0,
@@ -126,7 +126,12 @@ fn answer(outcome: Outcome) -> (Kind, Vec<Bytes>) {
                 messages: queue.messages,
                 pending: queue.pending,
             });
-            Kind::Queues(wire::Queues { epoch: epoch.0, generation, queues: queues.collect() })
+            Kind::Queues(wire::Queues {
+                epoch: epoch.0,
+                generation,
+                queues: queues.collect(),
+                may_be_behind,
+            })
         }
         Outcome::Offsets { epoch, offsets } => Kind::Offsets(wire::Offsets {
             epoch: epoch.0,

@@ -296,6 +296,16 @@ fn resigning_to_an_unfit_successor_raises_the_revision_and_nothing_else() {
 }
 
 #[test]
+fn with_fixed_roles_an_operator_needs_no_force_for_the_longest_log_after_a_power_cut() {
+    let (mut set, conflict) = (Set::of_three(false), RefusalCode::Conflict);
+    set.start(0, Cut, (1, 3));
+    set.start(1, Suspect, (1, 5));
+    assert_eq!(set.start(2, Suspect, (1, 6)), "1: -0? 1? 2?");
+    set.catalog.refuses(elect(1, false), conflict, "is suspect");
+    assert_eq!(set.must(elect(2, false)), "2: -0? 1? *2?");
+}
+
+#[test]
 fn an_operator_elects_a_doubtful_broker_only_by_force() {
     let (mut set, conflict) = (Set::of_three(true), RefusalCode::Conflict);
     set.catalog.refuses(elect(1, true), conflict, "`apogee broker switch`");

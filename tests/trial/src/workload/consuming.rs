@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use apogeemq_client::{Consumer, Delivery};
+use apogeemq_client::{Consumer, Delivery, StoredMessage};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -62,7 +62,7 @@ pub(super) fn begin(
     actor: &Actor,
     party: &Party,
     member: &Name,
-    delivery: &Delivery,
+    delivery: &StoredMessage,
 ) -> Option<(Place, Label)> {
     let (place, label) = actor.history().identify(delivery)?;
     actor.record(Event::Delivered {

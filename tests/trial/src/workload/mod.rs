@@ -9,6 +9,7 @@
 mod audit;
 mod consuming;
 mod layout;
+mod listening;
 mod operating;
 mod producing;
 mod purging;
@@ -20,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_client::{Client, Error};
+use apogeemq_client::{Client, Error, Order};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -112,6 +113,11 @@ impl Trial {
                 layout::Style::Cursor => others.spawn(reading::follow(actor(), group)),
                 layout::Style::Session => others.spawn(sessions::forward(actor(), group)),
                 layout::Style::Guests => continue,
+                layout::Style::Ordered(Order::Key) | layout::Style::Selecting(_)
+                    if service == 1 =>
+                {
+                    others.spawn(listening::listen(actor(), group))
+                }
                 _ => others.spawn(consuming::consume(actor(), group)),
             };
         }
