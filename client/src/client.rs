@@ -39,8 +39,6 @@ pub struct Client {
 /// What the handles and the tasks of a client share. Tasks hold this and never a [`Client`], or the
 /// last handle would never be dropped.
 pub(crate) struct Core {
-    /// Tells a broker which connections are this client's. It is never zero.
-    pub id: u64,
     pub context: Arc<Context>,
     pub routes: Arc<Routes>,
     /// The first step of a shutdown.
@@ -276,7 +274,6 @@ impl ClientBuilder {
 
         let (is_running, running) = watch::channel(());
         let core = Arc::new(Core {
-            id: context.random() | 1,
             context,
             routes,
             closing: CancellationToken::new(),

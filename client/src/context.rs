@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::transport::Dialer;
@@ -71,6 +71,10 @@ impl Context {
 
     pub fn wall_time(&self) -> Timestamp {
         (self.wall_clock)().into()
+    }
+
+    pub fn wall_micros(&self) -> u64 {
+        (self.wall_clock)().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64)
     }
 
     pub fn random(&self) -> u64 {

@@ -180,8 +180,8 @@ pub(crate) enum Delay {
 #[derive(Debug, Default)]
 pub(crate) struct Open {
     pub consumer: u64,
-    /// Known if its consumers' ids rise from one connection to the next.
-    pub client: Option<u64>,
+    /// When its member began, by the client's clock.
+    pub joined: Option<u64>,
     pub group: GroupId,
     pub topic: TopicId,
     pub member: String,

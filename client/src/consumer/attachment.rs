@@ -192,7 +192,7 @@ impl<'a> Attachment<'a> {
             max_bytes: *bytes,
             member: name.to_string(),
             durable: *is_named,
-            client_id: self.member.core.id,
+            joined_us: self.member.joined_us,
             ..Default::default()
         };
         match grounds {

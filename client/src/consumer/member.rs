@@ -42,6 +42,8 @@ pub(super) type Topic = (Arc<Route>, Grounds);
 pub(super) struct Member {
     pub core: Arc<Core>,
     pub terms: Terms,
+    /// Tells a broker which of two members of one name is the later.
+    pub joined_us: u64,
     pub inbox: Arc<Inbox>,
     /// By topic.
     pub subscriptions: Mutex<BTreeMap<Arc<str>, Arc<Subscription>>>,
@@ -64,9 +66,18 @@ impl Member {
         deadline: Instant,
     ) -> (Arc<Self>, impl Future<Output = Result<(), Error>> + use<>) {
         let (inbox, subscriptions, settlers, failure) = Default::default();
-        let (core, closed) = (core.clone(), Outcome::new());
-        let member =
-            Arc::new(Self { core, terms, inbox, subscriptions, settlers, close, failure, closed });
+        let (core, joined_us, closed) = (core.clone(), core.context.wall_micros(), Outcome::new());
+        let member = Arc::new(Self {
+            core,
+            terms,
+            joined_us,
+            inbox,
+            subscriptions,
+            settlers,
+            close,
+            failure,
+            closed,
+        });
         let first: Vec<_> = topics.into_iter().map(|topic| member.take_up(topic)).collect();
         let (for_task, for_stop, to_run) = (member.clone(), member.clone(), first.clone());
         let stop = OnDrop(move || {

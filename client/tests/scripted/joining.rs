@@ -57,12 +57,12 @@ async fn a_broadcasting_member_keeps_its_position_and_skips_nothing_on_an_added_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_broker_can_tell_which_of_a_clients_opens_is_the_latest() {
+async fn a_broker_can_tell_which_of_a_members_opens_is_the_latest() {
     let (_rig, mut broker, _consumer, open) = consumer().await;
     open.hang_up();
     let again = accept(&mut broker).await;
     let (first, second) = (opening(&open), opening(&again));
-    assert!(first.client_id != 0 && first.client_id == second.client_id);
+    assert!(first.joined_us != 0 && first.joined_us == second.joined_us);
     assert!(first.consumer_id < second.consumer_id);
 }
 

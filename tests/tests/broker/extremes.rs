@@ -76,7 +76,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
             member: n().to_string(),
             durable: yes,
             start_at_end: no,
-            client_id: n(),
+            joined_us: n(),
             temporary: (group_id == 0).then(|| wire::Temporary {
                 filter: None,
                 bound: yes,

@@ -64,7 +64,7 @@ pub(in crate::core) struct Feed {
 #[derive(Debug)]
 pub(super) struct Member {
     pub name: String,
-    pub client: Option<u64>,
+    pub joined: Option<u64>,
     pub credit: Amount,
     pub held: Amount,
     pub filter_version: Option<u64>,

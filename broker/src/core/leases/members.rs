@@ -43,7 +43,7 @@ impl Leases {
     ) -> Result<Option<Kind>, Refused> {
         self.check_room(id, &open)?;
         let Open {
-            client,
+            joined,
             group,
             topic,
             member: name,
@@ -76,13 +76,13 @@ impl Leases {
             }
         };
         let member =
-            Member { name, client, credit, held: Amount::default(), filter_version, durable };
+            Member { name, joined, credit, held: Amount::default(), filter_version, durable };
         feed.check_agreement(&member)?;
         let earlier =
             feed.members.iter().find(|(_, other)| other.name == member.name).map(|(id, _)| *id);
-        let is_later = |it: ConsumerId| it.1 > id.1 && feed.members[&it].client == client;
-        if client.is_some() && earlier.is_some_and(is_later) {
-            return Err(Cause::Unavailable.because("its client has opened the member again since"));
+        let is_later = |it: ConsumerId| (feed.members[&it].joined, it.1) > (joined, id.1);
+        if joined.is_some() && earlier.is_some_and(is_later) {
+            return Err(Cause::Unavailable.because("a later consumer has the same member name"));
         }
         feed.admit(id, member);
         self.consumers.insert(id, key.clone());

@@ -322,14 +322,15 @@ fn whatever_happens_each_message_has_one_holder_and_is_delivered_until_acked() {
 }
 
 #[test]
-fn an_open_that_is_read_late_does_not_displace_its_clients_later_one() {
+fn an_open_that_is_read_late_does_not_displace_a_later_one() {
     let mut rig = Rig::new(Flush::Async);
-    let mut open = |session, consumer, client| {
-        let open = Open { consumer, client: Some(client), ..opening(1) };
+    let mut open = |session, consumer, joined| {
+        let open = Open { consumer, joined: Some(joined), ..opening(1) };
         rig.ask(SessionId(session), Operation::OpenConsumer(open)).map_err(|refused| refused.cause)
     };
     assert_eq!(open(1, 5, 77), Ok(Outcome::Done));
     assert_eq!(open(2, 4, 77), Err(Cause::Unavailable));
-    assert_eq!(open(3, 6, 77), Ok(Outcome::Done));
-    assert_eq!(open(4, 1, 88), Ok(Outcome::Done));
+    assert_eq!(open(3, 9, 66), Err(Cause::Unavailable));
+    assert_eq!(open(4, 6, 77), Ok(Outcome::Done));
+    assert_eq!(open(5, 1, 88), Ok(Outcome::Done));
 }

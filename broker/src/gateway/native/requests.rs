@@ -179,7 +179,7 @@ fn operation(
             open.temporary,
             Open {
                 consumer: open.consumer_id,
-                client: unless_zero(open.client_id),
+                joined: unless_zero(open.joined_us),
                 group: GroupId(open.group_id),
                 topic: TopicId(open.topic_id),
                 member: open.member,
