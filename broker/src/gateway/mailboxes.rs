@@ -30,6 +30,7 @@ const STALL: Duration = Duration::from_secs(2);
 pub(crate) struct Mailboxes {
     by_address: Mutex<HashMap<String, Arc<Queue>>>,
     total_bytes: Arc<AtomicUsize>,
+    made: AtomicUsize,
 }
 
 /// A connection's claim to an address, which ends when this is dropped.
@@ -41,6 +42,8 @@ pub(crate) struct Mailbox<'a> {
 
 #[derive(Debug)]
 struct Queue {
+    /// Higher for a later connection.
+    number: usize,
     letters: mpsc::UnboundedSender<Letter>,
     backlog: Arc<Mutex<Backlog>>,
 }
@@ -65,7 +68,7 @@ impl Mailboxes {
     pub fn mailbox(&self) -> (Mailbox<'_>, mpsc::UnboundedReceiver<Letter>) {
         let (letters, receiver) = mpsc::unbounded_channel();
         let backlog = Arc::new(Mutex::new(Backlog { bytes: 0, moved_at: Instant::now() }));
-        let queue = Arc::new(Queue { letters, backlog });
+        let queue = Arc::new(Queue { number: self.made.fetch_add(1, Relaxed), letters, backlog });
         (Mailbox { all: self, queue, address: Mutex::default() }, receiver)
     }
 
@@ -100,13 +103,18 @@ impl Mailboxes {
 }
 
 impl Mailbox<'_> {
-    /// Takes the key's address, also from a connection whose end has not been noticed yet.
+    /// Takes the key's address, also from an earlier connection whose end has not been noticed yet.
+    /// A later one keeps it, since this request was then read after its client had moved on.
     pub fn open(&self, key: &ReplyKey) {
         let address = key.address();
         if self.address.lock().as_ref() != Some(&address) {
             self.close();
         }
-        self.all.by_address.lock().insert(address.clone(), self.queue.clone());
+        let mut all = self.all.by_address.lock();
+        if all.get(&address).is_none_or(|holder| holder.number < self.queue.number) {
+            all.insert(address.clone(), self.queue.clone());
+        }
+        drop(all);
         *self.address.lock() = Some(address);
     }
 
@@ -168,6 +176,7 @@ mod tests {
         let ((old, mut for_old), (new, mut for_new)) = (all.mailbox(), all.mailbox());
         old.open(&key(1));
         new.open(&key(1));
+        old.open(&key(1));
         drop(old);
         assert_eq!(post(&all, 1, &small), Ok(()));
         assert!(for_new.try_recv().is_ok() && for_old.try_recv().is_err());
