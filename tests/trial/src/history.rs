@@ -123,6 +123,8 @@ pub enum Event {
         label: Label,
         token: Option<u64>,
     },
+    /// A member of an exclusive party may be about to close, so that a standby need not wait.
+    Leaving,
     /// The party's work on a message is done, and its ack is about to leave.
     Finished(Name, Place),
     /// A client's ack or commit was confirmed.

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::facts::Facts;
-use super::{Fault, Findings};
+use super::{Fault, Findings, Promise};
 use crate::{Event, Kind, Label, Name, Party, Place};
+
+/// Half of what lies between a lost holder's last chance to begin a message and its standby's first.
+const TAKEOVER_MARGIN: Duration = Duration::from_millis(500);
 
 pub(super) fn check(facts: &Facts<'_>, found: &mut Findings) {
     for (_, event) in facts.events {
@@ -125,10 +128,15 @@ fn check_acks(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
 }
 
 /// A fencing token belongs to one member. In an exclusive group, nobody begins a message once a
-/// later holder has.
+/// later holder has, nor right after one that has not closed and so might have begun another.
 fn check_holders(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
-    let (mut holders, mut highest) = (BTreeMap::<_, &Name>::new(), 0);
+    // Changes of the holder are records, and may be lost with the others.
+    if facts.rules.promise == Promise::NothingIsMadeUp {
+        return;
+    }
+    let (mut holders, mut highest, mut active) = (BTreeMap::<_, &Name>::new(), 0, None);
     for (at, event) in facts.events {
+        active.take_if(|_| matches!(event, Event::Leaving));
         let Event::Delivered { party: name, member, place, token: Some(token), .. } = event else {
             continue;
         };
@@ -145,6 +153,16 @@ fn check_holders(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
             let detail =
                 format!("at {at:?}, {member} of {name} began {place:?} after its successor");
             found.add(Fault::TwoHolders, detail);
+        }
+        if let Some((other, then)) = active.replace((member, *at)).filter(|_| party.is_exclusive)
+            && other != member
+            && *token > highest
+            && *at < then + TAKEOVER_MARGIN
+        {
+            found.add(
+                Fault::TwoHolders,
+                format!("at {at:?}, {member} of {name} did not wait for {other}"),
+            );
         }
         highest = highest.max(*token);
     }

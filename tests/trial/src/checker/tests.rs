@@ -272,13 +272,17 @@ fn an_acked_message_comes_again_only_from_a_prefetch_or_a_deposed_master() {
 
 #[test]
 fn an_exclusive_queue_has_one_holder_at_a_time() {
-    let holders = |turns: &'static [(u64, u64)]| {
-        faults(NothingIsMadeUp, Party { is_exclusive: true, ..Party::default() }, |it| {
-            turns
-                .iter()
-                .for_each(|&(member, token)| it.deliver(Label(0), at(0), member, Some(token)));
+    let play = |between: fn(&Story), turns: &'static [(u64, u64)]| {
+        faults(NothingSeenIsLost, Party { is_exclusive: true, ..Party::default() }, |it| {
+            for &(member, token) in turns {
+                it.deliver(Label(0), at(0), member, Some(token));
+                between(it);
+            }
         })
     };
+    assert_eq!(play(|it| it.wait(100), &[(1, 5), (2, 6)]), [TwoHolders]);
+    assert_eq!(play(|it| it.add(Event::Leaving), &[(1, 5), (2, 6)]), []);
+    let holders = |turns| play(|it| it.wait(1000), turns);
     assert_eq!(holders(&[(1, 5), (1, 5), (2, 6), (1, 7)]), []);
     assert_eq!(holders(&[(1, 5), (2, 5)]), [TwoHolders]);
     assert_eq!(holders(&[(1, 5), (2, 6), (1, 5)]), [TwoHolders]);

@@ -20,6 +20,8 @@ pub struct Disk {
     pub fs: SimulatedFileSystem,
     /// How often a job is held up, and for how long at most.
     pub slowness: (f64, Duration),
+    /// How long any other job may take.
+    pub jitter: Duration,
     pub inbox: Arc<Inbox>,
     waiting: Vec<(Duration, Job)>,
     /// Each byte's file and position, with its right value and its wrong one.
@@ -34,8 +36,8 @@ pub struct Inbox(Mutex<Vec<Job>>);
 
 impl Disk {
     pub fn new(rng: Rng) -> Self {
-        let (fs, slowness, inbox, waiting, rotten, is_full) = Default::default();
-        let mut disk = Self { fs, slowness, inbox, waiting, rotten, is_full, rng };
+        let (fs, slowness, jitter, inbox, waiting, rotten, is_full) = Default::default();
+        let mut disk = Self { fs, slowness, jitter, inbox, waiting, rotten, is_full, rng };
         disk.make_room();
         disk
     }
@@ -44,11 +46,9 @@ impl Disk {
     pub fn work(&mut self, now: Duration) -> bool {
         for job in std::mem::take(&mut *self.inbox.0.lock()) {
             let (odds, longest) = self.slowness;
-            let delay = if self.rng.f64() < odds {
-                longest.mul_f64(self.rng.f64())
-            } else {
-                Duration::ZERO
-            };
+            let is_late = self.rng.f64() < odds;
+            let delay = if is_late { longest } else { self.jitter.mul_f64(self.rng.f64()) };
+            let delay = delay.mul_f64(self.rng.f64());
             self.waiting.insert(self.rng.usize(..=self.waiting.len()), (now + delay, job));
         }
         while let Some(index) = self.waiting.iter().position(|(due, _)| *due <= now) {
@@ -118,8 +118,8 @@ impl Disk {
         }
     }
 
-    pub fn has_late_jobs(&self) -> bool {
-        !self.waiting.is_empty()
+    pub fn has_late_jobs(&self, now: Duration) -> bool {
+        self.waiting.iter().any(|(due, _)| *due > now + self.jitter)
     }
 
     pub fn has_rotted(&self) -> bool {

@@ -9,6 +9,7 @@ use apogeemq_client::Client;
 use apogeemq_nameserver::Nameserver;
 use apogeemq_node::{Clock, Env};
 use apogeemq_protocol::Timestamp;
+use apogeemq_trial::Event;
 use apogeemq_trial::workload::Trial;
 use fastrand::Rng;
 use futures_util::FutureExt;
@@ -172,9 +173,9 @@ impl Machine {
     }
 
     /// Whether a fault that is over still has it in its grip.
-    pub fn is_still_ailing(&self) -> bool {
+    pub fn is_still_ailing(&self, now: Duration) -> bool {
         let is_stopping = |process: &Process| process.terminate.is_cancelled();
-        self.disk.has_late_jobs() || self.process.as_ref().is_none_or(is_stopping)
+        self.disk.has_late_jobs(now) || self.process.as_ref().is_none_or(is_stopping)
     }
 
     /// A broker with damage and no peer in sync stays down until its operator restores the file.
@@ -235,13 +236,16 @@ impl Machine {
                 Box::pin(async move {
                     let client = connecting.await.map_err(|error| error.to_string())?;
                     progress.is_ready.store(true, Relaxed);
-                    let work = match errand {
+                    let work = match errand.clone() {
                         Errand::Serve(trial, number) => {
                             trial.serve(client.clone(), number, seed).boxed()
                         }
                         Errand::Direct(direct) => direct(client.clone()),
                     };
                     terminate.run_until_cancelled(work).await;
+                    if let Errand::Serve(trial, _) = errand {
+                        trial.history().record(Event::Leaving);
+                    }
                     // It fails if what it waits for is cut off.
                     _ = client.shutdown().await;
                     Ok(())

@@ -51,6 +51,8 @@ struct Wires {
     cuts: BTreeMap<(Host, Host), usize>,
     /// The most that a packet from or to a host is delayed.
     delays: BTreeMap<Host, Duration>,
+    /// The same for all hosts.
+    jitter: Duration,
     without_power: Vec<Host>,
     /// Of everything that has been delivered, and when.
     digest: DefaultHasher,
@@ -80,10 +82,20 @@ enum Packet {
 
 impl Network {
     pub fn new(rng: Rng) -> Self {
-        let (now, ends, ends_made, listeners, cuts, delays, without_power, digest) =
+        let (now, ends, ends_made, listeners, cuts, delays, jitter, without_power, digest) =
             Default::default();
-        let wires =
-            Wires { now, rng, ends, ends_made, listeners, cuts, delays, without_power, digest };
+        let wires = Wires {
+            now,
+            rng,
+            ends,
+            ends_made,
+            listeners,
+            cuts,
+            delays,
+            jitter,
+            without_power,
+            digest,
+        };
         Self(Arc::new(Mutex::new(wires)))
     }
 
@@ -120,6 +132,10 @@ impl Network {
 
     pub fn delay(&self, host: Host, at_most: Duration) {
         self.0.lock().delays.insert(host, at_most);
+    }
+
+    pub fn set_jitter(&self, at_most: Duration) {
+        self.0.lock().jitter = at_most;
     }
 
     /// Breaks about half of a host's connections, and loses what was on its way.
@@ -185,7 +201,8 @@ impl Wires {
 
     fn send(&mut self, to: usize, packet: Packet) {
         let delay = |id| self.delays.get(&self.ends[&id].host).copied().unwrap_or_default();
-        let due = self.now + delay(to).max(delay(to ^ 1)).mul_f64(self.rng.f64().powi(3));
+        let due = self.now
+            + delay(to).max(delay(to ^ 1)).max(self.jitter).mul_f64(self.rng.f64().powi(3));
         let end = self.end(to);
         if let Packet::Data(bytes) = &packet {
             end.pending_bytes += bytes.len();

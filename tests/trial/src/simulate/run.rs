@@ -52,6 +52,9 @@ pub fn run(seed: u64, log: bool) -> bool {
     while !director.is_prepared.load(Relaxed) && !director.is_done.load(Relaxed) {
         world.step();
     }
+    // The cluster was prepared in peace, which is quicker.
+    world.machines.iter_mut().for_each(|machine| machine.disk.jitter = scenario.jitter.0);
+    world.network.set_jitter(scenario.jitter.1);
     let calm_at = world.now + scenario.length;
     world.down_until.fill(world.now);
     while world.now < calm_at {
@@ -64,7 +67,7 @@ pub fn run(seed: u64, log: bool) -> bool {
     // A stalled job or a slow stop may outlast its fault.
     let deadline = world.now + PATIENCE;
     while !director.is_done.load(Relaxed) {
-        if world.now > deadline || !world.machines.iter().any(|it| it.is_still_ailing()) {
+        if world.now > deadline || !world.machines.iter().any(|it| it.is_still_ailing(world.now)) {
             director.calm.cancel();
         }
         world.step();

@@ -43,6 +43,8 @@ pub struct Scenario {
     pub step: Duration,
     /// How far a machine's clock may be off for good.
     pub skew: Duration,
+    /// How long a sound disk and a sound network may take, so that a fault finds work half done.
+    pub jitter: (Duration, Duration),
 }
 
 impl Scenario {
@@ -87,6 +89,7 @@ impl Scenario {
             length: Duration::from_secs(rng.u64(8..25)),
             step: millis(rng, &[2, 5, 5, 10]),
             skew: millis(rng, &[0, 0, 50, 1000]),
+            jitter: (millis(rng, &[0, 20, 80]), millis(rng, &[0, 0, 40])),
         }
     }
 

@@ -34,6 +34,9 @@ pub(super) async fn consume(mut actor: Actor, group: Group) {
                 }
             }
         }
+        if party.is_exclusive {
+            actor.record(Event::Leaving);
+        }
         _ = consumer.close().await;
         actor.pause(2.0).await;
     }
@@ -95,9 +98,7 @@ fn finish(
 }
 
 fn fail(actor: &mut Actor, group: Group, party: &Party, place: Place, delivery: Delivery) {
-    if !party.is_ordered && group.style != Style::Broadcast {
-        actor.trial.0.retried.lock().insert(copy_of(&party.name, &delivery));
-    }
+    note_failure(actor, group, party, &delivery);
     match actor.rng.u8(..4) {
         0 if group.style == Style::Shared => {
             actor.record(Event::Rejecting(party.name.clone(), place));
@@ -112,6 +113,12 @@ fn fail(actor: &mut Actor, group: Group, party: &Party, place: Place, delivery: 
 /// Tells a message from its copies in the group's retry topic.
 pub(super) type Instance = (Name, Place, u32);
 
-fn copy_of(party: &Name, delivery: &Delivery) -> Instance {
+pub(super) fn note_failure(actor: &Actor, group: Group, party: &Party, message: &StoredMessage) {
+    if !party.is_ordered && group.style != Style::Broadcast {
+        actor.trial.0.retried.lock().insert(copy_of(&party.name, message));
+    }
+}
+
+fn copy_of(party: &Name, delivery: &StoredMessage) -> Instance {
     (party.clone(), Place::of(delivery), delivery.origin().map_or(0, |origin| origin.attempts))
 }

@@ -6,7 +6,7 @@ use apogeemq_client::{StoredMessage, Verdict};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::consuming::begin;
+use super::consuming::{begin, note_failure};
 use super::layout::Group;
 use super::{Actor, LEASE};
 use crate::{Event, Party};
@@ -22,7 +22,7 @@ pub(super) async fn listen(mut actor: Actor, group: Group) {
             let handlers = handlers.clone();
             let consumer = group.consumer(&actor.client, &actor.member());
             consumer.listen(HANDLERS, move |message| {
-                let work = handle(&mut handlers.0.lock(), &handlers.1, &message);
+                let work = handle(&mut handlers.0.lock(), group, &handlers.1, &message);
                 async { Ok(work.await) }
             })
         };
@@ -36,17 +36,21 @@ pub(super) async fn listen(mut actor: Actor, group: Group) {
 /// Takes a moment as a rule, and now and then so long that it is cancelled.
 fn handle(
     actor: &mut Actor,
+    group: Group,
     party: &Party,
     message: &StoredMessage,
 ) -> impl Future<Output = Verdict> + use<> {
     // A listener lasts as long as its service, and has one name throughout.
     let begun = begin(actor, party, &format!("listener-{}", actor.life).into(), message);
     let time = LEASE.mul_f64(actor.rng.f64() * if actor.dares(30) { 1.5 } else { 0.02 });
-    let (fails, history, party) = (actor.dares(8), actor.history().clone(), party.name.clone());
+    let (fails, history, name) = (actor.dares(8), actor.history().clone(), party.name.clone());
+    if fails || time > LEASE / 2 {
+        note_failure(actor, group, party, message);
+    }
     async move {
         sleep(time).await;
         let Some((place, _)) = begun.filter(|_| !fails) else { return Verdict::ReconsumeLater };
-        history.record(Event::Finished(party, place));
+        history.record(Event::Finished(name, place));
         Verdict::Success
     }
 }
