@@ -4,11 +4,17 @@
 //! |---|---|---|
 //! | up to 64 KiB | many at a time, into the connection's buffer | copied out, so it pins nothing |
 //! | larger | its first 64 KiB likewise, the rest straight into place | reserved from a shared budget |
+//!
+//! Slow peers that claim large frames could fill the queue for that budget, and each would have to be
+//! found out in its turn. So a frame that waits is read on meanwhile, into spare memory that it earns by
+//! what has arrived. A quick one is whole before its turn, and the slow ones are found out together.
 
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use apogeemq_protocol::frame::{Frame, FrameDecoder, FrameError};
@@ -16,7 +22,7 @@ use apogeemq_protocol::wire::{Refusal, RefusalCode, Request};
 use bytes::{BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 const IDLE_BUFFER_BYTES: usize = 4 << 10;
 const BUSY_BUFFER_BYTES: usize = 64 << 10;
@@ -29,6 +35,8 @@ const EASY_PACE: Pace = Pace { grace: Duration::from_secs(30), bytes_per_second:
 /// What it must keep up with while other frames wait for memory.
 const BRISK_PACE: Pace = Pace { grace: Duration::from_secs(2), bytes_per_second: 256 << 10 };
 const PACE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a frame that is read on while it waits may take for each 64 KiB.
+const STRIDE_LIMIT: Duration = Duration::from_secs(2);
 
 struct Pace {
     grace: Duration,
@@ -40,27 +48,29 @@ struct Pace {
 pub struct ReadLimits {
     max_frame_bytes: usize,
     budget: Arc<Semaphore>,
+    spare: Arc<Semaphore>,
     waiting: Arc<AtomicUsize>,
 }
 
 impl ReadLimits {
     /// `budget_bytes` bounds the large frames that are partly read at any one time. It is raised to
-    /// `max_frame_bytes` if it is less.
+    /// `max_frame_bytes` if it is less. Those that wait for it share half as much again.
     pub fn new(max_frame_bytes: usize, budget_bytes: usize) -> Self {
         let max_frame_bytes = max_frame_bytes.min(u32::MAX as usize);
         let budget = Semaphore::new(budget_bytes.max(max_frame_bytes).min(Semaphore::MAX_PERMITS));
-        Self { max_frame_bytes, budget: Arc::new(budget), waiting: Arc::default() }
+        let spare = Arc::new(Semaphore::new((budget_bytes / 2).min(Semaphore::MAX_PERMITS)));
+        Self { max_frame_bytes, budget: Arc::new(budget), spare, waiting: Arc::default() }
     }
 
     async fn reserve(self, bytes: usize) -> OwnedSemaphorePermit {
-        struct Waiting(Arc<AtomicUsize>);
-        impl Drop for Waiting {
+        struct Counted(Arc<AtomicUsize>);
+        impl Drop for Counted {
             fn drop(&mut self) {
                 self.0.fetch_sub(1, Ordering::Relaxed);
             }
         }
         self.waiting.fetch_add(1, Ordering::Relaxed);
-        let _waiting = Waiting(self.waiting);
+        let _counted = Counted(self.waiting);
         self.budget.acquire_many_owned(bytes as u32).await.expect("the budget is never closed")
     }
 }
@@ -124,8 +134,35 @@ pub struct RequestReader<R> {
 }
 
 enum LargeFrame {
-    Waiting(Pin<Box<dyn Future<Output = OwnedSemaphorePermit> + Send + Sync>>),
+    Waiting(Waiting),
     Arriving { bytes: Vec<u8>, since: Instant, checks: u32, reserved: OwnedSemaphorePermit },
+}
+
+/// A frame that has no share of the budget yet.
+struct Waiting {
+    reservation: Pin<Box<dyn Future<Output = OwnedSemaphorePermit> + Send + Sync>>,
+    size: usize,
+    since: Instant,
+    /// For what the buffer may hold beyond its usual size.
+    spare: Option<OwnedSemaphorePermit>,
+    /// When the stride that is being read began.
+    stride_began: Instant,
+}
+
+impl Waiting {
+    /// How much more may be read into `buffer`. When it is full it is doubled, if there is spare memory.
+    fn room(&mut self, buffer: &mut Vec<u8>, pool: &Arc<Semaphore>) -> usize {
+        let earned = self.spare.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        if let room @ 1.. = BUSY_BUFFER_BYTES + earned - buffer.len() {
+            return room;
+        }
+        let more = buffer.len().min(self.size - buffer.len());
+        let Ok(mut spare) = pool.clone().try_acquire_many_owned(more as u32) else { return 0 };
+        self.spare.take().into_iter().for_each(|earlier| spare.merge(earlier));
+        (self.spare, self.stride_began) = (Some(spare), Instant::now());
+        buffer.reserve_exact(more);
+        more
+    }
 }
 
 impl<R: AsyncRead + Unpin> RequestReader<R> {
@@ -175,8 +212,10 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
             self.buffer.drain(..std::mem::take(&mut self.taken));
             match self.decoder.frame_size(&self.buffer)? {
                 Some(size) if self.buffer.len() >= BUSY_BUFFER_BYTES => {
-                    let reservation = self.limits.clone().reserve(size);
-                    self.large = Some(LargeFrame::Waiting(Box::pin(reservation)));
+                    let reservation = Box::pin(self.limits.clone().reserve(size));
+                    let (since, stride_began) = (Instant::now(), Instant::now());
+                    let waiting = Waiting { reservation, size, since, spare: None, stride_began };
+                    self.large = Some(LargeFrame::Waiting(waiting));
                 }
                 _ if self.fill().await? > 0 => {}
                 _ if self.buffer.is_empty() => return Ok(None),
@@ -186,9 +225,12 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
         let frame = self.read_large().await;
         let large = self.large.take();
         let frame = frame?;
-        if let Some(LargeFrame::Arriving { reserved, .. }) = large {
-            self.handed_over = Some(reserved);
-        }
+        self.handed_over = large.and_then(|large| match large {
+            LargeFrame::Waiting(waiting) => waiting.spare,
+            LargeFrame::Arriving { reserved, .. } => Some(reserved),
+        });
+        self.last_heard = Instant::now();
+        self.last_busy = self.last_heard;
         Ok(Some(frame))
     }
 
@@ -234,15 +276,16 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
     }
 
     async fn read_large(&mut self) -> Result<Bytes, ReadError> {
-        if let Some(LargeFrame::Waiting(reservation)) = &mut self.large {
-            let reserved = reservation.await;
+        if let Some(reserved) = self.wait_and_read_on().await? {
             let mut bytes = Vec::with_capacity(reserved.num_permits());
             bytes.append(&mut self.buffer);
+            self.buffer.shrink_to(BUSY_BUFFER_BYTES);
             self.large =
                 Some(LargeFrame::Arriving { bytes, since: Instant::now(), checks: 0, reserved });
         }
         let Some(LargeFrame::Arriving { bytes, since, checks, reserved }) = &mut self.large else {
-            unreachable!("a large frame has begun");
+            let whole = std::mem::replace(&mut self.buffer, Vec::with_capacity(IDLE_BUFFER_BYTES));
+            return Ok(whole.into());
         };
         let size = reserved.num_permits();
         while let missing @ 1.. = size - bytes.len() {
@@ -267,9 +310,40 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
                 return Err(ReadError::TooSlow { received, size, waited });
             }
         }
-        self.last_heard = Instant::now();
-        self.last_busy = self.last_heard;
         Ok(std::mem::take(bytes).into())
+    }
+
+    /// Gives a waiting frame's share of the budget, or nothing once the buffer has all of the frame.
+    async fn wait_and_read_on(&mut self) -> Result<Option<OwnedSemaphorePermit>, ReadError> {
+        let Some(LargeFrame::Waiting(waiting)) = &mut self.large else { return Ok(None) };
+        while self.buffer.len() < waiting.size {
+            // Asked first, so that a frame which need not wait takes no spare memory.
+            let asked = poll_fn(|context| Poll::Ready(waiting.reservation.as_mut().poll(context)));
+            if let Poll::Ready(reserved) = asked.await {
+                return Ok(Some(reserved));
+            }
+            let (received, room) =
+                (self.buffer.len(), waiting.room(&mut self.buffer, &self.limits.spare));
+            let (mut rest, deadline) =
+                ((&mut self.buffer).limit(room), waiting.stride_began + STRIDE_LIMIT);
+            let read = tokio::select! {
+                biased;
+                reserved = &mut waiting.reservation => return Ok(Some(reserved)),
+                read = timeout_at(deadline, self.reader.read_buf(&mut rest)), if room > 0 => read,
+                () = sleep(PACE_CHECK_INTERVAL), if room == 0 => continue,
+            };
+            let Ok(read) = read else {
+                let (size, waited) = (waiting.size, waiting.since.elapsed());
+                return Err(ReadError::TooSlow { received, size, waited });
+            };
+            if read? == 0 {
+                return Err(cut_short());
+            }
+            if self.buffer.len() / BUSY_BUFFER_BYTES > received / BUSY_BUFFER_BYTES {
+                waiting.stride_began = Instant::now();
+            }
+        }
+        Ok(None)
     }
 }
 

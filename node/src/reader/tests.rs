@@ -97,3 +97,55 @@ async fn a_stalled_large_frame_loses_its_memory_and_sooner_if_another_needs_it()
     assert_eq!(honest.unwrap().unwrap().attachment.len(), MIB);
     assert_eq!(start.elapsed().as_secs(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_frame_passes_stalled_ones_which_are_all_found_out_together() {
+    let (limits, stalling) = (ReadLimits::new(2 * MIB, 4 * MIB), encode(1, &vec![0; MIB]).await);
+    let (start, mut stalled) = (Instant::now(), tokio::task::JoinSet::new());
+    for _ in 0..20 {
+        let (mut reader, far) = connection(&limits, &stalling[..BUSY_BUFFER_BYTES + 1]).await;
+        stalled.spawn(async move { (reader.next().await, far).0 });
+    }
+    tokio::time::sleep(Duration::from_millis(1)).await;
+
+    let bodies = [vec![7; MIB / 2], vec![8; 10]];
+    let frames = [encode(1, &bodies[0]).await, encode(2, &bodies[1]).await].concat();
+    let (mut quick, _far) = connection(&limits, &frames).await;
+    for body in bodies {
+        assert_eq!(quick.next().await.unwrap().unwrap().attachment, body);
+    }
+    assert_eq!(start.elapsed().as_secs(), 0);
+    // Three have a share of the budget, which nobody else wants then.
+    for _ in 3..20 {
+        assert!(matches!(stalled.join_next().await, Some(Ok(Err(ReadError::TooSlow { .. })))));
+    }
+    assert_eq!((start.elapsed().as_secs(), limits.spare.available_permits()), (2, 2 * MIB));
+}
+
+#[tokio::test(start_paused = true)]
+async fn frames_that_together_exceed_the_spare_memory_all_arrive_whole() {
+    let (limits, mut readers) = (ReadLimits::new(MIB, MIB), tokio::task::JoinSet::new());
+    for id in 1..=20 {
+        let body = Vec::from_iter((0..id * 40_000).map(|at| (at % 251) as u8));
+        let (frame, (near, mut far)) = (encode(id, &body).await, duplex(30_000));
+        let mut reader = RequestReader::new(near, &limits);
+        tokio::spawn(async move { far.write_all(&frame.repeat(2)).await });
+        readers.spawn(async move {
+            for _ in 0..2 {
+                let frame = loop {
+                    tokio::select! {
+                        biased;
+                        frame = reader.next() => break frame.unwrap().unwrap(),
+                        () = tokio::task::yield_now() => {}
+                    }
+                };
+                assert!(frame.attachment == body);
+            }
+        });
+    }
+    readers.join_all().await;
+    assert_eq!(
+        (limits.budget.available_permits(), limits.spare.available_permits()),
+        (MIB, MIB / 2)
+    );
+}
