@@ -21,6 +21,7 @@ pub mod controls;
 pub mod notes;
 pub mod restore;
 
+mod allowance;
 mod broker_conf;
 mod config;
 mod core;

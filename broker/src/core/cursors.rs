@@ -33,6 +33,8 @@ struct Waiting {
     read: Read,
     reader: Reader,
     deadline: Instant,
+    /// It has been tried after its deadline, and so waits only for messages that exist.
+    is_late: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +90,7 @@ impl Cursors {
             read,
             reader,
             deadline,
+            is_late: false,
         });
         Ok(())
     }
@@ -101,16 +104,29 @@ impl Cursors {
         let Some(reads) = self.waiting.get_mut(&topic) else { return };
         // Every pull that waits hears of a reset, since one may be from the queue's last owner.
         let mut told = Vec::new();
+        // A client that does not read may have thousands waiting, which must cost next to nothing.
+        let mut full_session = None;
         reads.retain_mut(|waiting| {
+            let (session, is_due) =
+                (waiting.ticket.session, waiting.deadline <= serving.now.instant);
+            let is_futile = full_session == Some(session) && is_due == waiting.is_late;
+            waiting.is_late = is_due;
             let outcome = match waiting.reader {
+                Reader::Reading if is_futile => return true,
                 Reader::Reading => waiting.attempt(leases, serving),
                 Reader::Pulling(group) => {
                     let id = QueueId { topic, number: waiting.read.positions[0].queue };
                     let rewound = group.and_then(|it| commits.untold_floor(serving.state, it, id));
+                    if is_futile && rewound.is_none() {
+                        return true;
+                    }
                     told.extend(rewound.and(group).map(|group| (group, id)));
                     waiting.attempt_pull(rewound, leases, serving)
                 }
             };
+            if matches!(outcome, Ok(None)) && serving.outbox.room(session, topic) == 0 {
+                full_session = Some(session);
+            }
             // A pull is counted by its gateway, which knows what has passed its filter.
             if let Ok(Some(Outcome::Messages { runs, .. })) = &outcome {
                 let messages = runs.iter().map(|found| u64::from(found.run.count())).sum();

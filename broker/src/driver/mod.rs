@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::rig::Probed;
 use self::rig::Rig;
 use crate::BrokerError;
+use crate::allowance::Allowance;
 use crate::controls::Controls;
 use crate::core::{
     Cause, Core, DueLoad, Effect, Input, LimitedPage, Meters, Now, Outcome, Outlook, Output,
@@ -38,6 +39,10 @@ const INBOX_CAPACITY: usize = 1024;
 /// Each page reads its file's whole table of runs.
 const PINNED_PAGE_BYTES: usize = 4 << 20;
 const MAX_SEARCHES: usize = 2;
+/// Each reads a whole record.
+const MAX_LOCATES: usize = 4;
+/// The memory for the messages that both have found, until their clients have them.
+const FOUND_BYTES: usize = 64 << 20;
 
 /// What other tasks send to the driver.
 #[derive(Debug)]
@@ -126,6 +131,8 @@ pub(crate) struct Driver {
     sessions: BTreeMap<SessionId, mpsc::UnboundedSender<Output>>,
     jobs: FuturesUnordered<BoxFuture<'static, Result<Input, StoreError>>>,
     searches: Arc<Semaphore>,
+    locates: Arc<Semaphore>,
+    found: Allowance,
     outflow: Outflow,
     sync_time: Histogram,
     rig: Option<Rig>,
@@ -174,6 +181,8 @@ impl Driver {
             sessions,
             jobs,
             searches,
+            locates: Arc::new(Semaphore::new(MAX_LOCATES)),
+            found: Allowance::new(FOUND_BYTES),
             outflow: Outflow::new(),
             sync_time: events::sync_time(),
             rig: controls.map(Rig::new),
@@ -195,7 +204,11 @@ impl Driver {
         while open || !self.jobs.is_empty() {
             let first = tokio::select! {
                 biased;
-                _ = ticks.tick() => Some(Input::Tick),
+                _ = ticks.tick() => {
+                    // Tokio would allow a hundred long turns in a row, while heartbeats wait.
+                    tokio::task::yield_now().await;
+                    Some(Input::Tick)
+                }
                 // A turn with no input fires what is due.
                 () = async { sleep_until(next_timer.unwrap_or_else(Instant::now)).await }, if next_timer.is_some() => None,
                 Some(input) = self.jobs.next() => Some(input?),
@@ -320,16 +333,32 @@ impl Driver {
             Effect::Search(ticket, search) => {
                 let (mender, searches, search) =
                     (self.mender.clone(), self.searches.clone(), Arc::new(search));
+                let allowance = self.found.clone();
                 self.jobs.push(Box::pin(async move {
                     let _turn = searches.acquire().await;
                     let outcome = mender.read(move |store| search::answer(store, &search)).await;
-                    Ok(Input::Searched(ticket, outcome.map_err(unreadable)))
+                    let outcome = outcome.map_err(unreadable).and_then(|mut outcome| {
+                        if let Outcome::Messages { runs, .. } = &mut outcome {
+                            *runs = allowance.cover_runs(std::mem::take(runs))?;
+                        }
+                        Ok(outcome)
+                    });
+                    Ok(Input::Searched(ticket, outcome))
                 }));
             }
-            Effect::Locate(locate, pins) => self.start_read(
-                move |store| search::locate(store, locate.handle, &pins),
-                move |found| Input::Located(locate, found),
-            ),
+            Effect::Locate(locate, pins) => {
+                let (mender, locates) = (self.mender.clone(), self.locates.clone());
+                let (allowance, handle) = (self.found.clone(), locate.handle);
+                self.jobs.push(Box::pin(async move {
+                    let _turn = locates.acquire().await;
+                    let found =
+                        mender.read(move |store| search::locate(store, handle, &pins)).await;
+                    let found = found
+                        .map_err(unreadable)
+                        .and_then(|found| Ok(allowance.cover_runs(Vec::from_iter(found))?.pop()));
+                    Ok(Input::Located(locate, found))
+                }));
+            }
             Effect::ToMaster(link, message) => {
                 _ = self.to_master.send_replace(Some((link, message)))
             }

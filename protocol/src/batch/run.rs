@@ -147,6 +147,16 @@ impl Run {
         Self { directory, bodies, ..*self }
     }
 
+    /// The same run, with its bodies passed through `wrap`, which may tie something to their life.
+    ///
+    /// # Panics
+    /// If `wrap` changes their length.
+    pub fn wrapping_bodies(self, wrap: impl FnOnce(Bytes) -> Bytes) -> Self {
+        let (length, bodies) = (self.bodies.len(), wrap(self.bodies));
+        assert_eq!(bodies.len(), length);
+        Self { bodies, ..self }
+    }
+
     /// The first message's entry and stored body.
     pub fn first(&self) -> (Entry<'_>, &[u8]) {
         self.messages().next().expect("a run is never empty")

@@ -9,6 +9,8 @@ use crc_fast::CrcAlgorithm;
 const MAGIC_V1: u32 = 0xDAA3_20A7;
 /// Its topic has two bytes of length.
 const MAGIC_V2: u32 = 0xDAA3_20AB;
+/// What a record takes besides its body, its topic and its properties, with IPv6 addresses.
+const MAX_FIXED_BYTES: usize = 116;
 pub(super) const MAX_V1_TOPIC_BYTES: usize = i8::MAX as usize;
 
 /// The bits of a message's `sysFlag`.
@@ -63,6 +65,8 @@ impl<'a> Record<'a> {
     pub fn put(&self, out: &mut Vec<u8>) {
         let (start, is_long) = (out.len(), self.topic.len() > MAX_V1_TOPIC_BYTES);
         let v6 = |host: SocketAddr, bit| if host.is_ipv6() { bit } else { 0 };
+        // Growing for what follows a large body would double the buffer.
+        out.reserve(MAX_FIXED_BYTES + self.body.len() + self.topic.len() + self.properties.len());
         out.put_u32(0);
         out.put_u32(if is_long { MAGIC_V2 } else { MAGIC_V1 });
         out.put_u32(self.body_checksum());

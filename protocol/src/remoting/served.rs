@@ -8,11 +8,10 @@ use super::posted::Extras;
 use super::properties::{self, *};
 use super::record::MAX_V1_TOPIC_BYTES;
 use super::{Command, Language, Record, sys_flag};
-use crate::batch::{Codec, Entry};
+use crate::batch::{Codec, Compressed, Entry};
+use crate::limits::{FRAME_CEILING_BYTES, MessageLimits};
 use crate::{Handle, Timestamp};
 
-/// What a body may be expanded to for a client that cannot do that itself.
-const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// Left for the properties that say what a message is.
 const RESERVED_BYTES: usize = 2048;
 /// Expands to no bytes.
@@ -25,6 +24,8 @@ pub struct Recipient<'a> {
     pub cluster: &'a str,
     /// The broker that serves it.
     pub store_host: SocketAddr,
+    /// How far a body that does not state its size is expanded, if the reader cannot do that itself.
+    pub max_body_bytes: usize,
     language: Language,
     version: i32,
 }
@@ -53,7 +54,23 @@ pub struct Served<'a> {
 impl<'a> Recipient<'a> {
     /// The sender of `request`.
     pub fn of(request: &Command, cluster: &'a str, store_host: SocketAddr) -> Self {
-        Self { cluster, store_host, language: request.language, version: request.version }
+        let (language, version) = (request.language, request.version);
+        let max_body_bytes = MessageLimits::default().max_body_bytes;
+        Self { cluster, store_host, max_body_bytes, language, version }
+    }
+
+    /// The most that a stored body comes to when it is served.
+    pub fn most_body_bytes(&self, entry: &Entry<'_>, body: &[u8]) -> usize {
+        let expanded = entry.compressed().ok().flatten().filter(|it| !self.reads(it.codec));
+        expanded.map_or(0, |it| self.expansion_limit(it)).max(body.len())
+    }
+
+    /// A stated size has passed the limit of the day on which it was sent.
+    fn expansion_limit(&self, compressed: Compressed) -> usize {
+        match compressed.plain_bytes {
+            Compressed::UNSTATED => self.max_body_bytes,
+            stated => stated.min(FRAME_CEILING_BYTES),
+        }
     }
 
     fn reads(&self, codec: Codec) -> bool {
@@ -132,7 +149,7 @@ impl Served<'_> {
                 (self.body.into(), sys_flag::COMPRESSED | codec)
             }
             Ok(Some(compressed)) => {
-                let plain = compressed.expand(self.body, MAX_EXPANDED_BYTES);
+                let plain = compressed.expand(self.body, to.expansion_limit(compressed));
                 (plain.map_or(self.body.into(), Cow::Owned), 0)
             }
             _ => (self.body.into(), 0),

@@ -262,6 +262,7 @@ fn weight_of(request: &Command, frame_bytes: usize) -> usize {
         | MAX_OFFSET | MIN_OFFSET | END_TRANSACTION | REPLY | REPLY_SHORT => 0,
         HEARTBEAT | LIST_MEMBERS | LOCK_QUEUES | UNLOCK_QUEUES => 16,
         QUERY_MESSAGE => WINDOW / 4,
+        VIEW_MESSAGE => WINDOW / 16,
         _ => WINDOW / 32,
     };
     1 + frame_bytes / 1024 + answer

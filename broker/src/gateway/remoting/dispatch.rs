@@ -141,6 +141,10 @@ impl Connection<'_> {
     }
 
     fn response(&self, request: &Command, answer: Answer) -> Option<Command> {
+        let answer = answer.and_then(|mut response| {
+            let body = std::mem::take(&mut response.body);
+            Ok(response.with_body(self.gateway.responses.cover_bytes(body)?))
+        });
         let response = answer.map_err(|mut failure| {
             debug!(peer = %self.client.address(), code = request.code, "a request failed: {:?}", failure.remark);
             if !self.is_relayed.load(Ordering::Relaxed) {

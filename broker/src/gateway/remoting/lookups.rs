@@ -54,6 +54,7 @@ impl Connection<'_> {
         let (found, topic) = self.locate(caller, Handle(request.fields.number("offset")?)).await?;
         caller.principal().check(Need::Consume(&topic)).map_err(Failure::denied)?;
         let mut records = self.records(request, &topic);
+        records.check_room(found.run.first())?;
         records.push(&found, 0, found.run.first(), is_half(found.queue).then_some(0));
         Ok(Command::success().with_body(records.bytes))
     }
@@ -78,17 +79,19 @@ impl Connection<'_> {
             _ if fields.flag("_UNIQUE_KEY_QUERY") == Some(true) => [by_id, None],
             _ => [Some(Needle::Key(key.into())), by_id],
         };
-        let mut records = self.records(request, topic);
+        let mut found = Vec::new();
         if let Some(local) = self.find_topic(caller, topic).await? {
             for needle in needles.into_iter().flatten() {
-                let found = self
-                    .find(caller.principal(), (local.id, local.since), needle, Among::Visible)
-                    .await?;
-                for found in found.iter().filter(|found| times.contains(&found.time)) {
-                    if records.count < most && records.bytes.len() < MAX_RESULT_BYTES {
-                        records.push(found, 0, found.run.first(), None);
-                    }
-                }
+                let place = (local.id, local.since);
+                found.extend(self.find(caller.principal(), place, needle, Among::Visible).await?);
+            }
+        }
+        // Only now: what is found counts against an allowance while this waits, and a copy would not.
+        let mut records = self.records(request, topic);
+        for found in found.iter().filter(|found| times.contains(&found.time)) {
+            if records.count < most && records.bytes.len() < MAX_RESULT_BYTES {
+                records.check_room(found.run.first())?;
+                records.push(found, 0, found.run.first(), None);
             }
         }
         let (code, remark) = match records.count {

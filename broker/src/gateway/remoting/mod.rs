@@ -27,8 +27,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogeemq_node::{Env, Remoting};
-use apogeemq_protocol::remoting::Failure;
 use apogeemq_protocol::remoting::code::response;
+use apogeemq_protocol::remoting::{Command, Failure, Recipient};
 use apogeemq_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -39,6 +39,7 @@ use tracing::{debug, info};
 use self::roster::Roster;
 use super::{Entrance, verdicts};
 use crate::Config;
+use crate::allowance::Allowance;
 use crate::core::{Cause, Lag, MemberLag, Refused};
 use crate::membership::{Directory, Enrolment, Errands, Membership};
 
@@ -48,6 +49,8 @@ const MAX_LINGER: Duration = Duration::from_secs(34);
 /// After this long without a request to relay, clients are taken to have moved.
 const QUIET: Duration = Duration::from_secs(1);
 const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
+/// The memory for large responses. Each is a copy of its own, and may be far larger than what is stored.
+const RESPONSE_BYTES: usize = 128 << 20;
 
 #[derive(Debug)]
 pub(crate) struct RemotingGateway {
@@ -58,6 +61,7 @@ pub(crate) struct RemotingGateway {
     errands: Errands,
     enrolment: Arc<Enrolment>,
     roster: Roster,
+    responses: Allowance,
     /// For the figures that only the disk knows.
     store: Arc<Store>,
     config: Config,
@@ -88,6 +92,7 @@ impl RemotingGateway {
             errands: membership.errands(&config.nameservers),
             enrolment: membership.enrolment(),
             roster: Roster::default(),
+            responses: Allowance::new(RESPONSE_BYTES),
             store,
             config: config.clone(),
             cluster: config.cluster.clone(),
@@ -99,6 +104,12 @@ impl RemotingGateway {
             connections: watch::Sender::default(),
             stop,
         }
+    }
+
+    fn recipient(&self, request: &Command, store_host: SocketAddr) -> Recipient<'_> {
+        let mut recipient = Recipient::of(request, &self.cluster, store_host);
+        recipient.max_body_bytes = self.entrance.message_limits().max_body_bytes;
+        recipient
     }
 
     pub async fn serve(self: Arc<Self>, connection: Remoting) {

@@ -23,6 +23,7 @@ use super::connection::Connection;
 use super::dispatch::Answer;
 use super::heartbeats::HEARTBEAT_WAIT;
 use super::roster::{Member, Wish};
+use crate::allowance::Allowance;
 use crate::core::{Amount, Operation, Outcome, Pull, Pulled};
 use crate::state::queue_of;
 
@@ -57,6 +58,7 @@ struct Sieve {
 /// Messages as a response's body.
 pub(super) struct Records<'a> {
     to: Recipient<'a>,
+    allowance: &'a Allowance,
     topic: &'a str,
     scratch: String,
     pub count: u32,
@@ -64,6 +66,12 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
+    /// Fails if the response would be refused with this message. Copying it first would let clients
+    /// that never read keep the broker too busy to stay master.
+    pub fn check_room(&self, (entry, body): (Entry<'_>, &[u8])) -> Result<(), Failure> {
+        Ok(self.allowance.check(self.bytes.len() + self.to.most_body_bytes(&entry, body))?)
+    }
+
     /// Adds the message that is `at` places into `found`.
     pub fn push(
         &mut self,
@@ -90,8 +98,9 @@ impl<'a> Records<'a> {
 impl Connection<'_> {
     /// For the client that sent `request`.
     pub fn records<'a>(&'a self, request: &Command, topic: &'a str) -> Records<'a> {
-        let to = Recipient::of(request, &self.gateway.cluster, self.store_host);
-        Records { to, topic, scratch: String::new(), count: 0, bytes: Vec::new() }
+        let to = self.gateway.recipient(request, self.store_host);
+        let allowance = &self.gateway.responses;
+        Records { to, allowance, topic, scratch: String::new(), count: 0, bytes: Vec::new() }
     }
 
     pub async fn pull(&self, caller: &Caller, request: &Command) -> Answer {
@@ -178,6 +187,7 @@ impl Connection<'_> {
         let (mut records, mut offset, mut deadline) =
             (self.records(request, topic), from, Instant::now() + hold);
         let mut limit = if self.wish(request, flags)?.is_none() { most } else { SCAN };
+        let mut _held;
         loop {
             let wait = match records.count {
                 0 => deadline.saturating_duration_since(Instant::now()),
@@ -225,8 +235,13 @@ impl Connection<'_> {
             limit = runs.iter().map(Amount::of).fold(limit, Amount::minus);
             let has_room =
                 records.count < most.messages && limit.messages > 0 && limit.bytes > most.bytes / 2;
-            if has_room && stopped_at.is_none() && !runs.is_empty() && offset < span.end {
-                continue;
+            let has_more = stopped_at.is_none() && !runs.is_empty() && offset < span.end;
+            if has_room && has_more && records.bytes.len() < most.bytes {
+                // A connection may have thousands of pulls that each hold a part of their response.
+                _held = self.gateway.responses.take(records.bytes.capacity());
+                if _held.is_some() || records.count == 0 {
+                    continue;
+                }
             }
             if records.count > 0 {
                 self.count_pull(group, queue, records.count, offset);
@@ -337,10 +352,17 @@ impl Sieve {
                     return (here, None);
                 }
                 if self.own.matches(&entry) {
+                    // Only the first message can make a response large.
+                    if records.count == 0
+                        && let Err(failure) = records.check_room((entry, body))
+                    {
+                        return (here, Some(failure));
+                    }
                     let before = records.bytes.len();
                     records.push(found, at, (entry, body), None);
                     if records.count > 1 && records.bytes.len() > most.bytes {
                         records.bytes.truncate(before);
+                        records.bytes.shrink_to(2 * most.bytes);
                         records.count -= 1;
                         return (here, None);
                     }

@@ -11,7 +11,7 @@ use apogeemq_protocol::remoting::code::{push, response};
 use apogeemq_protocol::remoting::properties::{self, REPLY_TO_CLIENT};
 use apogeemq_protocol::remoting::standard::{REPLY_SUFFIX, TEMPLATE_TOPIC};
 use apogeemq_protocol::remoting::{
-    Command, Failure, Posted, Recipient, Record, Served, Timing, offset_message_id,
+    Command, Failure, Posted, Record, Served, Timing, offset_message_id,
 };
 use apogeemq_protocol::replies::is_address;
 use apogeemq_protocol::wire::{Refusal, RefusalCode};
@@ -46,11 +46,7 @@ impl RemotingGateway {
         }
         let (queue, offset, handle) = (0, 0, Handle(0));
         Served { entry, body, topic: &topic, queue, offset, handle, stored_at: now, checks: None }
-            .put(
-                &Recipient::of(&reader, &self.cluster, store_host),
-                &mut String::new(),
-                &mut bytes,
-            );
+            .put(&self.recipient(&reader, store_host), &mut String::new(), &mut bytes);
         let record = Record::take(&mut &bytes[..]).ok_or_else(|| {
             Refusal::new(RefusalCode::Invalid, "a RocketMQ client cannot read this reply")
         })?;
