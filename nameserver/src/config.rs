@@ -38,6 +38,8 @@ pub struct Config {
     pub join: Vec<String>,
     /// The limit on topics.
     pub max_topics: u64,
+    /// The limit on one broker set's queues. Each counts again for every group that subscribes to it.
+    pub max_queues: u64,
     /// The limit on groups.
     pub max_groups: u64,
     /// The limit on subscriptions, over all groups.
@@ -74,6 +76,7 @@ impl Config {
             peers: Vec::new(),
             join: Vec::new(),
             max_topics: 100_000,
+            max_queues: 2_000_000,
             max_groups: 100_000,
             max_subscriptions: 500_000,
             max_brokers: 1024,
@@ -117,6 +120,12 @@ impl Config {
             .add("peers", peers, peer.list(), |c| &mut c.peers)
             .add("join", join, member.list(), |c| &mut c.join)
             .add("max_topics", "The most topics", limit(), |c| &mut c.max_topics)
+            .add(
+                "max_queues",
+                "The most queues on one set, counting each again for every subscriber",
+                Kind::number(1..),
+                |c| &mut c.max_queues,
+            )
             .add("max_groups", "The most groups", limit(), |c| &mut c.max_groups)
             .add("max_subscriptions", "The most subscriptions", limit(), |c| {
                 &mut c.max_subscriptions

@@ -34,6 +34,9 @@ pub struct Limits {
     pub subscriptions: u64,
     #[prost(uint64, tag = "4")]
     pub brokers: u64,
+    /// Zero sets none.
+    #[prost(uint64, tag = "5")]
+    pub queues: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]

@@ -238,6 +238,7 @@ impl Catalog {
             self.subscriptions.remove(&(gone.topic_id, name.into()));
         }
         self.subscriptions.extend(subscriptions[kept..].iter().map(|s| (s.topic_id, name.into())));
+        self.queue_counts.replace_group(Some(&old), new.as_deref());
         self.bytes -= old.encoded_len();
         self.binding_weight -= super::bindings::weight_of(&old);
         if let Some(group) = new {

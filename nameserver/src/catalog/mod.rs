@@ -16,6 +16,7 @@ mod groups;
 mod image;
 mod nameservers;
 mod per_set;
+mod queue_counts;
 mod recovery;
 mod retirement;
 mod roles;
@@ -104,6 +105,7 @@ pub struct Catalog {
     /// A topic's id and a group's name.
     subscriptions: BTreeSet<(u64, String)>,
     topics_per_set: BTreeMap<String, usize>,
+    queue_counts: queue_counts::QueueCounts,
     /// How many of the topics belong to groups. The limit on groups bounds those.
     group_topics: usize,
     binding_weight: usize,
@@ -175,6 +177,11 @@ impl Catalog {
     }
 
     pub fn plan(&self, command: &Command) -> Plan {
+        let changes = self.plan_action(command)?;
+        self.check_queue_counts(&changes, command.limits.queues).map(|()| changes)
+    }
+
+    fn plan_action(&self, command: &Command) -> Plan {
         let limits = &command.limits;
         match &command.action {
             Some(Action::Found(found)) => self.found(found),

@@ -126,11 +126,13 @@ impl Catalog {
         for share in &topic.shares {
             *self.topics_per_set.entry(share.set.clone()).or_default() += 1;
         }
+        self.queue_counts.replace_topic(topic.id, Some(topic.clone()));
         self.topics.insert(topic.name.clone(), topic);
     }
 
     pub(super) fn take_topic(&mut self, name: &str) {
         let Some(topic) = self.topics.remove(name) else { return };
+        self.queue_counts.replace_topic(topic.id, None);
         self.bytes -= topic.encoded_len();
         self.group_topics -= usize::from(topic.group_id != 0);
         for share in &topic.shares {

@@ -154,6 +154,7 @@ impl Service {
             groups: self.config.max_groups,
             subscriptions: self.config.max_subscriptions,
             brokers: self.config.max_brokers,
+            queues: self.config.max_queues,
         };
         Command { limits, action: Some(action) }
     }

@@ -55,3 +55,44 @@ fn keys_move_to_the_added_queues_when_their_last_set_is_removed() {
         assert_eq!(catalog.keyless("t"), keyless);
     }
 }
+
+#[test]
+fn each_set_has_a_limit_on_its_queues_which_deleting_makes_room_under() {
+    let mut catalog = with_sets(&["a", "b"]);
+    catalog.must(create("t", 6, &["a"]));
+    let plan = |catalog: &Catalog, action| {
+        catalog.plan(&Command { limits: Limits { queues: 10, ..ROOMY }, action: Some(action) })
+    };
+    for action in [create("u", 5, &[]), grow("t", 11, &[], false)] {
+        let reason = plan(&catalog, action).unwrap_err().reason;
+        assert!(reason.contains("11 queues on set \"a\" but the limit is 10"), "{reason}");
+    }
+    for action in [create("u", 4, &[]), create("u", 10, &["b"]), grow("t", 10, &["b"], false)] {
+        assert!(plan(&catalog, action).is_ok());
+    }
+    catalog.must(create("v", 4, &["a"]));
+    catalog.must(Action::DeleteTopic("t".into()));
+    assert!(plan(&catalog, create("u", 6, &[])).is_ok());
+    assert!(plan(&catalog, create("u", 7, &[])).is_err());
+}
+
+#[test]
+fn a_queue_counts_again_for_each_group_that_subscribes() {
+    let mut catalog = with_sets(&["a"]);
+    catalog.must(create("t", 10, &["a"]));
+    catalog.must(subscribe("g", "t", Start::First));
+    let needs = |catalog: &Catalog, action: Action| {
+        (1..100).find(|&queues| {
+            let (limits, action) = (Limits { queues, ..ROOMY }, Some(action.clone()));
+            catalog.plan(&Command { limits, action }).is_ok()
+        })
+    };
+    // Each subscription also has a queue of retries and one of dead letters.
+    assert_eq!(needs(&catalog, subscribe("h", "t", Start::First)), Some(3 * 10 + 4));
+    assert_eq!(needs(&catalog, grow("t", 11, &[], false)), Some(2 * 11 + 2));
+    // A set that is over the limit keeps what it has.
+    assert_eq!(needs(&catalog, subscribe("g", "t", Start::First)), Some(1));
+    assert_eq!(needs(&catalog, Action::DeleteTopic("t".into())), Some(1));
+    catalog.must(Action::DeleteGroup("g".into()));
+    assert_eq!(needs(&catalog, create("u", 1, &[])), Some(10 + 1));
+}

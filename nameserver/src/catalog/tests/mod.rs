@@ -18,7 +18,8 @@ use apogeemq_protocol::wire::{
 use super::*;
 
 const CLUSTER_ID: u64 = 0xC1;
-const ROOMY: Limits = Limits { topics: 9999, groups: 9999, subscriptions: 9999, brokers: 9999 };
+const ROOMY: Limits =
+    Limits { topics: 9999, groups: 9999, subscriptions: 9999, brokers: 9999, queues: 0 };
 
 pub fn command(action: Action) -> Command {
     Command { limits: ROOMY, action: Some(action) }
@@ -186,7 +187,7 @@ fn each_cap_gives_its_limit_and_the_count() {
     let mut catalog = with_sets(&["a"]);
     catalog.must(subscribe("g", "t", Start::First));
     catalog.must(create_group("idle"));
-    let limits = Limits { topics: 1, groups: 2, subscriptions: 1, brokers: 1 };
+    let limits = Limits { topics: 1, groups: 2, subscriptions: 1, brokers: 1, ..ROOMY };
     let plan = |action| catalog.plan(&Command { limits, action: Some(action) });
     for (action, words) in [
         (create("u", 0, &[]), "2 topics but the limit is 1"),
