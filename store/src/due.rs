@@ -204,8 +204,12 @@ impl Store {
             .or_else(|cause| Err(cause).during("read", &path()))?;
         let batch = Batch::parse([&run.batch_prefix[..], &bytes].concat().into())
             .map_err(|_| StoreError::damaged(&path(), position, "messages fail their checksum"))?;
+        let Some(messages) = batch.runs().first().filter(|it| it.count() == run.count) else {
+            let fault = "the messages are not those that were indexed";
+            return Err(StoreError::damaged(&path(), position, fault));
+        };
         Ok(Found {
-            run: batch.runs()[0].clone(),
+            run: messages.clone(),
             queue: run.end.queue,
             offset: run.first().offset,
             sequence: run.sequence,

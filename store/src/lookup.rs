@@ -250,11 +250,8 @@ impl Store {
         let record = self
             .scanner(segment, file, run.position.into(), run.record_bytes as usize)
             .next_record()?;
-        if !record
-            .placements()
-            .iter()
-            .any(|placement| (placement.queue, placement.offset) == (run.queue, run.offset))
-        {
+        let indexed = (run.queue, run.offset, run.count);
+        if !record.placements().iter().any(|it| (it.queue, it.offset, it.count) == indexed) {
             let path = self.table.path_of(segment);
             return Err(StoreError::damaged(
                 &path,

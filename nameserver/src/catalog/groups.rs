@@ -118,7 +118,7 @@ impl Catalog {
             return Ok(*filter_version);
         }
         if previous_filter.is_some() && parse(previous_filter)? == stated {
-            return Ok(filter_version - 1);
+            return Ok(filter_version.saturating_sub(1));
         }
         Err(conflict(format_args!(
             "group {name:?} takes {} from {topic:?}, but this consumer asks for {}; use another \

@@ -2,12 +2,13 @@
 //! behind its length.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use apogeemq_protocol::wire::{Group, Nameserver, Topic, User};
 use prost::Message;
 
 use super::nameservers::{MAX_NAMESERVERS, check_nameserver};
-use super::{COUNTER_CEILING, Catalog, Change, Process, SetRecord};
+use super::{COUNTER_CEILING, Catalog, Change, Process, SetRecord, counters};
 
 /// Above the largest item that the settings allow. An item takes more memory decoded than encoded,
 /// so a peer must not be able to make one of any size.
@@ -103,7 +104,9 @@ impl Catalog {
         for _ in 0..head.users {
             catalog.make(Change::User(take::<User>(&mut image)?.into()));
         }
-        (image.is_empty() && version.max(catalog.last_id) < COUNTER_CEILING).then_some(catalog)
+        let counters = counters(catalog.topics(), catalog.groups.values().map(Arc::as_ref));
+        let is_in_range = counters.chain([version, catalog.last_id]).all(|n| n < COUNTER_CEILING);
+        (image.is_empty() && is_in_range).then_some(catalog)
     }
 }
 

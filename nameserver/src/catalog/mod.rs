@@ -35,7 +35,7 @@ use std::sync::Arc;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::transport::split_address;
 use apogeemq_protocol::wire::{
-    BrokerSet, Group, Groups, Nameserver, Refusal, RefusalCode, Route, Topic, Topics, User,
+    BrokerSet, Group, Groups, Nameserver, Refusal, RefusalCode, Route, Tenancy, Topic, Topics, User,
 };
 use prost::Message;
 
@@ -305,6 +305,19 @@ fn page<T: Message + Clone>(items: &BTreeMap<String, Arc<T>>, after: &str) -> (V
         page.push(T::clone(item));
     }
     (page, false)
+}
+
+/// The ids and counters in these, to which commands add.
+fn counters<'a>(
+    topics: impl Iterator<Item = &'a Topic>,
+    groups: impl Iterator<Item = &'a Group>,
+) -> impl Iterator<Item = u64> {
+    let revision = |tenancy: &Option<Tenancy>| tenancy.as_ref().map_or(0, |it| it.revision);
+    let of_groups = groups.flat_map(move |it| {
+        let subscriptions = it.subscriptions.iter().flat_map(|it| [it.topic_id, it.filter_version]);
+        subscriptions.chain([it.id, it.retry_topic_id, it.dead_topic_id, revision(&it.tenancy)])
+    });
+    topics.flat_map(move |it| [it.id, revision(&it.tenancy)]).chain(of_groups)
 }
 
 pub fn check_name(kind: NameKind, name: &str) -> Result<(), Refusal> {

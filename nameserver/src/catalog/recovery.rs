@@ -25,7 +25,7 @@ use apogeemq_protocol::wire::{
 
 use super::brokers::check_request;
 use super::set::{CONFIGURED_MASTER, LogEnd};
-use super::{COUNTER_CEILING, Catalog, Change, SetRecord, check_name, conflict, invalid};
+use super::{COUNTER_CEILING, Catalog, Change, SetRecord, check_name, conflict, counters, invalid};
 
 /// Further than versions, ids or revisions can have gone unseen.
 const LEAP: u64 = 1 << 32;
@@ -72,7 +72,7 @@ impl Evidence {
         check_request(&registration)?;
         let (topics, groups) = (&inventory.topics, &inventory.groups);
         let view = inventory.set.iter().flat_map(|set| [set.epoch, set.revision]);
-        let ids = topics.iter().map(|it| it.id).chain(groups.iter().map(|it| it.id));
+        let ids = counters(topics.iter(), groups.iter());
         if ids.chain(view).chain([inventory.catalog_version]).any(|n| n >= COUNTER_CEILING / 2) {
             return Err(invalid("its numbers are out of range"));
         }

@@ -1,7 +1,8 @@
 //! The bytes of a spool file. docs/outbox.md has the layout.
 
+use apogeemq_protocol::batch::Batch;
 use apogeemq_protocol::checksum::{crc32c, crc32c_of_parts};
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use prost::Message as _;
 
 use crate::producer::Delay;
@@ -209,8 +210,13 @@ pub fn read_frame(rest: &[u8]) -> Frame {
         let is_sound = |manifest: &Manifest| {
             !manifest.numbers.is_empty() && manifest.numbers.len() == manifest.queues.len()
         };
-        changes.kept.iter().map(|label| u64::from(label.bytes)).sum::<u64>()
-            == u64::from(batch_bytes)
+        let mut batches = &body[changes_bytes as usize..];
+        let has_its_batch = |label: &Label| {
+            let batch = batches.split_off(..label.bytes as usize).map(Bytes::copy_from_slice);
+            batch.is_some_and(|batch| Batch::parse(batch).is_ok())
+        };
+        changes.kept.iter().all(has_its_batch)
+            && batches.is_empty()
             && changes.opened.iter().all(is_sound)
     };
     match Changes::decode(&body[..changes_bytes as usize]).ok().filter(adds_up) {
