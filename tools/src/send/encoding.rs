@@ -21,8 +21,10 @@ pub fn decode<'a>(mut source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> 
     // A terminal would wait for a second end of input if it were read again.
     let rest = source.take(if ended { 0 } else { u64::MAX });
     for (mark, order) in UTF16_MARKS {
-        if let Some(text) = head.strip_prefix(mark).filter(|text| looks_like_utf16(text, order)) {
-            let (undecoded, decoded) = (text.to_vec(), Cursor::default());
+        // No more is judged than the slowest pipe would have given by now.
+        let judged = head[..head.len().min(BLOCK_BYTES)].strip_prefix(mark);
+        if judged.is_some_and(|text| looks_like_utf16(text, order)) {
+            let (undecoded, decoded) = (head.split_off(mark.len()), Cursor::default());
             return Ok(Box::new(Utf16 { source: rest, order, undecoded, decoded }));
         }
     }
@@ -32,18 +34,22 @@ pub fn decode<'a>(mut source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> 
 
 fn undecided(head: &[u8]) -> bool {
     let in_a_mark = |mark: &[u8]| head.len() < mark.len() && mark.starts_with(head);
-    let in_first_line = !head.contains(&b'\n') || (head.len() % 2 == 1 && head.ends_with(b"\0\n"));
     in_a_mark(UTF8_MARK)
-        || UTF16_MARKS.iter().any(|(mark, _)| {
-            in_a_mark(mark) || (head.starts_with(mark) && in_first_line && head.len() < BLOCK_BYTES)
+        || UTF16_MARKS.iter().any(|&(mark, order)| {
+            let in_first_line = head.starts_with(mark) && !has_newline(head, order);
+            in_a_mark(mark) || (in_first_line && head.len() < BLOCK_BYTES)
         })
+}
+
+/// The byte of a newline is also half of other characters, such as 上.
+fn has_newline(text: &[u8], order: UnitOrder) -> bool {
+    text.as_chunks().0.iter().any(|&unit| order(unit) == u16::from(b'\n'))
 }
 
 /// Binary lines may start with the bytes of a mark too, but theirs end in a one-byte newline.
 fn looks_like_utf16(text: &[u8], order: UnitOrder) -> bool {
-    let (units, odd_byte) = text.as_chunks();
-    units.iter().any(|&unit| order(unit) == u16::from(b'\n'))
-        || (!text.contains(&b'\n') && text.contains(&0) && odd_byte.is_empty())
+    has_newline(text, order)
+        || (!text.contains(&b'\n') && text.contains(&0) && text.len().is_multiple_of(2))
 }
 
 /// Appends what one read gives, and returns how much that is.

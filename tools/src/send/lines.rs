@@ -148,6 +148,7 @@ mod tests {
         for order in [u16::to_le_bytes, u16::to_be_bytes] {
             assert_lines(&utf16("é🚀a\r\n\n上海", order), &[body("é🚀a"), body(""), body("上海")]);
             assert_lines(&utf16("one", order), &[body("one")]);
+            assert_lines(&utf16("上海\n", order), &[body("上海")]);
         }
     }
 
