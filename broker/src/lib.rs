@@ -19,6 +19,8 @@
 
 pub mod controls;
 pub mod notes;
+#[doc(hidden)]
+pub mod probe;
 pub mod restore;
 
 mod allowance;

@@ -31,6 +31,8 @@
 //! # }
 //! ```
 
+#[doc(hidden)]
+pub mod probe;
 pub mod recovery;
 
 mod catalog;

@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Output, Process};
@@ -108,12 +109,20 @@ impl Program {
     }
 
     /// Limits how many files it may have open, for good.
+    pub fn open_file_limit(self, files: u64) -> Self {
+        self.limit(Resource::Nofile, files)
+    }
+
+    /// Limits its heap and its threads' stacks, touched or not. On Linux, it aborts if it asks for more.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        self.limit(Resource::Data, bytes)
+    }
+
     #[expect(unsafe_code, reason = "the limit can only be set between fork and exec")]
-    pub fn open_file_limit(mut self, files: u64) -> Self {
-        use rustix::process::{Resource, Rlimit, setrlimit};
-        let limit = Rlimit { current: Some(files), maximum: Some(files) };
+    fn limit(mut self, resource: Resource, most: u64) -> Self {
+        let limit = Rlimit { current: Some(most), maximum: Some(most) };
         // SAFETY: the closure makes one system call, and neither allocates nor locks.
-        unsafe { self.command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        unsafe { self.command.pre_exec(move || Ok(setrlimit(resource, limit)?)) };
         self
     }
 

@@ -176,11 +176,17 @@ impl Server {
     /// Starts it without waiting.
     #[track_caller]
     pub fn launch(&self) {
+        self.launch_as(self.program());
+    }
+
+    /// Starts it without waiting, from a [command line](Self::program) that the test has added to.
+    #[track_caller]
+    pub fn launch_as(&self, program: Program) {
         assert!(!self.is_running(), "the server at {} is already running", self.address());
         self.is_paused.store(false, Ordering::Relaxed);
         // Locked first, so that a proxy which the process calls at once can tell who it is.
         let mut runs = self.runs.lock();
-        runs.push(Arc::new(self.program().spawn()));
+        runs.push(Arc::new(program.spawn()));
     }
 
     /// Waits until a nameserver listens, a master takes sends, or a slave is in sync.

@@ -4,6 +4,9 @@
 //! through the SDK, except that `dev` starts the servers' libraries in this process, and that those
 //! also read and write the folders of stopped servers.
 
+#[doc(hidden)]
+pub mod probe;
+
 mod access;
 mod arguments;
 mod backup;

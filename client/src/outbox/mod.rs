@@ -31,6 +31,8 @@ mod clerk;
 mod desk;
 mod error;
 mod letter;
+#[doc(hidden)]
+pub mod probe;
 mod producer;
 mod shipment;
 mod spool;

@@ -23,12 +23,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self, global: &Global) -> Result<(), Failure> {
-        let backup = Opened::open(&self.dir)?;
-        (0..backup.manifest.sets.len()).try_for_each(|index| backup.verify_set(index))?;
-        if backup.manifest.metadata.is_some() {
-            backup.metadata()?;
-        }
-        global.print(&backup.manifest)
+        global.print(&Opened::open(&self.dir)?.verify()?)
     }
 }
 
@@ -48,6 +43,15 @@ pub(super) enum Piece {
 impl Opened {
     pub fn open(dir: &Path) -> Result<Self, Failure> {
         Ok(Self { dir: dir.into(), manifest: Manifest::read(dir)? })
+    }
+
+    /// Checks all of it.
+    pub fn verify(self) -> Result<Manifest, Failure> {
+        (0..self.manifest.sets.len()).try_for_each(|index| self.verify_set(index))?;
+        if self.manifest.metadata.is_some() {
+            self.metadata()?;
+        }
+        Ok(self.manifest)
     }
 
     /// A recovery that starts from its metadata.

@@ -117,7 +117,7 @@ impl Contexts {
         }
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         if bytes.len() as u64 > MOST_BYTES {
             return Err("it is larger than 1 MiB".into());
         }

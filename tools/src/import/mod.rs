@@ -22,7 +22,7 @@ mod meter;
 mod report;
 mod run;
 mod source;
-mod spool;
+pub(crate) mod spool;
 mod state;
 mod survey;
 

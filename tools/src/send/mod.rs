@@ -4,7 +4,7 @@ mod atomic;
 mod encoding;
 mod keeping;
 mod limit;
-mod lines;
+pub(crate) mod lines;
 mod outbox;
 mod pipeline;
 mod results;
