@@ -15,7 +15,7 @@ cargo build --locked --profile simulation -p apogeemq-trial \
 simulate=target/bugs/simulation/simulate
 
 bugs=("$@")
-(($#)) || mapfile -t bugs < <(grep -o 'var("BUG").*"' tests/trial/bugs.patch | cut -d '"' -f 4)
+(($#)) || mapfile -t bugs < <(grep -o 'var("BUG").*"' tests/trial/bugs.patch | cut -d '"' -f 4 | sort -u)
 missed=()
 for bug in "${bugs[@]}"; do
     found=$(BUG=$bug "$simulate" sweep "$seeds" --max-failures 1 --limit 60 2>/dev/null) || true

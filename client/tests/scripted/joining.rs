@@ -4,7 +4,6 @@ use apogeemq_client::{Event, Order, RefusalCode, Start};
 use apogeemq_protocol::wire::{self, request, response};
 
 use crate::leasing::*;
-use crate::network::DONE;
 use crate::{Rig, route};
 
 fn broadcasting() -> wire::GroupSettings {

@@ -174,6 +174,9 @@ impl<'a> Nemesis<'a> {
         }
         let machine = &mut world.machines[host];
         Some(match harm {
+            Harm::Partition | Harm::Kill if is_broker && self.rng.bool() => {
+                self.ambush(world, host)?
+            }
             Harm::Kill => self.end(world, host, Death::Kill, time),
             Harm::PowerCut => self.end(world, host, Death::PowerCut, time),
             Harm::Blackout => {
@@ -263,6 +266,24 @@ impl<'a> Nemesis<'a> {
                 Box::new(move |_| clock.jump_ms.store(0, Relaxed))
             }
         })
+    }
+
+    /// Cuts a broker off from some of its peers and kills it a little later, when one may have
+    /// fallen out of sync. Chance alone would seldom line those up.
+    fn ambush(&mut self, world: &mut World, host: Host) -> Option<Repair> {
+        let peers = self.scenario.brokers_of(self.set_of(host)?).filter(|_| self.rng.u8(..3) > 0);
+        let heal = cut(world, peers.flat_map(|peer| [(host, peer), (peer, host)]).collect());
+        let [delay, downtime] =
+            [4000, 2000].map(|most| Duration::from_millis(self.rng.u64(..most)));
+        let kill = move |world: &mut World| {
+            tracing::warn!("the ambush kills {}", world.machines[host].name);
+            let doom = world.machines[host].process.as_ref().and_then(|process| process.doom);
+            world.machines[host].end(doom.unwrap_or(Death::Kill));
+            world.hold_down(host, downtime);
+            heal(world);
+        };
+        self.repairs.push((world.now + delay, Box::new(kill)));
+        Some(Box::new(|_| ()))
     }
 
     /// Ends a process at once, or in the middle of what its disk does next.
