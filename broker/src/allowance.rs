@@ -8,7 +8,7 @@ use apogeemq_store::Found;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::core::{Cause, Refused};
+use crate::core::{Cause, Outcome, Refused};
 
 /// An answer up to this size is always given. Its connection's own limits bound those.
 const FREE_BYTES: usize = 512 << 10;
@@ -55,6 +55,20 @@ impl Allowance {
         let cover = self.cover(runs.iter().map(|found| found.run.size()).sum())?;
         let covered = |found: Found| Found { run: found.run.wrapping_bodies(&cover), ..found };
         Ok(runs.into_iter().map(covered).collect())
+    }
+
+    /// Covers the messages that a search has found.
+    pub fn cover_outcome(&self, mut outcome: Outcome) -> Result<Outcome, Refused> {
+        let runs: Vec<&mut Found> = match &mut outcome {
+            Outcome::Messages { runs, .. } => runs.iter_mut().collect(),
+            Outcome::Transactions(listing) => {
+                listing.transactions.iter_mut().filter_map(|it| it.half.as_mut()).collect()
+            }
+            _ => Vec::new(),
+        };
+        let covered = self.cover_runs(runs.iter().map(|found| (**found).clone()).collect())?;
+        runs.into_iter().zip(covered).for_each(|(found, covered)| *found = covered);
+        Ok(outcome)
     }
 
     /// What ties the parts of an answer of that size to its share.

@@ -1,6 +1,6 @@
 //! Reads from given offsets, which wait here until there is something to answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -105,11 +105,11 @@ impl Cursors {
         // Every pull that waits hears of a reset, since one may be from the queue's last owner.
         let mut told = Vec::new();
         // A client that does not read may have thousands waiting, which must cost next to nothing.
-        let mut full_session = None;
+        let mut full_sessions = BTreeSet::new();
         reads.retain_mut(|waiting| {
             let (session, is_due) =
                 (waiting.ticket.session, waiting.deadline <= serving.now.instant);
-            let is_futile = full_session == Some(session) && is_due == waiting.is_late;
+            let is_futile = full_sessions.contains(&session) && is_due == waiting.is_late;
             waiting.is_late = is_due;
             let outcome = match waiting.reader {
                 Reader::Reading if is_futile => return true,
@@ -125,7 +125,7 @@ impl Cursors {
                 }
             };
             if matches!(outcome, Ok(None)) && serving.outbox.room(session, topic) == 0 {
-                full_session = Some(session);
+                full_sessions.insert(session);
             }
             // A pull is counted by its gateway, which knows what has passed its filter.
             if let Ok(Some(Outcome::Messages { runs, .. })) = &outcome {

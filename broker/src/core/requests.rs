@@ -150,12 +150,13 @@ impl Core {
                 return Ok(Some(Outcome::Holdings(self.holdings())));
             }
             Operation::Read(read) => {
-                self.check_readable(read.topic)?;
+                let last = read.positions.iter().map(|position| position.queue).max();
+                self.check_readable_to(read.topic, last.unwrap_or(0))?;
                 self.stirred.insert(read.topic);
                 self.cursors.open(now, &self.state, ticket, read)?;
             }
             Operation::Pull(pull) => {
-                self.check_readable(pull.queue.topic)?;
+                self.check_readable_to(pull.queue.topic, pull.queue.number)?;
                 self.stirred.insert(pull.queue.topic);
                 self.cursors.pull(now, &self.state, ticket, pull)?;
             }
@@ -164,7 +165,7 @@ impl Core {
                 self.commit_cursor(now, ticket, (group, queue), offset)?;
             }
             Operation::Cursor { group, queue } => {
-                self.check_readable(queue.topic)?;
+                self.check_readable_to(queue.topic, queue.number)?;
                 return self.cursor(group, queue).map(Some);
             }
             Operation::Lock(lock) => {
@@ -442,9 +443,15 @@ impl Core {
         Ok(())
     }
 
-    /// A slave that lacks a topic or a queue may just be behind, so only a master says that there is none.
     fn check_readable(&self, topic: TopicId) -> Result<(), Refused> {
-        let is_whole = |logged: &Topic| logged.queues.len() as u32 >= self.catalog.queues_of(topic);
+        self.check_readable_to(topic, u32::MAX)
+    }
+
+    /// A slave that lacks a topic, or one of its queues up to `last`, may just be behind. So only a
+    /// master says that there is none.
+    fn check_readable_to(&self, topic: TopicId, last: u32) -> Result<(), Refused> {
+        let needed = || self.catalog.queues_of(topic).min(last.saturating_add(1)) as usize;
+        let is_whole = |logged: &Topic| logged.queues.len() >= needed();
         let can_read = self.serving_master().is_some()
             || self.has_whole_log() && self.state.topics.get(&topic).is_some_and(is_whole);
         can_read.then_some(()).ok_or_else(not_master)

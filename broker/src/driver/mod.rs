@@ -337,12 +337,8 @@ impl Driver {
                 self.jobs.push(Box::pin(async move {
                     let _turn = searches.acquire().await;
                     let outcome = mender.read(move |store| search::answer(store, &search)).await;
-                    let outcome = outcome.map_err(unreadable).and_then(|mut outcome| {
-                        if let Outcome::Messages { runs, .. } = &mut outcome {
-                            *runs = allowance.cover_runs(std::mem::take(runs))?;
-                        }
-                        Ok(outcome)
-                    });
+                    let outcome =
+                        outcome.map_err(unreadable).and_then(|it| allowance.cover_outcome(it));
                     Ok(Input::Searched(ticket, outcome))
                 }));
             }

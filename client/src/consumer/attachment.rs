@@ -118,7 +118,9 @@ impl<'a> Attachment<'a> {
         let temporary = self.settler.subscription.temporary();
         let bindings = temporary.map(|it| it.bindings.borrow().clone()).unwrap_or_default();
         let open = request::Kind::OpenConsumer(self.opening(route, &bindings));
-        if let Err(error) = link.call::<wire::Done>(session, route.version, open, deadline).await {
+        let opened = link.call::<wire::Done>(session, route.version, open, deadline).await;
+        self.settler.subscription.note_answer(set, opened.as_ref().err());
+        if let Err(error) = opened {
             return judge(error);
         }
         let was_attached = self.note_attached(&bindings);

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,8 @@ pub(super) struct Subscription {
     pub close: CancellationToken,
     /// Why the member has gone on without it, if it has.
     pub loss: OnceLock<Error>,
+    /// Why each set has refused the latest open, if it has.
+    refusals: Mutex<BTreeMap<Arc<str>, Error>>,
     pub meter: ConsumerMeter,
     /// A listener's.
     pub handler_meter: Option<HandlerMeter>,
@@ -49,6 +52,7 @@ impl Subscription {
             attached: Default::default(),
             close: member.close.child_token(),
             loss: OnceLock::new(),
+            refusals: Mutex::default(),
         })
     }
 
@@ -86,11 +90,24 @@ impl Subscription {
                 _ = route.changed() => {}
                 () = member.core.closing.cancelled() => break,
                 () = sleep_until(deadline) => {
-                    return Err(member.core.context.timed_out(missing.link.obstacle()));
+                    let refusal = self.refusals.lock().get(&missing.set).map(Error::to_string);
+                    let cause = refusal.unwrap_or_else(|| missing.link.obstacle());
+                    return Err(member.core.context.timed_out(cause));
                 }
             }
         }
         Err(self.loss.get().or(member.failure.get()).cloned().unwrap_or(Error::Closed))
+    }
+
+    /// Takes the outcome of an open on `set`.
+    pub fn note_answer(&self, set: &Arc<str>, error: Option<&Error>) {
+        match error {
+            Some(Error::Timeout { .. }) => {}
+            Some(refusal @ Error::Refused { .. }) => {
+                _ = self.refusals.lock().insert(set.clone(), refusal.clone())
+            }
+            _ => _ = self.refusals.lock().remove(set),
+        }
     }
 
     /// Keeps the member attached until it is closed. Returns whether its acks were confirmed.

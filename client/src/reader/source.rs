@@ -68,10 +68,9 @@ impl Source {
     pub async fn locate(&self, origin: Origin, deadline: Instant) -> Result<Place, Error> {
         let (Share { link, roster, .. }, since) = (&self.replicas.share, Instant::now());
         loop {
-            let epoch = roster.borrow().epoch;
             let (place, may_be_behind) = self.ask_for_place(origin, deadline).await?;
             // A master that has been replaced may not know it yet.
-            if !origin.needs_master() || !may_be_behind && place.epoch >= epoch {
+            if !origin.needs_master() || !may_be_behind && place.epoch >= roster.borrow().epoch {
                 return Ok(place);
             }
             let pause = pause_for_master(since.elapsed());

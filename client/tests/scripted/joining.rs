@@ -14,7 +14,7 @@ fn broadcasting() -> wire::GroupSettings {
 async fn a_member_states_only_what_it_was_told_and_has_one_name_of_its_own() {
     let (mut rig, [mut a, _b], first, [on_a, on_b]) = consumer_of_two_sets().await;
     assert_eq!([&opening(&on_a).member, &opening(&on_b).member], [first.member(); 2]);
-    assert!(first.member().contains(&format!("@{}#", std::process::id())));
+    assert!(first.member().starts_with("seeded#"));
 
     let stating = billing(&rig).ordered(Order::Key).broadcast();
     let stated = (Some(wire::Sharing::Broadcasting.into()), Some(wire::Order::Key.into()));
@@ -63,6 +63,17 @@ async fn a_broker_can_tell_which_of_a_members_opens_is_the_latest() {
     let (first, second) = (opening(&open), opening(&again));
     assert!(first.joined_us != 0 && first.joined_us == second.joined_us);
     assert!(first.consumer_id < second.consumer_id);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_is_kept_waiting_says_why() {
+    let mut rig = Rig::new().await;
+    let (mut broker, subscribe) =
+        (rig.network.host("a:1"), tokio::spawn(billing(&rig).subscribe()));
+    rig.nameserver.asked().await.answer(subscribed(&["a:1"], Default::default()));
+    broker.asked().await.refuse(wire::RefusalCode::Unavailable, "a later consumer has the name");
+    let error = subscribe.await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("a later consumer has the name"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]

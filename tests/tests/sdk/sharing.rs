@@ -15,6 +15,7 @@ async fn two_consumers_of_one_process_are_two_members() {
     let builder = client.consumer(GROUP).topic(TOPIC).max_in_flight(5);
     let mut first = builder.clone().subscribe().await.unwrap();
     let mut second = builder.subscribe().await.unwrap();
+    assert!(first.member().contains(&format!("@{}#", std::process::id())));
     assert_eq!(members(&client).await, [first.member().into(), second.member().into()].into());
     assert_ne!(first.member(), second.member());
     send_numbers(&client, 0..100).await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use apogeemq_protocol::remoting::Command;
 use apogeemq_protocol::remoting::code::{admin, request};
+use apogeemq_protocol::remoting::sys_flag::PREPARED;
 use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::{self, find_messages};
 use apogeemq_tests::{Cluster, wait_until};
@@ -52,6 +53,8 @@ fn a_broker_holds_back_those_who_do_not_read() {
     cluster.create_topic(LARGE);
     let (mut stock, body) = (Stock::to(cluster.broker(0)), "x".repeat(4 << 20));
     let sent = [(); 2].map(|()| stock.ok(stock::send(LARGE, &body, &[("KEYS", "k")])));
+    let half = stock::send(LARGE, &body, &[("TRAN_MSG", "true"), ("PGROUP", "shop")]);
+    stock.ok(half.with("f", PREPARED));
     let (topic_id, version) = look_up(&cluster, LARGE);
 
     let (positions, by) =
@@ -64,7 +67,8 @@ fn a_broker_holds_back_those_who_do_not_read() {
         ..Default::default()
     };
     let find = wire::FindMessages { topic_id, by, limit: 9, ..Default::default() };
-    for kind in [Kind::Read(read), Kind::FindMessages(find)] {
+    let list = wire::ListTransactions { limit: 9, ..Default::default() };
+    for kind in [Kind::Read(read), Kind::FindMessages(find), Kind::ListTransactions(list)] {
         let _deaf = crowd(&cluster, Door::BROKER, 40, |it| native(version, kind.clone(), it));
         cluster.carry_on();
     }

@@ -51,11 +51,15 @@ fn check_finished(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
         let tag = facts.messages.get(label).and_then(|message| message.terms.tag);
         party.tag.is_none() || party.tag == tag
     };
-    let (name, mut finished) = (&party.name, BTreeSet::new());
+    let (name, mut finished, mut rejected) = (&party.name, BTreeSet::new(), BTreeSet::new());
     for (_, event) in facts.events {
         match event {
-            Event::Finished(by, place) | Event::Dead(by, place, _) if by == name => {
-                finished.insert(place);
+            Event::Finished(by, place) if by == name => _ = finished.insert(place),
+            Event::Rejecting(by, place) if by == name => _ = rejected.insert(place),
+            // No group runs out of retries, so a dead letter needs one of these reasons.
+            Event::Dead(by, place, label) if by == name => {
+                let expires = facts.messages.get(label).is_some_and(|it| it.terms.expires);
+                finished.extend((expires || rejected.contains(place)).then_some(place));
             }
             Event::Delivered { party, label, .. } if party == name && !takes(label) => {
                 found.add(Fault::Misrouted, format!("{name} got {label:?}"));
@@ -130,19 +134,25 @@ fn check_acks(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
 /// A fencing token belongs to one member. In an exclusive group, nobody begins a message once a
 /// later holder has, nor right after one that has not closed and so might have begun another.
 fn check_holders(facts: &Facts<'_>, party: &Party, found: &mut Findings) {
-    // Changes of the holder are records, and may be lost with the others.
-    if facts.rules.promise == Promise::NothingIsMadeUp {
-        return;
-    }
     let (mut holders, mut highest, mut active) = (BTreeMap::<_, &Name>::new(), 0, None);
     for (at, event) in facts.events {
         active.take_if(|_| matches!(event, Event::Leaving));
-        let Event::Delivered { party: name, member, place, token: Some(token), .. } = event else {
-            continue;
-        };
-        if *name != party.name {
+        let Event::Delivered { party: name, member, place, token, .. } = event else { continue };
+        // Changes of the holder are records, and may be lost with the others.
+        let is_promised = facts.rules.promise > Promise::NothingIsMadeUp
+            || facts.steady_at.is_some_and(|steady| *at > steady);
+        if *name != party.name || !is_promised {
             continue;
         }
+        let Some(token) = token else {
+            if party.is_exclusive {
+                found.add(
+                    Fault::TwoHolders,
+                    format!("{member} of {name} had no token for {place:?}"),
+                );
+            }
+            continue;
+        };
         let scope = (!party.is_exclusive).then_some(&place.queue);
         let holder = *holders.entry((scope, token)).or_insert(member);
         if holder != member {

@@ -15,6 +15,8 @@ pub(super) struct Facts<'a> {
     /// The places of messages that have to [stay](Message::stays) there.
     pub stored: BTreeSet<(&'a Place, Label)>,
     pub steady_at: Option<Duration>,
+    /// How many the cluster has, as far as the history shows.
+    pub sets: usize,
 }
 
 pub(super) struct Message<'a> {
@@ -40,7 +42,7 @@ pub(super) enum Cancellation {
 impl<'a> Facts<'a> {
     pub fn gather(events: &'a [(Duration, Event)], rules: Rules) -> Self {
         let (messages, strangers, stored, steady_at) = Default::default();
-        let mut facts = Self { events, rules, messages, strangers, stored, steady_at };
+        let mut facts = Self { events, rules, messages, strangers, stored, steady_at, sets: 0 };
         events.iter().for_each(|(at, event)| facts.learn(*at, event));
         for (label, message) in &mut facts.messages {
             if let Some(Outcome::Ok(Some(place))) = message.outcome
@@ -52,6 +54,13 @@ impl<'a> Facts<'a> {
                 facts.stored.extend(message.places.iter().map(|&place| (place, *label)));
             }
         }
+        let places = facts.messages.values().flat_map(|message| &message.places);
+        let audited = events.iter().filter_map(|(_, event)| match event {
+            Event::Audited { end, .. } => Some(end),
+            _ => None,
+        });
+        facts.sets =
+            BTreeSet::from_iter(places.copied().chain(audited).map(|it| &it.queue.set)).len();
         facts
     }
 

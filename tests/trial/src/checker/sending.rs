@@ -58,7 +58,9 @@ fn check_allowed(facts: &Facts<'_>, label: Label, message: &Message<'_>, found: 
             Some("its transaction did not commit")
         }
         // A copy on another set is not cancelled with the one that the receipt names.
-        _ if message.cancellation == Cancellation::Done && !message.terms.may_move => {
+        _ if message.cancellation == Cancellation::Done
+            && !(message.terms.may_move && facts.sets > 1) =>
+        {
             message.stays().then_some("it was cancelled")
         }
         _ => None,

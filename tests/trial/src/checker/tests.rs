@@ -245,10 +245,18 @@ fn a_party_finishes_all_of_its_own_and_gets_nothing_else() {
         strictly(|it| it.add(Event::Seen(at(1), it.send_unanswered(plain())))),
         [Unfinished]
     );
-    assert_eq!(
-        strictly(|it| it.add(Event::Dead("g".into(), at(1), it.send_unanswered(plain())))),
-        []
-    );
+    let dead = |expires, is_rejected: bool| {
+        strictly(|it| {
+            is_rejected.then(|| it.add(Event::Rejecting("g".into(), at(1))));
+            it.add(Event::Dead(
+                "g".into(),
+                at(1),
+                it.send_unanswered(Terms { expires, ..plain() }),
+            ));
+        })
+    };
+    assert_eq!([dead(true, false), dead(false, true)].concat(), []);
+    assert_eq!(dead(false, false), [Unfinished]);
     let choosy = Party { tag: Some("red"), ..Party::default() };
     assert_eq!(faults(NothingIsMadeUp, choosy, |_| ()), [Misrouted]);
 }
@@ -273,12 +281,16 @@ fn an_acked_message_comes_again_only_from_a_prefetch_or_a_deposed_master() {
 #[test]
 fn an_exclusive_queue_has_one_holder_at_a_time() {
     let play = |between: fn(&Story), turns: &'static [(u64, u64)]| {
-        faults(NothingSeenIsLost, Party { is_exclusive: true, ..Party::default() }, |it| {
-            for &(member, token) in turns {
-                it.deliver(Label(0), at(0), member, Some(token));
-                between(it);
-            }
-        })
+        let found =
+            faults(NothingSeenIsLost, Party { is_exclusive: true, ..Party::default() }, |it| {
+                for &(member, token) in turns {
+                    it.deliver(Label(0), at(0), member, Some(token));
+                    between(it);
+                }
+            });
+        // The story's first delivery has no token.
+        assert_eq!(found.first(), Some(&TwoHolders));
+        found[1..].to_vec()
     };
     assert_eq!(play(|it| it.wait(100), &[(1, 5), (2, 6)]), [TwoHolders]);
     assert_eq!(play(|it| it.add(Event::Leaving), &[(1, 5), (2, 6)]), []);

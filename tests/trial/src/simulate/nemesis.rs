@@ -68,6 +68,12 @@ impl Harm {
         ]
     };
 
+    /// Whether it can touch a broker's link to a nameserver or a peer, whichever host it is aimed at.
+    fn reaches_others(self) -> bool {
+        use Harm::*;
+        matches!(self, Blackout | Isolate | Partition | OneWayCut | Delay | Reset)
+    }
+
     pub fn loses_unsynced(self) -> bool {
         matches!(self, Self::PowerCut | Self::Blackout | Self::FailedSync)
     }
@@ -85,13 +91,15 @@ pub struct Nemesis<'a> {
     /// By set, the replica on which something has rotted.
     rotting: BTreeMap<usize, Host>,
     pub done: BTreeSet<Harm>,
+    /// Those of them that have touched a broker or its links.
+    pub suffered: BTreeSet<Harm>,
     rng: Rng,
 }
 
 impl<'a> Nemesis<'a> {
     pub fn new(scenario: &'a Scenario, hosts: Host, rng: Rng) -> Self {
-        let (next_at, repairs, calm_since, rotting, done) = Default::default();
-        Self { scenario, hosts, next_at, repairs, calm_since, rotting, done, rng }
+        let (next_at, repairs, calm_since, rotting, done, suffered) = Default::default();
+        Self { scenario, hosts, next_at, repairs, calm_since, rotting, done, suffered, rng }
     }
 
     /// `report` is the nameservers' latest, with the time at which it was asked for.
@@ -115,6 +123,8 @@ impl<'a> Nemesis<'a> {
         {
             tracing::warn!("{harm:?} of {} for {time:?}", world.machines[host].name);
             self.done.insert(harm);
+            let is_far = self.set_of(host).is_none() && !harm.reaches_others();
+            self.suffered.extend((!is_far).then_some(harm));
             self.repairs.push((world.now + time, repair));
             self.next_at =
                 self.next_at.max(world.now + self.scenario.respite.mul_f64(self.rng.f64()));

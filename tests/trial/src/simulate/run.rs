@@ -41,7 +41,7 @@ pub fn run(seed: u64, log: bool) -> bool {
     let mut rng = Rng::with_seed(seed);
     let scenario = Scenario::draw(&mut rng);
     if log {
-        println!("{scenario:?}\n{:?}", scenario.rules());
+        println!("{scenario:?}");
         logs::print();
     }
     stop_at_any_panic(seed);
@@ -75,7 +75,7 @@ pub fn run(seed: u64, log: bool) -> bool {
     }
     record_logs(&mut world, &scenario);
 
-    let mut violations = check(&world.history, scenario.rules());
+    let mut violations = check(&world.history, scenario.rules(&nemesis.suffered));
     violations.dedup();
     let verdict = if violations.is_empty() { "passed" } else { "FAILED" };
     let (events, time) = (world.history.read(<[_]>::len), world.now.as_secs());
@@ -217,5 +217,8 @@ fn covered(world: &World, scenario: &Scenario, nemesis: &Nemesis<'_>) -> BTreeSe
     let work = work.into_iter().filter(|(_, has_run)| *has_run).map(|(name, _)| name.into());
     let harms = nemesis.done.iter().map(|harm| format!("{harm:?}"));
     let features = scenario.plan.features.iter().map(|feature| format!("{feature:?}"));
-    work.chain(harms).chain(features).chain([format!("{:?}", scenario.rules().promise)]).collect()
+    work.chain(harms)
+        .chain(features)
+        .chain([format!("{:?}", scenario.rules(&nemesis.suffered).promise)])
+        .collect()
 }

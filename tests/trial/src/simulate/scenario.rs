@@ -98,12 +98,19 @@ impl Scenario {
         self.flush == Flush::Async && self.spares_unsynced
     }
 
-    /// The table in `docs/durability.md`, for these modes and faults.
-    pub fn rules(&self) -> Rules {
-        let loses_unsynced = self.harms.iter().any(|harm| harm.loses_unsynced());
+    /// The table in `docs/durability.md`, for these modes and what has been done to brokers.
+    pub fn rules(&self, suffered: &BTreeSet<Harm>) -> Rules {
+        let loses_unsynced = suffered.iter().any(|harm| harm.loses_unsynced());
+        // With fixed roles a slave is promoted only on purpose, or once broker 0 is out of sync.
+        let is_replaced = self.auto_failover || self.plan.features.contains(&Feature::Operator);
+        let may_lose_master = suffered.iter().any(|harm| match harm {
+            Harm::Terminate | Harm::ClockJump => false,
+            Harm::BitRot | Harm::Wipe => true,
+            _ => is_replaced || harm.loses_unsynced(),
+        });
         let promise = if self.flush == Flush::Async && loses_unsynced && !self.spares_unsynced {
             Promise::NothingIsMadeUp
-        } else if self.role == Role::AsyncMaster && self.replicas > 1 {
+        } else if self.role == Role::AsyncMaster && self.replicas > 1 && may_lose_master {
             Promise::NothingSeenIsLost
         } else {
             Promise::NothingAcknowledgedIsLost

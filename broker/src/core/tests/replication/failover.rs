@@ -163,7 +163,7 @@ fn a_slave_does_not_lead_a_groups_cursor_past_a_message_that_is_to_be_a_dead_let
 }
 
 #[test]
-fn a_slave_leaves_a_topic_that_has_grown_since_to_the_master() {
+fn a_slave_leaves_the_queues_that_a_topic_has_gained_since_to_the_master() {
     let mut set = Set::new(2, policy(Flush::Async, false));
     set.pass(100);
     let topic =
@@ -173,6 +173,7 @@ fn a_slave_leaves_a_topic_that_has_grown_since_to_the_master() {
     set.rig(1).ask(PRODUCER, bounds()).unwrap();
     set.rig(1).input(Input::Catalog { version: 1000, changes, view: None });
     assert_eq!(set.refusal(1, bounds()), Cause::NotMaster);
+    assert_eq!(set.visible(1), "");
 }
 
 #[test]
