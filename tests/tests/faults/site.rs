@@ -178,10 +178,10 @@ impl<'a> Site<'a> {
 
     /// Waits until every server and the guest are up, and every replica in sync, which takes a repair first.
     pub fn wait_until_sound(&mut self) -> Result<(), String> {
+        self.wait("the guest to start", |site| site.clients.guest().is_ready())?;
         self.wait("every replica to be in sync", |site| {
             let is_well = |(at, it): &(_, _)| *at > site.repaired_at + SETTLING && is_in_sync(it);
             site.machines.iter().all(Machine::is_ready)
-                && site.clients.guest().is_ready()
                 && site.report.lock().as_ref().is_some_and(is_well)
         })?;
         self.machines.iter().for_each(Machine::remove_discarded_files);

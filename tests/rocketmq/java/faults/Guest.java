@@ -14,6 +14,7 @@ import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.TransactionListener;
@@ -35,7 +36,16 @@ final class Guest {
     String nameservers = arguments[0];
     String topic = arguments[1];
     var producer = startProducer(nameservers);
-    startConsumer(nameservers, topic, arguments[2]);
+    for (boolean hasStarted = false; !hasStarted; ) {
+      try {
+        startConsumer(nameservers, topic, arguments[2]);
+        hasStarted = true;
+      } catch (MQClientException | IllegalStateException problem) {
+        // A consumer does not start while its nameserver is out of reach.
+        problem.printStackTrace();
+        Thread.sleep(500);
+      }
+    }
     tell("ready");
     var senders = Executors.newCachedThreadPool();
     var orders = new BufferedReader(new InputStreamReader(System.in, UTF_8));
