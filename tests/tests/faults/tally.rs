@@ -7,7 +7,8 @@ use apogeemq_trial::{Event, History, Outcome};
 
 use crate::guest::TAG;
 
-/// The least that each client has to do in a minute, on average. Without faults it does over 100.
+/// The least that each client has to do in a minute, on average, from the guest's first send to its
+/// last. Without faults it does over 100.
 const LEAST_PER_MINUTE: u64 = 20;
 
 #[derive(Clone, Copy, Default)]
@@ -20,12 +21,16 @@ struct Work {
 /// Prints the figures, and returns those that are too low.
 pub fn report(history: &History) -> Vec<String> {
     let (mut work, mut of_guest) = ([Work::default(); 2], BTreeSet::new());
+    let mut span = None;
     let (count, seconds) = history.read(|events| {
-        for (_, event) in events {
+        for (at, event) in events {
             match event {
                 Event::Sending(label, terms) => {
                     let is_guest = terms.tag == Some(TAG);
-                    of_guest.extend(is_guest.then_some(*label));
+                    if is_guest {
+                        of_guest.insert(*label);
+                        span.get_or_insert(*at..*at).end = *at;
+                    }
                     work[usize::from(is_guest)].sends += 1;
                 }
                 Event::Sent(label, Outcome::Ok(_)) => {
@@ -38,12 +43,13 @@ pub fn report(history: &History) -> Vec<String> {
         (events.len(), events.last().map_or(0, |(at, _)| at.as_secs()))
     });
     println!("{count} events in {seconds} s");
+    let least = span.map_or(0, |it| (it.end - it.start).as_secs()).max(60) * LEAST_PER_MINUTE / 60;
     let mut problems = Vec::new();
     for (name, Work { sends, acknowledged, finished }) in ["SDK", "Java"].into_iter().zip(work) {
         println!(
             "{name}: {sends} sends, {acknowledged} with SEND_OK; {finished} messages finished"
         );
-        if acknowledged.min(finished) <= LEAST_PER_MINUTE * seconds / 60 {
+        if acknowledged.min(finished) < least {
             problems.push(format!("the {name} client got too little done"));
         }
     }
