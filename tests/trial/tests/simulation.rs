@@ -20,10 +20,10 @@ fn simulate<'a>(arguments: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 #[test]
-fn the_seeds_that_once_failed_pass_and_cover_every_fault_and_feature() {
+fn the_fixed_seeds_pass_and_cover_every_fault_and_feature() {
     let lines = include_str!("../seeds.txt").lines();
     let seeds = lines.flat_map(|line| line.split('#').next()).flat_map(str::split_whitespace);
-    let summary = simulate(["sweep"].into_iter().chain(seeds));
+    let summary = simulate(["sweep", "0..4"].into_iter().chain(seeds));
     for wanted in COVERED.split_whitespace() {
         assert!(summary.split_whitespace().any(|word| word == wanted), "no {wanted} in {summary}");
     }

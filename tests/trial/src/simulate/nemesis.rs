@@ -21,6 +21,9 @@ const FUSE: Duration = Duration::from_millis(600);
 /// How long after the last fault a report that all is well may still be out of date.
 const SETTLING: Duration = Duration::from_millis(500);
 
+/// How long a harm that needs a sound cluster holds the others back, which would crowd it out.
+const BIDING: Duration = Duration::from_secs(4);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {
     Kill,
@@ -88,6 +91,8 @@ pub struct Nemesis<'a> {
     next_at: Duration,
     repairs: Vec<(Duration, Repair)>,
     calm_since: Duration,
+    /// A harm that waits for the cluster to be sound, and until when.
+    waiting: Option<(Harm, Duration)>,
     /// By set, the replica on which something has rotted.
     rotting: BTreeMap<usize, Host>,
     pub done: BTreeSet<Harm>,
@@ -98,8 +103,19 @@ pub struct Nemesis<'a> {
 
 impl<'a> Nemesis<'a> {
     pub fn new(scenario: &'a Scenario, hosts: Host, rng: Rng) -> Self {
-        let (next_at, repairs, calm_since, rotting, done, suffered) = Default::default();
-        Self { scenario, hosts, next_at, repairs, calm_since, rotting, done, suffered, rng }
+        let (next_at, repairs, calm_since, waiting, rotting, done, suffered) = Default::default();
+        Self {
+            scenario,
+            hosts,
+            next_at,
+            repairs,
+            calm_since,
+            waiting,
+            rotting,
+            done,
+            suffered,
+            rng,
+        }
     }
 
     /// `report` is the nameservers' latest, with the time at which it was asked for.
@@ -108,8 +124,14 @@ impl<'a> Nemesis<'a> {
         if world.now < self.next_at || self.repairs.len() >= self.scenario.max_faults {
             return;
         }
-        let harm = self.scenario.harms[self.rng.usize(..self.scenario.harms.len())];
-        let host = self.victim(report.map(|(_, cluster)| cluster));
+        let drawn = self.scenario.harms[self.rng.usize(..self.scenario.harms.len())];
+        let waiting = self.waiting.take().filter(|(_, until)| world.now < *until);
+        let (harm, until) = waiting.unwrap_or((drawn, world.now + BIDING));
+        let cluster = report.map(|(_, cluster)| cluster);
+        let victims = Vec::from_iter((0..8).map(|_| self.victim(cluster)));
+        let Some(host) = victims.into_iter().find(|&host| self.may(harm, host, true)) else {
+            return;
+        };
         let is_sound = self.repairs.is_empty()
             && report.is_some_and(|(at, it)| *at > self.calm_since + SETTLING && is_in_sync(it))
             && world
@@ -118,6 +140,9 @@ impl<'a> Nemesis<'a> {
                 .all(|it| it.process.as_ref().is_some_and(|it| it.progress.is_ready.load(Relaxed)));
         let time = Duration::from_millis(2f64.powf(5.0 + 8.7 * self.rng.f64()) as u64);
         self.next_at = world.now + Duration::from_millis(50);
+        if !self.may(harm, host, is_sound) {
+            self.waiting = Some((harm, until));
+        }
         if self.may(harm, host, is_sound)
             && let Some(repair) = self.inflict(world, harm, host, time)
         {
