@@ -16,8 +16,9 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-pub fn newest_segment(folder: &Path) -> Option<PathBuf> {
-    files(folder).into_iter().rfind(|path| path.extension().is_some_and(|it| it == "log"))
+/// The newest first.
+pub fn segments(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    files(folder).into_iter().rev().filter(|path| path.extension().is_some_and(|it| it == "log"))
 }
 
 pub fn flip_a_bit(path: &Path, rng: &mut Rng) -> Option<String> {

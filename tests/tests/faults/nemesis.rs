@@ -21,6 +21,8 @@ use crate::site::{SETS, Site};
 /// How long a wiped nameserver is given to catch up. It has forgotten its votes, and nothing that it
 /// reports tells when an election is safe again.
 const CATCHING_UP: Duration = Duration::from_secs(5);
+/// How often the opening follows the mastership with a full disk.
+const MOST_SWITCHES: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Harm {
@@ -103,7 +105,7 @@ impl Nemesis {
                 let mut due = Instant::now();
                 site.wait("a broker to find a flipped bit", |_| {
                     if let Some(path) =
-                        damage::newest_segment(folder).filter(|_| due <= Instant::now())
+                        damage::segments(folder).next().filter(|_| due <= Instant::now())
                     {
                         damage::flip_a_bit(&path, &mut self.rng);
                         due = Instant::now() + Duration::from_secs(3);
@@ -113,8 +115,10 @@ impl Nemesis {
             }
             Damage => {
                 site.machines[victim].kill();
-                let path = damage::newest_segment(folder);
-                path.and_then(|path| damage::behead(&path)).ok_or("a broker has no segment")?;
+                // The newest may hold nothing that was synced, and would then be a torn tail.
+                let path = damage::segments(folder).nth(1);
+                path.and_then(|path| damage::behead(&path))
+                    .ok_or("a broker has no sealed segment")?;
                 site.repair();
                 site.wait("a broker to find damage at its start", |_| has_noticed())?;
             }
@@ -126,10 +130,29 @@ impl Nemesis {
                     |site: &Site<'_>| site.master(SETS[0]).is_some_and(|it| it != victim);
                 site.wait(&format!("a new master after {harm:?}"), is_replaced)?;
             }
-            FullDisk => site.wait("a full disk to refuse a send", |site| {
-                site.history()
-                    .read(|all| all[events..].iter().any(|(_, it)| is_refusal_for_space(it)))
-            })?,
+            FullDisk => {
+                // The workload's operator may switch masters meanwhile.
+                let (mut full, is_refusal) = (victim, |(_, it): &(_, _)| is_refusal_for_space(it));
+                let has_refused = |site: &Site<'_>| {
+                    site.history().read(|all| all[events..].iter().any(is_refusal))
+                };
+                for switches in 0.. {
+                    if has_refused(site) {
+                        break;
+                    } else if switches == MOST_SWITCHES {
+                        return Err("no master with a full disk refused a send".into());
+                    }
+                    let successor = |site: &Site<'_>| site.master(SETS[0]).filter(|it| *it != full);
+                    site.wait("a full disk to refuse a send", |site| {
+                        has_refused(site) || successor(site).is_some()
+                    })?;
+                    if let Some(master) = successor(site) {
+                        site.repair();
+                        full = master;
+                        site.machines[full].fill_disk();
+                    }
+                }
+            }
             _ => {}
         }
         self.note(site, harm, "in the opening");
