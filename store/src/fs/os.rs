@@ -59,9 +59,9 @@ impl FileSystem for OsFileSystem {
         let file = fs::File::open(path)?;
         // SAFETY: a map is sound while nothing changes its file. Callers map only finished files, in
         // a folder whose lock keeps other servers out. The one later write is the repair of damage,
-        // and it changes only bytes that fail their checksum, of which no view is ever handed out.
+        // and it changes only bytes that fail their checksum. Reads copy, and no view is handed out.
         let map = unsafe { Mmap::map(&file)? };
-        Ok(Arc::new(OsMap(SharedMap(Arc::new(map)))))
+        Ok(Arc::new(OsMap(map)))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -177,37 +177,29 @@ fn was_locked(attempt: Result<(), TryLockError>) -> io::Result<bool> {
     }
 }
 
-#[derive(Clone, Debug)]
-struct SharedMap(Arc<Mmap>);
-
-impl AsRef<[u8]> for SharedMap {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 #[derive(Debug)]
-struct OsMap(SharedMap);
+struct OsMap(Mmap);
 
 impl Readable for OsMap {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.as_ref().len() as u64)
+        Ok(self.0.len() as u64)
     }
 
     fn read(&self, position: u64, length: usize) -> io::Result<Bytes> {
         let range = clamp(position, length, self.size()?);
         // Asking for the pages first makes a bad sector an error here, where touching it would be
-        // SIGBUS, and leaves no page fault for whoever gets the bytes. Old kernels lack the call.
+        // SIGBUS. Old kernels lack the call.
         #[cfg(target_os = "linux")]
         if !range.is_empty()
             && let Err(error) =
-                self.0.0.advise_range(memmap2::Advice::PopulateRead, range.start, range.len())
+                self.0.advise_range(memmap2::Advice::PopulateRead, range.start, range.len())
             && error.kind() != io::ErrorKind::InvalidInput
         {
             return Err(io::Error::other(format!(
                 "the disk could not supply the mapped bytes ({error})"
             )));
         }
-        Ok(Bytes::from_owner(self.0.clone()).slice(range))
+        // A copy, since a page may be read from the disk again after its checksum has been checked.
+        Ok(Bytes::copy_from_slice(&self.0[range]))
     }
 }

@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use apogeemq_protocol::Sequence;
-use apogeemq_store::fs::{FileSystem, SimulatedFileSystem, read_whole};
+use apogeemq_store::fs::{FileSystem, OsFileSystem, SimulatedFileSystem, read_whole};
 use apogeemq_store::{OnDamage, Options, Store, StoreError};
 
 use crate::rig::{Applied, Model, files_in, flip, open_real, open_simulated, options};
@@ -163,4 +163,18 @@ fn on_request_a_log_is_cut_at_its_damage_and_the_rest_is_kept_aside() {
         .map(|path| read_whole(&fs, path).unwrap())
         .collect();
     assert_eq!(aside, before);
+}
+
+#[test]
+fn a_record_that_has_been_read_stays_as_it_was_checked() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, _) = open_real(dir.path()).unwrap();
+    fill(&store);
+    let path = dir.path().join(format!("log/{:020}.log", store.start().0));
+    let record = store.read_log(store.start(), 0).unwrap().remove(0);
+    let bytes = || Vec::from_iter(record.parts().flat_map(|part| part.to_vec()));
+    let checked = bytes();
+    let file = OsFileSystem.open(&path).unwrap();
+    file.write(0, &[&vec![0xff; file.size().unwrap() as usize]]).unwrap();
+    assert_eq!(bytes(), checked);
 }

@@ -25,6 +25,35 @@ fn a_pull_goes_by_offset_and_leaves_expired_messages_to_the_dead_letters() {
 }
 
 #[test]
+fn a_pull_that_comes_before_the_catalog_leaves_dead_letters_too() {
+    let cluster = start(Cluster::builder());
+    // A group that has not committed gets its dead letters only from its pulls.
+    Stock::to(cluster.broker(0)).join("one", "*");
+    for flags in ["stale --ttl 1ms", "fresh"] {
+        apogee(&cluster, &format!("send {TOPIC} {flags}"));
+    }
+    cluster.nameserver(0).pause();
+    cluster.broker(0).kill();
+    cluster.broker(0).launch();
+    cluster.broker(0).wait_for_log("listening");
+    let mut stock = Stock::to(cluster.broker(0));
+    let early = stock.post([pull(TOPIC, 0)])[0];
+    cluster.nameserver(0).resume();
+    let mut answer = stock.response(early);
+    wait_until("the message", || {
+        answer.code == response::SUCCESS || {
+            answer = stock.ask(pull(TOPIC, 0));
+            false
+        }
+    });
+    assert_eq!(texts(&answer), ["fresh"]);
+    cluster.broker(0).wait_ready();
+    stock.join("one", "*");
+    stock.ok(commit(TOPIC, 2));
+    assert_eq!(apogee(&cluster, "lag --group billing")["groups"][0]["dead"], 1);
+}
+
+#[test]
 fn a_pull_finds_what_was_kept_past_retention() {
     let cluster = start(Cluster::builder().broker_flags(["--retention", "1s"]));
     apogee(&cluster, &format!("topic update {TOPIC} --keep-until-taken"));

@@ -150,6 +150,9 @@ impl Connection<'_> {
             return Ok(pulled(code, QueueOffset(0), QueueOffset(0)..QueueOffset(0)));
         };
         local.open_to(READ)?;
+        // A broker that has just started may have got the catalog only now. Without its group the
+        // pull would pass expired messages and leave no dead letters.
+        let group = group.or_else(|| self.gateway.directory.group(name));
         let (version, group) = group.map_or((local.since, None), |it| {
             (it.since.max(local.since), Some(GroupId(it.entry.id)))
         });
