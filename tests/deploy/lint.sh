@@ -16,7 +16,7 @@ hadolint Dockerfile
 # Cargo reads every member's manifest, also of those that it does not build.
 members=$(grep -Pzo '(?m)^members = \[\K[^]]*' ../Cargo.toml | tr -d '",\0')
 for member in $members; do
-    if ! grep -qxF "!$member" ../.dockerignore; then
+    if ! grep -qxF -e "!$member" -e "!${member%%/*}" ../.dockerignore; then
         echo ".dockerignore keeps the workspace member '$member' from the image; add '!$member'" >&2
         exit 1
     fi

@@ -37,12 +37,12 @@ fn a_pull_that_comes_before_the_catalog_leaves_dead_letters_too() {
     cluster.broker(0).launch();
     cluster.broker(0).wait_for_log("listening");
     let mut stock = Stock::to(cluster.broker(0));
-    let early = stock.post([pull(TOPIC, 0)])[0];
+    let early = stock.post([held_pull(TOPIC, 0)])[0];
     cluster.nameserver(0).resume();
     let mut answer = stock.response(early);
     wait_until("the message", || {
         answer.code == response::SUCCESS || {
-            answer = stock.ask(pull(TOPIC, 0));
+            answer = stock.ask(held_pull(TOPIC, 0));
             false
         }
     });
