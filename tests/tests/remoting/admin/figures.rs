@@ -19,6 +19,8 @@ fn counters_have_what_was_stored_and_what_passed_the_filter_and_each_broker_spea
     master.join("one", "a");
     master.send_tagged(&["a", "b", "a"]);
     master.ok(send(TOPIC, "later", &[("TIMER_DELAY_SEC", "3600")]));
+    // The sends were answered before the slave had them, and this is answered only after.
+    master.ok(commit(TOPIC, 0));
     master.ok(held_pull(TOPIC, 2));
     master.ok(pull(TOPIC, 0));
     let counter =
