@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use apogeemq_protocol::Sequence;
 use apogeemq_protocol::frame::{FrameDecoder, FrameQueue};
 use apogeemq_protocol::handshake::greet;
 use apogeemq_protocol::wire::{self, BrokerSet, GetCluster, Request, request, response};
@@ -13,7 +14,7 @@ use tokio_util::codec::FramedRead;
 use crate::background::block_on;
 use crate::cluster::set_name;
 use crate::records::assert_same_records;
-use crate::{Cluster, DEADLINE, Server, wait_for, wait_until};
+use crate::{Cluster, DEADLINE, Server, wait_for};
 
 /// Asking costs a connection to each nameserver, so it is done less often than other polls.
 const ASKING_INTERVAL: Duration = Duration::from_millis(30);
@@ -96,23 +97,22 @@ impl Cluster {
         let running: Vec<_> =
             self.replicas(set).iter().zip(0..).filter(|(server, _)| server.is_running()).collect();
         let called = Instant::now();
-        wait_until("the replicas' logs to be level", || {
+        let end = wait_for("the replicas' logs to be level", || {
             let since_call = called.elapsed().as_millis() as u64;
-            self.answers().iter().any(|answer| {
+            self.answers().iter().find_map(|answer| {
                 let position = |id| {
                     let mut logs = answer.logs.iter().filter(|log| log.age_ms < since_call);
                     logs.find(|log| log.set == set_name(set) && log.broker_id == id)?.position
                 };
-                position(running[0].1).is_some_and(|first| {
-                    first.committed == first.end
-                        && running.iter().all(|&(_, id)| position(id) == Some(first))
-                })
+                let first = position(running[0].1).filter(|it| it.committed == it.end)?;
+                let is_level = running.iter().all(|&(_, id)| position(id) == Some(first));
+                is_level.then_some(Sequence(first.end))
             })
         });
         // Frozen first, so that none is promoted and writes a record as the others die.
         running.iter().for_each(|(server, _)| server.pause());
         running.iter().for_each(|(server, _)| server.kill());
-        assert_same_records(running.into_iter().map(|(server, _)| server))
+        assert_same_records(running.into_iter().map(|(server, _)| server), end)
     }
 
     fn answers(&self) -> Vec<wire::Cluster> {

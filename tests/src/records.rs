@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use apogeemq_protocol::Sequence;
 use apogeemq_store::Record;
 use apogeemq_store::fs::OsFileSystem;
 use apogeemq_trial::read_log;
@@ -10,8 +11,13 @@ use crate::Server;
 
 /// Asserts that stopped brokers hold the same records from the latest of their logs' starts on, and
 /// returns how many that is. Each record's checksum covers those before it too.
+///
+/// From `end` on a log may lack records, since even an idle master writes one now and then.
 #[track_caller]
-pub fn assert_same_records<'a>(brokers: impl IntoIterator<Item = &'a Server>) -> usize {
+pub fn assert_same_records<'a>(
+    brokers: impl IntoIterator<Item = &'a Server>,
+    end: Sequence,
+) -> usize {
     let logs: Vec<_> = brokers.into_iter().map(|b| (b.address(), read_records(b))).collect();
     let start = logs.iter().filter_map(|(_, log)| log.first().map(Record::sequence)).max();
     let shared = |log: &[Record]| log.partition_point(|record| Some(record.sequence()) < start);
@@ -20,8 +26,9 @@ pub fn assert_same_records<'a>(brokers: impl IntoIterator<Item = &'a Server>) ->
         let found = &log[shared(log)..];
         let same = expected.iter().zip(found).take_while(|(one, other)| one == other).count();
         let [ours, theirs] = [expected, found].map(|log| log.get(same).map(Record::tip));
+        let surplus = expected.get(same).xor(found.get(same));
         assert!(
-            ours.is_none() && theirs.is_none(),
+            ours.or(theirs).is_none() || surplus.is_some_and(|record| record.sequence() >= end),
             "after {same} equal records, {first} has {ours:?} but {other} has {theirs:?}"
         );
     }

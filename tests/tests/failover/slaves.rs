@@ -1,6 +1,6 @@
 //! A slave that fails.
 
-use apogeemq_tests::{Cluster, assert_same_records};
+use apogeemq_tests::{Cluster, assert_same_records, read_records};
 use apogeemq_trial::Promise;
 
 use crate::workload::Workload;
@@ -59,5 +59,6 @@ fn one_that_lacks_a_record_fails_the_comparison_of_logs() {
     cluster.replica(SET, 1).kill();
     cluster.apogee(["send", "t", "missed"]).run().assert_success();
     cluster.replica(SET, 0).kill();
-    assert_same_records(cluster.replicas(SET));
+    let last = read_records(cluster.replica(SET, 0)).pop().unwrap();
+    assert_same_records(cluster.replicas(SET), last.tip().next);
 }
