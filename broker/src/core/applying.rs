@@ -78,7 +78,8 @@ impl Core {
                     self.leases.on_ownership(&change);
                     self.stirred.insert(TopicId(change.topic_id));
                 }
-                Kind::Settlement(_) | Kind::TimerFloor(_) | Kind::Membership(_) => {}
+                Kind::Settlement(_) => self.stirred.extend(self.cursors.take_held_up()),
+                Kind::TimerFloor(_) | Kind::Membership(_) => {}
             }
         }
         self.timers.iter_mut().for_each(|timers| timers.on_committed(record));

@@ -25,6 +25,8 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 #[derive(Debug, Default)]
 pub(super) struct Cursors {
     waiting: BTreeMap<TopicId, Vec<Waiting>>,
+    /// The topics in which a cursor waits for its group to be done with an expired message.
+    held_up: BTreeSet<TopicId>,
 }
 
 #[derive(Debug)]
@@ -42,6 +44,9 @@ enum Reader {
     Reading,
     Pulling(Option<GroupId>),
 }
+
+/// Where a read leaves the expired messages that it comes to, and says that it waits for them.
+type GroupSide<'a> = (&'a mut Leases, &'a mut BTreeSet<TopicId>);
 
 impl Cursors {
     pub fn open(
@@ -113,7 +118,7 @@ impl Cursors {
             waiting.is_late = is_due;
             let outcome = match waiting.reader {
                 Reader::Reading if is_futile => return true,
-                Reader::Reading => waiting.attempt(leases, serving),
+                Reader::Reading => waiting.attempt((leases, &mut self.held_up), serving),
                 Reader::Pulling(group) => {
                     let id = QueueId { topic, number: waiting.read.positions[0].queue };
                     let rewound = group.and_then(|it| commits.untold_floor(serving.state, it, id));
@@ -121,7 +126,7 @@ impl Cursors {
                         return true;
                     }
                     told.extend(rewound.and(group).map(|group| (group, id)));
-                    waiting.attempt_pull(rewound, leases, serving)
+                    waiting.attempt_pull(rewound, (leases, &mut self.held_up), serving)
                 }
             };
             if matches!(outcome, Ok(None)) && serving.outbox.room(session, topic) == 0 {
@@ -155,6 +160,11 @@ impl Cursors {
         });
     }
 
+    /// The topics that a committed settlement may let go on.
+    pub fn take_held_up(&mut self) -> BTreeSet<TopicId> {
+        std::mem::take(&mut self.held_up)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
@@ -174,7 +184,7 @@ impl Waiting {
     fn attempt_pull(
         &mut self,
         rewound: Option<QueueOffset>,
-        leases: &mut Leases,
+        group: GroupSide<'_>,
         serving: &mut Serving<'_>,
     ) -> Result<Option<Outcome>, Refused> {
         let (state, position) = (serving.state, &mut self.read.positions[0]);
@@ -189,7 +199,7 @@ impl Waiting {
             position.offset = state.stretch(id, position.offset, 1).start;
         }
         let from = position.offset;
-        let Some(Outcome::Messages { runs, moved, skipped, .. }) = self.attempt(leases, serving)?
+        let Some(Outcome::Messages { runs, moved, skipped, .. }) = self.attempt(group, serving)?
         else {
             return Ok(None);
         };
@@ -204,7 +214,7 @@ impl Waiting {
     /// unless they are behind an expired one that cannot be made a dead letter yet.
     fn attempt(
         &self,
-        leases: &mut Leases,
+        (leases, held_up): GroupSide<'_>,
         serving: &mut Serving<'_>,
     ) -> Result<Option<Outcome>, Refused> {
         let Read { topic, ref positions, limit, expired, .. } = self.read;
@@ -233,7 +243,7 @@ impl Waiting {
                 moved.push((position.queue, offset));
                 continue;
             }
-            let (earlier_runs, mut is_held_up) = (runs.len(), false);
+            let (earlier_runs, mut hold_up) = (runs.len(), None);
             while offset < stop && !room.is_spent() && runs.len() < MAX_RUNS_PER_BATCH {
                 let found = match serving.cache.get(id, offset, queues) {
                     Lookup::Hit(found) => {
@@ -257,19 +267,29 @@ impl Waiting {
                     let lives = Lives::of(&found, 0, found.run.count(), ttl_ms, serving.now.wall);
                     found = found.slice(0, lives.count, usize::MAX).expect("a run is never empty");
                     let group = group.filter(|_| lives.earliest.is_some());
-                    let passed = group.map_or(lives.count, |it| {
-                        leases.on_read(it, &found, lives.have_ended, serving)
-                    });
                     if lives.have_ended {
-                        offset = offset.plus(passed);
-                        is_held_up = passed < lives.count;
-                        if is_held_up { break } else { continue }
+                        // It buries on past a hold-up, so that one commit serves for many.
+                        let next = group.and_then(|it| leases.on_read_expired(it, &found, serving));
+                        (offset, hold_up) = (found.end(), hold_up.or(next));
+                        let goes_on =
+                            next.is_none_or(|it| it.is_brief && serving.graveyard.has_room());
+                        if goes_on { continue } else { break }
                     }
+                    if let (Some(group), None) = (group, hold_up) {
+                        leases.on_read(group, &found, serving);
+                    }
+                }
+                if hold_up.is_some() {
+                    break;
                 }
                 (offset, room) = (found.end(), room.minus(Amount::of(&found)));
                 runs.push(found);
             }
-            more |= position.offset < queue.end && !is_held_up;
+            if let Some(hold_up) = hold_up {
+                offset = hold_up.at;
+                held_up.insert(topic);
+            }
+            more |= position.offset < queue.end && hold_up.is_none_or(|it| it.is_brief);
             if runs.len() == earlier_runs && offset > position.offset {
                 skipped.push((position.queue, offset));
             }

@@ -3,9 +3,9 @@
 //! They are found wherever a group's messages are read: by dispatch, by cursors and by sweeps. So
 //! they are at hand, and are logged at the end of the same turn, before any ack can pass them.
 
-use apogeemq_protocol::Timestamp;
 use apogeemq_protocol::batch::{Origin, Terms};
 use apogeemq_protocol::retries::EXPIRED_REASON;
+use apogeemq_protocol::{QueueOffset, Timestamp};
 use apogeemq_store::Found;
 use metrics::counter;
 
@@ -58,6 +58,14 @@ pub(super) struct Burial {
     pub found: Found,
     pub attempts: u32,
     pub were_routed: bool,
+}
+
+/// An expired message that a group's cursor must not pass yet.
+#[derive(Clone, Copy)]
+pub(super) struct HoldUp {
+    pub at: QueueOffset,
+    /// It waits only for its dead letter to be committed.
+    pub is_brief: bool,
 }
 
 /// The burials of one turn.

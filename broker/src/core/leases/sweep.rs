@@ -20,7 +20,7 @@ use super::sieve::Sieve;
 use super::stock::{Pick, Stock};
 use super::table::LeaseTable;
 use crate::core::cache::Lookup;
-use crate::core::lifetimes::{Burial, Graveyard, Lives};
+use crate::core::lifetimes::{Burial, Graveyard, HoldUp, Lives};
 use crate::core::{Effect, Serving, queries};
 use crate::state::State;
 
@@ -253,56 +253,53 @@ impl Leases {
         }
     }
 
-    /// Notes that a group's cursor has come to messages that can expire. If they have, returns how
-    /// many of them it may leave out now.
-    pub fn on_read(
+    /// Notes that a group's cursor has come to messages that live and can expire.
+    pub fn on_read(&mut self, group: GroupId, found: &Found, serving: &Serving<'_>) {
+        if serving.leading
+            && let Some((topic, number)) = queries::subscribed_as(serving.state, group, found.queue)
+            && let Some((_, feed)) = self.shared_feed(serving.state, group, topic)
+            && let Some(table) = feed.table_mut(number)
+        {
+            table.sweep.read_to = table.sweep.read_to.max(found.end().0);
+        }
+    }
+
+    /// Buries the expired messages that a group's cursor has come to, and says where it must stop.
+    ///
+    /// Its commit would pass them for good, maybe on another master. So it leaves out only those that
+    /// the committed state is done with.
+    pub fn on_read_expired(
         &mut self,
         group: GroupId,
         found: &Found,
-        have_ended: bool,
         serving: &mut Serving<'_>,
-    ) -> u32 {
-        let (state, all) = (serving.state, found.run.count());
-        let Some((topic, number)) = queries::subscribed_as(state, group, found.queue) else {
-            return all;
-        };
-        if !serving.leading {
-            // Only a master makes dead letters, and the group's commit would pass them for good.
-            let is_shared = state.groups.get(&group).is_some_and(|it| !it.rules.broadcasting);
-            let progress =
-                state.subscription(group, topic).and_then(|it| it.position.queues.get(&number));
-            let done_to =
-                progress.and_then(|it| it.done.get(&found.offset.0)).map_or(0, |it| it.end);
-            let done = done_to.saturating_sub(found.offset.0).min(all.into()) as u32;
-            return if is_shared { done } else { all };
-        }
-        let Some((key, feed)) = self.shared_feed(state, group, topic) else { return all };
-        let Some(table) = feed.tables.get_mut(number.wrapping_add(1) as usize) else { return all };
-        if !have_ended {
-            table.sweep.read_to = table.sweep.read_to.max(found.end().0);
-            return all;
-        }
-        let stock =
-            Stock::of(state, state.subscription(group, topic).map(|it| &it.position), table);
-        while let Some(offset) =
-            table.first_free(&stock, found.offset.0).filter(|it| *it < found.end().0)
-        {
-            let skip = (offset - found.offset.0) as u32;
-            if !serving.graveyard.is_open || table.would_crowd(offset) {
-                return skip;
+    ) -> Option<HoldUp> {
+        let (state, offsets) = (serving.state, found.offset.0..found.end().0);
+        let (topic, number) = queries::subscribed_as(state, group, found.queue)?;
+        state.groups.get(&group).filter(|it| !it.rules.broadcasting)?;
+        let position = &state.subscription(group, topic)?.position;
+        let at = QueueOffset(match position.queues.get(&number) {
+            Some(progress) => progress.open(offsets.clone()).first()?.start,
+            None => offsets.start,
+        });
+        let feed = serving.graveyard.is_open.then(|| self.shared_feed(state, group, topic));
+        let Some((key, feed)) = feed.flatten() else { return Some(HoldUp { at, is_brief: false }) };
+        let table = feed.tables.iter_mut().find(|table| table.number == number)?;
+        let stock = Stock::of(state, Some(position), table).up_to(offsets.end);
+        while let Some(offset) = table.first_free(&stock, at.0) {
+            if table.would_crowd(offset) {
+                return Some(HoldUp { at, is_brief: offset > at.0 });
             }
             if !serving.graveyard.has_room() {
                 serving.outbox.effect(Effect::Continue(found.queue.topic));
-                return skip;
+                break;
             }
-            let (end, _) = table.stretch(&stock, Pick { offset, priority: None }, found.end().0);
-            table.bury(
-                (&key, &feed.sieve, &stock),
-                (found, skip, (end - offset) as u32),
-                serving.graveyard,
-            );
+            let (end, _) = table.stretch(&stock, Pick { offset, priority: None }, offsets.end);
+            let part = (found, (offset - offsets.start) as u32, (end - offset) as u32);
+            table.bury((&key, &feed.sieve, &stock), part, serving.graveyard);
         }
-        all
+        // A member with a lease on it may take its time.
+        Some(HoldUp { at, is_brief: feed.members.is_empty() })
     }
 
     /// The feed of a clustering group, which is made if it has none.

@@ -186,3 +186,28 @@ fn scattered_lifetimes_are_all_found_but_only_so_many_pages_at_a_time() {
     });
     assert_eq!(dead, [5, 10, 12]);
 }
+
+#[test]
+fn a_groups_cursor_passes_expired_messages_only_once_their_letters_are_committed() {
+    let mut rig = Rig::new(Flush::Sync);
+    ["a", "b"].into_iter().for_each(|body| rig.send_on(0, &[(body, ttl(1))]));
+    rig.send(0, &["c"]);
+    jump(&mut rig, seconds(2));
+    rig.stall_syncs = true;
+    let read = Read {
+        topic: TOPIC,
+        positions: vec![Position { queue: 0, offset: QueueOffset(0), epoch: None }],
+        limit: Amount { messages: 100, bytes: usize::MAX },
+        wait: Duration::ZERO,
+        expired: Expired::Skip(Some(GROUP)),
+    };
+    let ticket = rig.begin(PRODUCER, Operation::Read(read));
+    rig.pass(seconds(1));
+    assert_eq!(rig.answer(ticket), None);
+
+    rig.stall_syncs = false;
+    rig.input(Input::Continue(DEAD));
+    let Some(Ok(Outcome::Messages { runs, .. })) = rig.answer(ticket) else { panic!("no answer") };
+    assert_eq!(Vec::from_iter(runs.iter().map(|run| run.offset.0)), [2]);
+    assert_eq!(letters(&mut rig.after_power_loss()), ["a", "b"]);
+}
