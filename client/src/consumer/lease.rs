@@ -18,8 +18,8 @@ use super::settlement::{Answer, Settlement};
 use super::settler::{Holder, Settler};
 use crate::outcome::{Outcome, Watcher};
 
-/// A link hears from a live broker twice a second. A new master waits 5 s for a queue's owner, so
-/// one that has heard nothing for this long begins no ordered or exclusive message.
+/// A live broker answers a link twice a second. A new master waits 5 s for a queue's owner, so one
+/// that has no answer to anything that it has asked in this time begins no ordered or exclusive message.
 const MAX_SILENCE: Duration = Duration::from_secs(2);
 
 /// What the leases of one attachment share.
@@ -113,7 +113,7 @@ impl Lease {
         }
         let link = &self.tenure.settler.share.link;
         link.is_down()
-            || now > link.last_heard() + MAX_SILENCE
+            || link.confirmed_at().is_none_or(|confirmed| now > confirmed + MAX_SILENCE)
             || self.chain.as_ref().is_some_and(|chain| chain.follows_running_work(now))
     }
 

@@ -133,13 +133,15 @@ impl Connection<'_> {
             }
             bytes.read(&mut reader).await?;
             self.heard.store(true, Relaxed);
-            *self.link.last_heard.lock() = Instant::now();
         }
     }
 
     fn dispatch(&self, Frame { header, attachment }: Frame<Response>) {
         if header.id != 0 {
-            let Some(entry) = self.link.state.lock().written.remove(&header.id) else { return };
+            let mut state = self.link.state.lock();
+            let Some(entry) = state.written.remove(&header.id) else { return };
+            state.confirmed_at = state.confirmed_at.max(entry.written_at);
+            drop(state);
             return entry.job.finish(match header.kind {
                 Some(response::Kind::Refusal(why)) => Err(Error::refused(&self.link.server, &why)),
                 Some(kind) => Ok(Reply { kind, attachment }),
@@ -191,7 +193,8 @@ impl Connection<'_> {
     }
 
     fn start(&self, Entry { mut job, deadline, .. }: Entry, id: u64, out: &mut FrameQueue) {
-        if deadline <= Instant::now() {
+        let now = Instant::now();
+        if deadline <= now {
             return job.finish(Err(self.link.context.timed_out(self.link.obstacle())));
         }
         let Some(Outgoing { kind, catalog_version, attachment, deadline }) = job.start() else {
@@ -199,7 +202,8 @@ impl Connection<'_> {
         };
         out.push(&Request { id, catalog_version, kind: Some(kind) }, &attachment);
         let mut state = self.link.state.lock();
-        state.written.insert(id, Entry { job, deadline, session: Some(self.session) });
+        let (session, written_at) = (Some(self.session), Some(now));
+        state.written.insert(id, Entry { job, deadline, session, written_at });
         self.link.set_alarm(&mut state, deadline);
     }
 
@@ -238,12 +242,12 @@ impl Connection<'_> {
     }
 }
 
-/// Gives the server something to answer. Any byte from it counts, so the answer is ignored.
+/// Gives the server something to answer. What the answer says does not matter.
 struct Ping;
 
 impl Job for Ping {
     fn start(&mut self) -> Option<Outgoing> {
-        let (kind, deadline) = (request::Kind::Ping(wire::Ping {}), Instant::now() + 2 * TICK);
+        let (kind, deadline) = (request::Kind::Ping(wire::Ping {}), Instant::now() + 4 * TICK);
         Some(Outgoing { kind, catalog_version: 0, attachment: Vec::new(), deadline })
     }
 

@@ -82,7 +82,6 @@ pub(crate) struct Link {
     addresses: watch::Sender<Vec<String>>,
     status: watch::Sender<Status>,
     state: Mutex<State>,
-    last_heard: Mutex<Instant>,
     has_work: Notify,
     has_earlier_deadline: Notify,
     move_on: Notify,
@@ -120,6 +119,7 @@ struct State {
     queued: VecDeque<Entry>,
     /// By request id.
     written: BTreeMap<u64, Entry>,
+    confirmed_at: Option<Instant>,
     sinks: BTreeMap<u64, Sink>,
     session: Option<Session>,
     last_address: Option<String>,
@@ -133,6 +133,7 @@ struct Entry {
     deadline: Instant,
     /// Set if the job makes sense on that connection only.
     session: Option<Session>,
+    written_at: Option<Instant>,
 }
 
 impl Link {
@@ -153,7 +154,6 @@ impl Link {
             addresses: watch::Sender::new(addresses),
             status: watch::Sender::new(Status::Starting),
             state: Mutex::default(),
-            last_heard: Mutex::new(Instant::now()),
             has_work: Notify::new(),
             has_earlier_deadline: Notify::new(),
             move_on: Notify::new(),
@@ -186,9 +186,10 @@ impl Link {
         self.state.lock().last_address.clone()
     }
 
-    /// When bytes last arrived. Pings see to it that a live server's do twice a second.
-    pub fn last_heard(&self) -> Instant {
-        *self.last_heard.lock()
+    /// When the latest request was written that has been answered. Pings see to it that there is one
+    /// twice a second. The time at which bytes are read says less, as they may have lain for long.
+    pub fn confirmed_at(&self) -> Option<Instant> {
+        self.state.lock().confirmed_at
     }
 
     /// Ends a wait between attempts to connect, because the server is said to be back.
@@ -231,7 +232,7 @@ impl Link {
         if session.is_some() && session != state.session {
             return Err(self.lost("it ended before the request was written"));
         }
-        state.queued.push_back(Entry { job, deadline, session });
+        state.queued.push_back(Entry { job, deadline, session, written_at: None });
         self.set_alarm(&mut state, deadline);
         drop(state);
         self.has_work.notify_one();

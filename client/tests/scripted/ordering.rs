@@ -141,3 +141,18 @@ async fn an_exclusive_member_begins_nothing_while_the_broker_is_silent() {
     broker.set(Mode::Serving);
     assert_eq!(next(&mut consumer).await.offset(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_has_been_long_on_its_way_does_not_show_that_a_member_is_still_the_owner() {
+    let (_rig, broker, mut consumer, open) = consumer().await;
+    broker.set(Mode::Frozen);
+    let mut push = Push::new(0, 0..3);
+    push.span.fencing_token = 9;
+    push.to(&open);
+    sleep(Duration::from_millis(2100)).await;
+    // As when the member thaws, and reads what lay in its socket.
+    broker.set(Mode::NotReading);
+    assert!(is_quiet(&mut consumer).await);
+    broker.set(Mode::Serving);
+    assert_eq!(next(&mut consumer).await.offset(), 0);
+}
