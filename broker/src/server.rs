@@ -1,12 +1,15 @@
 //! Starting and stopping a broker.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apogeemq_node::{Env, SteadyClock};
+use apogeemq_store::StoreError;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::controls::Controls;
 use crate::core::{Rebuild, Snapshot};
@@ -14,6 +17,9 @@ use crate::error::Failure;
 use crate::life::Life;
 use crate::state::State;
 use crate::{BrokerError, Config, Flush, Role, monitoring};
+
+/// How often a rebuild is tried on a full disk.
+const ROOM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A running broker. Dropping it stops it, but only [`Broker::shutdown`] waits for that.
 #[derive(Debug)]
@@ -135,16 +141,36 @@ impl Supervisor {
                     store.replace(start, tip, state, &pins)
                 }
             });
-            match async {
-                rebuilt.await?;
-                Life::begin(&self.config, &self.env, self.controls.as_ref(), &self.failure).await
-            }
-            .await
-            {
-                Ok(next) => life = next,
+            match self.begin_again(rebuilt.await).await {
+                Ok(Some(next)) => life = next,
+                Ok(None) => return,
                 Err(error) => return self.failure.report(error),
             }
         }
+    }
+
+    /// Waits for room if the disk is full, or until it is stopped. A rebuild that has failed leaves
+    /// the store as a crash would, and the master asks the next life for it again.
+    async fn begin_again(
+        &self,
+        rebuilt: Result<(), StoreError>,
+    ) -> Result<Option<Life>, BrokerError> {
+        let begin = || Life::begin(&self.config, &self.env, self.controls.as_ref(), &self.failure);
+        let mut next = match rebuilt {
+            Ok(()) => begin().await,
+            Err(error) => Err(error.into()),
+        };
+        while let Err(BrokerError::Store(error)) = &next
+            && error.is_disk_full()
+        {
+            warn!("{error}; it follows its master again when there is room");
+            self.env.monitor.excuse("its disk is full, so it cannot rebuild its log");
+            if self.stop.run_until_cancelled(sleep(ROOM_INTERVAL)).await.is_none() {
+                return Ok(None);
+            }
+            next = begin().await;
+        }
+        next.map(Some)
     }
 
     /// Returns when `life` has to end, with what to do to the store if another is to follow.

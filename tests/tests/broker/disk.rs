@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use apogeemq_broker::{Broker, Config, Flush};
 use apogeemq_client::SendStatus;
-use apogeemq_node::Env;
+use apogeemq_node::{Env, Monitor};
 use apogeemq_protocol::batch::Attributes;
 use apogeemq_protocol::wire::{self, response};
 use apogeemq_store::fs::{FileSystem, SimulatedFileSystem};
-use apogeemq_tests::{Cluster, wait_until, wait_until_async, within_deadline};
+use apogeemq_tests::{Cluster, Port, http_get, wait_until, wait_until_async, within_deadline};
 
-use crate::support::{Raw, TOPIC, batch_of, connect, lag, numbered, send, take};
+use crate::support::{Raw, TOPIC, batch_of, connect, files, lag, numbered, send, take};
 
 /// A real nameserver, and a broker in this process.
 struct Embedded {
@@ -214,4 +214,31 @@ async fn a_full_disk_refuses_sends_keeps_serving_and_recovers_by_itself() {
     rig.fs.set_capacity(1 << 30);
     wait_until_async("room", async || producer.send(numbered(stored)).await.is_ok()).await;
     assert_eq!(take(&client, "g", 1).await, [stored]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slave_with_no_room_for_its_masters_snapshot_waits_for_room() {
+    let flags = ["--segment-size", "16KiB", "--retention-size", "128KiB"];
+    let cluster = Cluster::builder().broker_flags(flags).start();
+    send(&connect(&cluster).await, 0..1500).await;
+    let oldest = || files(&cluster.broker(0).data_dir().join("log"), "log").remove(0);
+    wait_until("retention", || !oldest().ends_with("00000000000000000000.log"));
+
+    let (port, fs, mut env) = (Port::reserve(), SimulatedFileSystem::default(), Env::system());
+    let mut config = Config::new("/data");
+    (config.listen, config.nameservers) = ("127.0.0.1:0".into(), vec![cluster.addresses()]);
+    (config.id, env.fs) = (1, Arc::new(fs.clone()));
+    env.monitor = Monitor::listen(&env, &port.address()).await.unwrap();
+    // It learns of its master only when its disk is full.
+    cluster.nameserver(0).pause();
+    let slave = Broker::start(config, env).await.unwrap();
+    fs.set_capacity(1);
+    cluster.nameserver(0).resume();
+    let is_waiting = async || http_get(&port.address(), "/readyz").1.contains("disk is full");
+    tokio::select! {
+        () = wait_until_async("the slave to wait", is_waiting) => {}
+        failure = slave.failed() => panic!("{failure}"),
+    }
+    fs.set_capacity(1 << 30);
+    within_deadline("the slave", slave.ready()).await.unwrap();
 }
