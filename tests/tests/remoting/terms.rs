@@ -1,5 +1,6 @@
 //! RocketMQ's clients on topics with priorities, times to live, and messages that are kept until taken.
 
+use apogeemq_protocol::remoting::Command;
 use apogeemq_protocol::remoting::code::response;
 use apogeemq_tests::{Cluster, wait_until};
 
@@ -24,6 +25,29 @@ fn a_pull_goes_by_offset_and_leaves_expired_messages_to_the_dead_letters() {
     assert_eq!((stock.committed(), dead()), (4, 2.into()));
 }
 
+/// Starts the broker again, and pulls before it can have heard a nameserver.
+fn pull_before_the_catalog(cluster: &Cluster) -> (Stock, Command) {
+    cluster.nameserver(0).pause();
+    cluster.broker(0).kill();
+    cluster.broker(0).launch();
+    cluster.broker(0).wait_for_log("listening");
+    let mut stock = Stock::to(cluster.broker(0));
+    let early = stock.post([held_pull(TOPIC, 0)])[0];
+    cluster.nameserver(0).resume();
+    let answer = stock.response(early);
+    (stock, answer)
+}
+
+#[test]
+fn a_pull_that_comes_before_the_catalog_gets_nothing_for_a_paused_group() {
+    let cluster = start(Cluster::builder());
+    Stock::to(cluster.broker(0)).join("one", "*");
+    apogee(&cluster, &format!("send {TOPIC} waiting"));
+    apogee(&cluster, "group pause billing");
+    let (_, answer) = pull_before_the_catalog(&cluster);
+    assert_eq!(texts(&answer), [""; 0]);
+}
+
 #[test]
 fn a_pull_that_comes_before_the_catalog_leaves_dead_letters_too() {
     let cluster = start(Cluster::builder());
@@ -32,14 +56,7 @@ fn a_pull_that_comes_before_the_catalog_leaves_dead_letters_too() {
     for flags in ["stale --ttl 1ms", "fresh"] {
         apogee(&cluster, &format!("send {TOPIC} {flags}"));
     }
-    cluster.nameserver(0).pause();
-    cluster.broker(0).kill();
-    cluster.broker(0).launch();
-    cluster.broker(0).wait_for_log("listening");
-    let mut stock = Stock::to(cluster.broker(0));
-    let early = stock.post([held_pull(TOPIC, 0)])[0];
-    cluster.nameserver(0).resume();
-    let mut answer = stock.response(early);
+    let (mut stock, mut answer) = pull_before_the_catalog(&cluster);
     wait_until("the message", || {
         answer.code == response::SUCCESS || {
             answer = stock.ask(held_pull(TOPIC, 0));

@@ -126,6 +126,8 @@ impl Connection<'_> {
         }
         .min(RESPONSE);
 
+        // First, since a broker that has just started waits here for the catalog, which has the group.
+        let found = self.find_queue(caller, request).await?;
         let group = self.reader(name)?;
         self.check_takes_stock(name, topic)?;
         if let (COMMITS, Ok(offset)) = (flags & COMMITS, fields.number::<u64>("commitOffset"))
@@ -137,7 +139,7 @@ impl Connection<'_> {
         if group.as_ref().is_some_and(|group| group.entry.paused) {
             return Err(Failure::denied(format_args!("group {name:?} is paused")));
         }
-        let Some((local, queue)) = self.find_queue(caller, request).await? else {
+        let Some((local, queue)) = found else {
             if self.standard(topic).is_none() {
                 return Err(self.local(topic).map_or_else(
                     || self.no_topic(topic),
@@ -150,9 +152,6 @@ impl Connection<'_> {
             return Ok(pulled(code, QueueOffset(0), QueueOffset(0)..QueueOffset(0)));
         };
         local.open_to(READ)?;
-        // A broker that has just started may have got the catalog only now. Without its group the
-        // pull would pass expired messages and leave no dead letters.
-        let group = group.or_else(|| self.gateway.directory.group(name));
         let (version, group) = group.map_or((local.since, None), |it| {
             (it.since.max(local.since), Some(GroupId(it.entry.id)))
         });
