@@ -40,6 +40,17 @@ pub trait Replay: Default {
     fn replay(&mut self, record: Record) -> Result<(), String>;
 }
 
+/// For those who want only the records.
+impl Replay for () {
+    fn restore(_: Bytes, _: crate::Tip) -> Result<Self, String> {
+        Ok(())
+    }
+
+    fn replay(&mut self, _: Record) -> Result<(), String> {
+        Ok(())
+    }
+}
+
 /// A log that is whole, synced and ready to be appended to.
 pub(crate) struct Recovered {
     pub store_id: u64,

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use apogeemq_store::fs::FileSystem;
-use apogeemq_store::{OnDamage, Options, Record, Replay, Store, StoreError, Tip};
-use bytes::Bytes;
+use apogeemq_store::{OnDamage, Options, Record, Store, StoreError};
 
 /// Every record from the start of the log in `dir`.
 pub fn read_log(fs: Arc<dyn FileSystem>, dir: &Path) -> Result<Vec<Record>, StoreError> {
@@ -15,7 +14,7 @@ pub fn read_log(fs: Arc<dyn FileSystem>, dir: &Path) -> Result<Vec<Record>, Stor
         new_id: 1,
         on_damage: OnDamage::Refuse,
     };
-    let (store, Stateless) = Store::open(fs, dir, &options)?;
+    let (store, ()) = Store::open(fs, dir, &options)?;
     let (mut records, mut next) = (Vec::new(), store.start());
     while next < store.tip().next {
         records.extend(store.read_log(next, 1 << 20)?);
@@ -23,17 +22,4 @@ pub fn read_log(fs: Arc<dyn FileSystem>, dir: &Path) -> Result<Vec<Record>, Stor
     }
     store.finish()?;
     Ok(records)
-}
-
-#[derive(Default)]
-struct Stateless;
-
-impl Replay for Stateless {
-    fn restore(_: Bytes, _: Tip) -> Result<Self, String> {
-        Ok(Self)
-    }
-
-    fn replay(&mut self, _: Record) -> Result<(), String> {
-        Ok(())
-    }
 }

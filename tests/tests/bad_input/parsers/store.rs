@@ -9,7 +9,7 @@ use apogeemq_protocol::batch::{Attributes, Batch, RunBuilder};
 use apogeemq_protocol::{Epoch, MessageId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::OsFileSystem;
 use apogeemq_store::{
-    Draft, DueQuery, Found, Inspection, Needle, OnDamage, Options, Pins, Placement, Record, Replay,
+    Draft, DueQuery, Found, Inspection, Needle, OnDamage, Options, Pins, Placement, Record,
     Retention, Store, Tip,
 };
 use bytes::Bytes;
@@ -54,22 +54,9 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     files
 });
 
-#[derive(Default)]
-struct NoState;
-
-impl Replay for NoState {
-    fn restore(_: Bytes, _: Tip) -> Result<Self, String> {
-        Ok(Self)
-    }
-
-    fn replay(&mut self, _: Record) -> Result<(), String> {
-        Ok(())
-    }
-}
-
 fn open(dir: &Path, on_damage: OnDamage) -> Option<Store> {
     let options = Options { segment_bytes: 1400, holder: "a test".into(), new_id: 42, on_damage };
-    Store::open::<NoState>(Arc::new(OsFileSystem), dir, &options).ok().map(|(store, _)| store)
+    Store::open::<()>(Arc::new(OsFileSystem), dir, &options).ok().map(|(store, _)| store)
 }
 
 /// Two messages for [`QUEUE`], and a delayed one for [`LANE`].
