@@ -133,6 +133,7 @@ impl Supervisor {
             }
             let store = life.end().await;
             let Some(rebuild) = rebuild.filter(|_| self.failure.get().is_none()) else { return };
+            let is_distrust = matches!(rebuild, Rebuild::Distrust);
             let rebuilt = self.env.blocking(move || match rebuild {
                 Rebuild::Distrust => store.distrust(),
                 Rebuild::Rewind(end) => store.rewind(end),
@@ -141,7 +142,12 @@ impl Supervisor {
                     store.replace(start, tip, state, &pins)
                 }
             });
-            match self.begin_again(rebuilt.await).await {
+            let next = match rebuilt.await {
+                // Nobody would ask for that again, and the log would pass for whole.
+                Err(error) if is_distrust => Err(error.into()),
+                rebuilt => self.begin_again(rebuilt).await,
+            };
+            match next {
                 Ok(Some(next)) => life = next,
                 Ok(None) => return,
                 Err(error) => return self.failure.report(error),

@@ -164,3 +164,22 @@ fn a_replica_whose_log_cannot_be_cut_starts_empty() {
     let (store, _) = open(OnDamage::CutOrDiscard).unwrap();
     assert_eq!((store.tip().next, store.standing()), (Sequence(0), Standing::Cut));
 }
+
+#[test]
+fn a_rewind_with_no_room_for_its_copy_takes_no_room_and_leaves_the_log_whole() {
+    let (fs, mut store, model) = store_with(40);
+    let (end, tip) = (model.records[13].sequence(), store.tip());
+    assert!(store.segment_start(end).next < end, "a segment has to be copied");
+    let space = store.space().unwrap();
+    fs.set_capacity(space.total_bytes - space.free_bytes + 1000);
+    for _ in 0..2 {
+        assert!(store.rewind(end).unwrap_err().is_disk_full());
+        assert_eq!(files_in(&fs, "/data/discarded"), [""; 0].map(std::path::PathBuf::from));
+        store = open_simulated(&fs).unwrap().0;
+        assert_eq!(store.tip(), tip);
+    }
+    fs.set_capacity(1 << 20);
+    store.rewind(end).unwrap();
+    assert_eq!(files_in(&fs, "/data/discarded/1"), files_in(&fs, "/data/discarded"));
+    assert_eq!(open_simulated(&fs).unwrap().0.tip().next, end);
+}
