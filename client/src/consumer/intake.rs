@@ -20,6 +20,10 @@ use crate::link::Reply;
 use crate::stored::Arrivals;
 use crate::{Error, Event};
 
+/// A push was sent after the last request that was answered before it, and with pings usually within
+/// this time. One that is read later may have lain in the socket, so its lease is dated back.
+const PUSH_ALLOWANCE: Duration = Duration::from_secs(1);
+
 pub(super) struct Intake {
     pub tenure: Arc<Tenure>,
     member: Arc<Member>,
@@ -88,8 +92,10 @@ impl Intake {
         }
         let holder = Holder { consumer_id, epoch, generation };
         let length = Duration::from_millis(lease_ms).min(MAX_LEASE);
-        let term = Term { since: Instant::now(), length };
-        let lease = |chain| Lease::new(self.tenure.clone(), holder, term, Timestamp(now_ms), chain);
+        let (now, confirmed) = (Instant::now(), settler.share.link.confirmed_at());
+        let since = confirmed.map_or(now, |confirmed| now.min(confirmed + PUSH_ALLOWANCE));
+        let (term, clock) = (Term { since, length }, (Timestamp(now_ms), now));
+        let lease = |chain| Lease::new(self.tenure.clone(), holder, term, clock, chain);
         if !ordered {
             let lease = lease(None);
             let leased = |messages| Leased { lease: lease.clone(), messages };

@@ -78,8 +78,8 @@ pub(super) struct Lease {
     pub holder: Holder,
     /// As delivered, so its length is the group's consume time-out.
     pub term: Term,
-    /// What the broker's clock said at the start of that term, or a little before.
-    sent_at: Timestamp,
+    /// What the broker's clock said when it sent them, and when they were read.
+    clock: (Timestamp, Instant),
     pub chain: Option<Chain>,
     /// When the extended leases end, by queue and offset. A chain has one entry for all.
     extended: Mutex<BTreeMap<(u32, u64), Instant>>,
@@ -90,15 +90,15 @@ impl Lease {
         tenure: Arc<Tenure>,
         holder: Holder,
         term: Term,
-        sent_at: Timestamp,
+        clock: (Timestamp, Instant),
         chain: Option<Chain>,
     ) -> Arc<Self> {
-        Arc::new(Self { tenure, holder, term, sent_at, chain, extended: Mutex::default() })
+        Arc::new(Self { tenure, holder, term, clock, chain, extended: Mutex::default() })
     }
 
     /// The time by the broker's clock, from which this machine's may be far off.
     pub fn broker_time(&self) -> Timestamp {
-        self.sent_at.plus(self.term.since.elapsed())
+        self.clock.0.plus(self.clock.1.elapsed())
     }
 
     /// When messages that have not been handed out are to be dropped.

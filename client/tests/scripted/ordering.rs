@@ -156,3 +156,17 @@ async fn what_has_been_long_on_its_way_does_not_show_that_a_member_is_still_the_
     broker.set(Mode::Serving);
     assert_eq!(next(&mut consumer).await.offset(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_may_have_run_out_on_its_way_is_not_begun() {
+    let (_rig, broker, mut consumer, open) = consumer().await;
+    broker.set(Mode::Frozen);
+    let mut push = Push::new(0, 0..3).ordered();
+    push.delivery.lease_ms = 2000;
+    push.to(&open);
+    sleep(Duration::from_millis(3500)).await;
+    broker.set(Mode::Serving);
+    sleep(Duration::from_millis(600)).await;
+    Push::new(1, 0..1).ordered().to(&open);
+    assert_eq!(next(&mut consumer).await.queue(), 1);
+}

@@ -22,7 +22,7 @@ use crate::core::outbox::Outbox;
 use crate::core::{ConsumerId, Refused};
 use crate::state::stored::Owner;
 
-/// A member that has heard nothing for 2 s begins no message.
+/// A member begins no message if none of its requests of the last 2 s has been answered.
 const LOSS_GRACE: Duration = Duration::from_secs(3);
 
 /// What stands between an exclusive feed and its next holder.
