@@ -21,6 +21,8 @@ use super::{
 use crate::state::State;
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
+/// How long past its time a read waits for the dead letters that it has caused to be committed.
+const BURIAL_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct Cursors {
@@ -224,6 +226,8 @@ impl Waiting {
             limit.min(Amount { bytes: serving.outbox.room(self.ticket.session, topic), ..limit });
         let (mut runs, mut moved, mut fault, mut more) = (Vec::new(), Vec::new(), None, false);
 
+        let is_patient = serving.now.instant < self.deadline + BURIAL_WAIT;
+
         for position in positions {
             let id = QueueId { topic, number: position.queue };
             let queue = queries::queue(serving.state, id)?;
@@ -289,7 +293,8 @@ impl Waiting {
                 offset = hold_up.at;
                 held_up.insert(topic);
             }
-            more |= position.offset < queue.end && hold_up.is_none_or(|it| it.is_brief);
+            more |=
+                position.offset < queue.end && hold_up.is_none_or(|it| it.is_brief && is_patient);
             if runs.len() == earlier_runs && offset > position.offset {
                 skipped.push((position.queue, offset));
             }

@@ -64,7 +64,7 @@ pub(super) struct Burial {
 #[derive(Clone, Copy)]
 pub(super) struct HoldUp {
     pub at: QueueOffset,
-    /// It waits only for its dead letter to be committed.
+    /// Most likely it waits only for its dead letter to be committed.
     pub is_brief: bool,
 }
 

@@ -95,8 +95,9 @@ impl Directory {
         self.version.send_if_modified(|known| {
             let is_new = version > *known;
             if is_new {
-                self.topics.write().follow(version, is_whole, topics, |it| (it.id, &it.name));
+                // Groups first, so that a request which finds its topic finds its group too.
                 self.groups.write().follow(version, is_whole, groups, |it| (it.id, &it.name));
+                self.topics.write().follow(version, is_whole, topics, |it| (it.id, &it.name));
                 *known = version;
             }
             is_new

@@ -187,8 +187,8 @@ fn scattered_lifetimes_are_all_found_but_only_so_many_pages_at_a_time() {
     assert_eq!(dead, [5, 10, 12]);
 }
 
-#[test]
-fn a_groups_cursor_passes_expired_messages_only_once_their_letters_are_committed() {
+/// A group's read of two expired messages and one that lives, while nothing can be committed.
+fn read_behind_a_stalled_sync() -> (Rig, Ticket) {
     let mut rig = Rig::new(Flush::Sync);
     ["a", "b"].into_iter().for_each(|body| rig.send_on(0, &[(body, ttl(1))]));
     rig.send(0, &["c"]);
@@ -202,7 +202,13 @@ fn a_groups_cursor_passes_expired_messages_only_once_their_letters_are_committed
         expired: Expired::Skip(Some(GROUP)),
     };
     let ticket = rig.begin(PRODUCER, Operation::Read(read));
-    rig.pass(seconds(1));
+    (rig, ticket)
+}
+
+#[test]
+fn a_groups_cursor_passes_expired_messages_only_once_their_letters_are_committed() {
+    let (mut rig, ticket) = read_behind_a_stalled_sync();
+    rig.pass(Duration::from_millis(500));
     assert_eq!(rig.answer(ticket), None);
 
     rig.stall_syncs = false;
@@ -210,4 +216,14 @@ fn a_groups_cursor_passes_expired_messages_only_once_their_letters_are_committed
     let Some(Ok(Outcome::Messages { runs, .. })) = rig.answer(ticket) else { panic!("no answer") };
     assert_eq!(Vec::from_iter(runs.iter().map(|run| run.offset.0)), [2]);
     assert_eq!(letters(&mut rig.after_power_loss()), ["a", "b"]);
+}
+
+#[test]
+fn a_read_that_letters_hold_up_for_long_is_answered_with_nothing() {
+    let (mut rig, ticket) = read_behind_a_stalled_sync();
+    rig.pass(seconds(2));
+    let Some(Ok(Outcome::Messages { runs, skipped, .. })) = rig.answer(ticket) else {
+        panic!("no answer")
+    };
+    assert_eq!((runs, skipped), (Vec::new(), Vec::new()));
 }
