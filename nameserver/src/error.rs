@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use apogeemq_node::BindError;
+use apogeemq_protocol::format::NewerFormat;
 use apogeemq_store::fs::LockError;
 
 /// Why a nameserver does not start, or has stopped by itself.
@@ -37,6 +38,14 @@ pub enum Error {
         path: PathBuf,
         /// Its format version.
         version: u32,
+    },
+    /// The cluster has been upgraded past this release.
+    #[error("the catalog in {dir:?} is at {cause}")]
+    NewerFormat {
+        /// The data folder.
+        dir: PathBuf,
+        /// The two levels.
+        cause: NewerFormat,
     },
     /// Bytes that had been synced are wrong or missing.
     #[error(

@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use apogeemq_node::Env;
+use apogeemq_protocol::format::{LATEST_LEVEL, check_level};
 use apogeemq_protocol::wire::{BrokerSet, Inventory};
 
 use crate::Error;
@@ -34,6 +35,7 @@ pub struct Plan {
 impl Recovery {
     /// Starts from the image of a catalog, as a backup has it.
     pub fn from_image(cluster: &str, image: &[u8]) -> Result<Self, Error> {
+        check_understood(Catalog::level_of(image))?;
         Self::from_copy(cluster, Catalog::from_image(image))
     }
 
@@ -42,11 +44,13 @@ impl Recovery {
         let contents = read_folder(&*env.fs, dir)?.ok_or_else(|| {
             Error::Recovery(format!("{dir:?} is not the data folder of a nameserver"))
         })?;
+        check_understood(Catalog::level_of(&contents.base.image))?;
         Self::from_copy(&contents.base.cluster, committed_catalog(&contents))
     }
 
     fn from_copy(cluster: &str, copy: Option<Catalog>) -> Result<Self, Error> {
         let copy = copy.ok_or_else(|| Error::Recovery("the catalog is malformed".into()))?;
+        check_understood(copy.format_level())?;
         Ok(Self { cluster: Some(cluster.into()), evidence: Evidence::new(copy) })
     }
 
@@ -57,6 +61,7 @@ impl Recovery {
         if let Some(ours) = self.cluster.as_ref().filter(|&ours| *ours != theirs) {
             return Err(Error::Recovery(format!("it is of cluster {theirs:?}, not {ours:?}")));
         }
+        check_understood(inventory.format_level)?;
         self.evidence.hear(inventory).map_err(|refusal| Error::Recovery(refusal.reason))?;
         self.cluster = Some(theirs);
         Ok(())
@@ -90,6 +95,12 @@ impl Recovery {
             has_old_users: self.evidence.has_old_users(),
         })
     }
+}
+
+/// To write such a catalog again would drop what this release does not know.
+fn check_understood(level: u32) -> Result<(), Error> {
+    check_level(level, LATEST_LEVEL)
+        .map_err(|newer| Error::Recovery(format!("the catalog is at {newer}")))
 }
 
 impl Plan {

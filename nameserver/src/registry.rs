@@ -111,6 +111,7 @@ fn log(change: &Change) {
             let BrokerSet { name: set, epoch, .. } = &set.view;
             info!(set, epoch, master, ?in_sync, ?suspect, ?dead, ?drain, "broker set changed");
         }
+        Change::FormatLevel(level) => info!("the cluster is at format level {level}"),
         Change::SetRemoved(set) => info!(set, "broker set removed"),
         Change::Topic(topic) => debug!(topic = topic.name, "topic created or changed"),
         Change::TopicRemoved(topic) => info!(topic = topic.name, "topic deleted"),
@@ -119,6 +120,7 @@ fn log(change: &Change) {
         Change::Founders(_)
         | Change::Nameserver(_)
         | Change::NameserverRemoved(_)
+        | Change::NameserverLevel(..)
         | Change::User(_)
         | Change::UserRemoved(_)
         | Change::SetRetired(..)

@@ -205,7 +205,12 @@ impl Version {
                 Change::GroupRemoved(group) => add(&mut page.removed_groups, group.id),
                 Change::User(user) => add(&mut page.users, User::clone(user)),
                 Change::UserRemoved(name) => add(&mut page.removed_users, name.clone()),
+                Change::FormatLevel(level) => {
+                    page.format_level = *level;
+                    0
+                }
                 Change::ClusterId(_)
+                | Change::NameserverLevel(..)
                 | Change::Founders(_)
                 | Change::Nameserver(_)
                 | Change::NameserverRemoved(_)

@@ -18,6 +18,7 @@
 pub mod batch;
 pub mod checksum;
 pub mod filter;
+pub mod format;
 pub mod frame;
 pub mod handshake;
 pub mod keys;

@@ -50,7 +50,7 @@ pub use network::{Network, Party};
 pub use output::Output;
 pub use port::Port;
 pub use process::{Process, Signal};
-pub use program::Program;
+pub use program::{Program, Release};
 pub use records::{assert_same_records, read_records};
 pub use scrape::{Metrics, http_get};
 pub use server::Server;

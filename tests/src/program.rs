@@ -29,6 +29,16 @@ pub struct Program {
     config: TempDir,
 }
 
+/// Which build of a server runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Release {
+    /// The product as it is.
+    #[default]
+    This,
+    /// The same, but for understanding one more format level.
+    Next,
+}
+
 impl Program {
     /// `apogee`.
     pub fn apogee() -> Self {
@@ -61,6 +71,11 @@ impl Program {
     /// The file that it runs.
     pub fn path(&self) -> &Path {
         self.command.get_program().as_ref()
+    }
+
+    /// The server of that name.
+    pub(crate) fn server(name: &'static str, release: Release) -> Self {
+        Self::at(executable(if release == Release::Next { "next-release" } else { name }), name)
     }
 
     fn named(name: &'static str) -> Self {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use crate::network::Proxy;
-use crate::{Address, Bridge, Metrics, Network, Port, Process, Program, Signal, http_get};
+use crate::{Address, Bridge, Metrics, Network, Port, Process, Program, Release, Signal, http_get};
 
 /// A server's processes, oldest first.
 pub(crate) type Runs = Mutex<Vec<Arc<Process>>>;
@@ -19,7 +19,8 @@ pub struct Server {
     // Declared first, so that the processes are dead before their folder and port are released.
     runs: Arc<Runs>,
     is_paused: AtomicBool,
-    program: fn() -> Program,
+    program: &'static str,
+    release: Mutex<Release>,
     ready_line: &'static str,
     flags: Mutex<Vec<String>>,
     host: Option<Address>,
@@ -32,27 +33,28 @@ pub struct Server {
 impl Server {
     /// A nameserver with these flags besides `--listen` and `--data-dir`, not yet started.
     pub fn nameserver(port: Port, flags: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self::new(Program::nameserver, "listening", port, flags)
+        Self::new("apogee-nameserver", "listening", port, flags)
     }
 
     /// A broker with these flags besides `--listen` and `--data-dir`, not yet started.
     pub fn broker(port: Port, flags: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self::new(Program::broker, "ready to serve", port, flags)
+        Self::new("apogee-broker", "ready to serve", port, flags)
     }
 
     fn new(
-        program: fn() -> Program,
+        program: &'static str,
         ready_line: &'static str,
         port: Port,
         flags: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
         let flags = Mutex::new(flags.into_iter().map(Into::into).collect());
         let folder = TempDir::with_prefix("apogeemq-").expect("create a data folder");
-        let (runs, is_paused) = Default::default();
+        let (runs, is_paused, release) = Default::default();
         Self {
             runs,
             is_paused,
             program,
+            release,
             ready_line,
             flags,
             host: None,
@@ -140,6 +142,11 @@ impl Server {
         }
     }
 
+    /// Has later runs be of that release.
+    pub fn set_release(&self, release: Release) {
+        *self.release.lock() = release;
+    }
+
     /// Gives later runs an HTTP listener, which no partition affects.
     pub fn serve_http(&self) {
         self.set_flag("--http", &self.address_of(&self.http));
@@ -164,7 +171,7 @@ impl Server {
 
     /// Its command line with another port, for a second process on the same folder.
     pub fn program_on(&self, port: &Port) -> Program {
-        let program = (self.program)();
+        let program = Program::server(self.program, *self.release.lock());
         let on_host = self.host.map(|host| host.enter().arg(program.path()));
         on_host
             .unwrap_or(program)

@@ -43,6 +43,7 @@ pub(crate) struct Inventory {
     pub cluster_id: u64,
     pub tip: Tip,
     pub catalog_version: u64,
+    pub format_level: u32,
     /// Both as the nameservers encode them.
     pub topics: Vec<Vec<u8>>,
     pub groups: Vec<Vec<u8>>,
@@ -96,6 +97,7 @@ impl Core {
             cluster_id: self.me.cluster_id,
             tip: self.journal.tip(),
             catalog_version: latest.version,
+            format_level: latest.format_level,
             topics,
             groups,
             leading: matches!(self.role, Role::Master(_)),

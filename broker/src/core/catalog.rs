@@ -20,6 +20,7 @@ const PAGE_BYTES: usize = 256 << 10;
 #[derive(Debug, Default)]
 pub(super) struct Catalog {
     pub version: u64,
+    pub format_level: u32,
     topics: BTreeMap<u64, Topic>,
     groups: BTreeMap<u64, Group>,
 }
@@ -31,6 +32,7 @@ impl Catalog {
         }
         self.version = version;
         for change in changes {
+            self.format_level = self.format_level.max(change.format_level);
             self.topics.extend(change.topics.iter().map(|topic| (topic.id, topic.clone())));
             self.groups.extend(change.groups.iter().map(|group| (group.id, group.clone())));
             change.removed_topics.iter().for_each(|id| _ = self.topics.remove(id));
@@ -50,7 +52,12 @@ impl Catalog {
         let groups = state.durable_groups().map(|(id, group)| {
             (id.0, Group { id: id.0, entry: group.entry.clone(), ..Group::default() })
         });
-        Self { version: state.catalog_version, topics: topics.collect(), groups: groups.collect() }
+        Self {
+            version: state.catalog_version,
+            format_level: state.format_level,
+            topics: topics.collect(),
+            groups: groups.collect(),
+        }
     }
 
     /// Takes a change from a log, where the pages of a whole catalog come one by one.
@@ -72,7 +79,10 @@ impl Catalog {
 
     /// The changes that lead here from any earlier version.
     pub fn whole(&self) -> Vec<CatalogChange> {
-        let (mut pages, mut page, mut bytes) = (Vec::new(), CatalogChange::default(), 0);
+        // The level comes first, since the rest may need it.
+        let mut page =
+            CatalogChange { format_level: self.format_level, ..CatalogChange::default() };
+        let (mut pages, mut bytes) = (Vec::new(), 0);
         let mut make_room = |page: &mut CatalogChange, size| {
             if bytes >= PAGE_BYTES {
                 pages.push(std::mem::take(page));

@@ -83,6 +83,7 @@ impl Pages {
             groups: groups.collect(),
             removed_topics: update.removed_topics,
             removed_groups: update.removed_groups,
+            format_level: update.format_level,
             ..CatalogChange::default()
         };
         if let Some(survivors) = &mut self.survivors {

@@ -29,6 +29,7 @@ impl State {
     }
 
     pub(super) fn change_catalog(&mut self, change: &stored::CatalogChange) {
+        self.format_level = self.format_level.max(change.format_level);
         let mut changed = Changed::new();
         for wanted in &change.topics {
             let id = TopicId(wanted.id);

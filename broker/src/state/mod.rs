@@ -87,6 +87,8 @@ pub(crate) struct State {
     pub tip: Tip,
     pub identity: Option<stored::Identity>,
     pub catalog_version: u64,
+    /// What later records may use. Zero is the first.
+    pub format_level: u32,
     /// No queue needs a record before this one.
     pub expired_before: Sequence,
     pub topics: BTreeMap<TopicId, Topic>,

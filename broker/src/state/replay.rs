@@ -34,6 +34,13 @@ impl Replayed {
         self.undecided_changes().map(version).fold(self.state.catalog_version, u64::max)
     }
 
+    /// The highest format level that the log has.
+    pub fn format_level(&self) -> u32 {
+        let level =
+            |change| if let Kind::Catalog(change) = change { change.format_level } else { 0 };
+        self.undecided_changes().map(level).fold(self.state.format_level, u32::max)
+    }
+
     fn undecided_changes(&self) -> impl Iterator<Item = Kind> {
         let notes =
             self.undecided.iter().filter_map(|record| stored::Note::decode(record.note()).ok());

@@ -22,6 +22,7 @@ impl State {
         let saved = SavedState {
             identity: self.identity.clone(),
             catalog_version: self.catalog_version,
+            format_level: self.format_level,
             expired_before: self.expired_before.0,
             topics: self.topics.iter().map(save_topic).collect(),
             groups: self.groups.iter().map(save_group).collect(),
@@ -42,6 +43,7 @@ impl State {
             tip,
             identity: saved.identity,
             catalog_version: saved.catalog_version,
+            format_level: saved.format_level,
             expired_before: Sequence(saved.expired_before),
             topics: saved.topics.into_iter().map(restore_topic).collect(),
             groups: saved.groups.into_iter().map(restore_group).collect::<Result<_, _>>()?,

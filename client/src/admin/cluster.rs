@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use apogeemq_protocol::format::FIRST_LEVEL;
 use apogeemq_protocol::limits::MessageLimits;
 use apogeemq_protocol::wire::{self, request};
 use futures_util::future::join_all;
@@ -22,6 +23,17 @@ pub struct ClusterInfo {
     pub nameservers: Vec<NameserverInfo>,
     /// Its broker sets.
     pub sets: Vec<SetInfo>,
+    /// What its servers may store and say to each other. Only [`Admin::upgrade_cluster`] raises it.
+    pub format_level: u32,
+}
+
+impl ClusterInfo {
+    /// The highest format level that any of its servers understands.
+    pub fn latest_format_level(&self) -> u32 {
+        let brokers = self.sets.iter().flat_map(|set| &set.brokers).map(|it| it.format_level);
+        let levels = self.nameservers.iter().map(|it| it.format_level).chain(brokers);
+        levels.fold(self.format_level, u32::max)
+    }
 }
 
 /// A nameserver.
@@ -40,6 +52,8 @@ pub struct NameserverInfo {
     pub is_leader: bool,
     /// Whether it says that any does. One that is cut off from the others knows of no leader.
     pub knows_leader: bool,
+    /// The highest format level that it understood when it last started.
+    pub format_level: u32,
 }
 
 /// The brokers that share a name and hold one log.
@@ -89,6 +103,8 @@ pub struct BrokerInfo {
     pub suspect: bool,
     /// How far its log had come when the answering nameserver last heard from it, if it has.
     pub log: Option<LogPosition>,
+    /// The highest format level that it understood when it last started.
+    pub format_level: u32,
 }
 
 /// How far a broker's log had come at one of its heartbeats.
@@ -123,19 +139,30 @@ impl Admin {
             answer.map_err(Rebuff::into_cause)
         });
         let views = join_all(views).await;
+        // The first to answer may be cut off, and know of no failover since.
+        let ours = views.iter().flatten().filter(|view| view.name == first.name);
+        let later = ours.filter(|view| view.catalog_version > first.catalog_version);
+        let latest = later.max_by_key(|view| view.catalog_version).unwrap_or(first);
         let nameservers = first.nameservers.iter().zip(&views).map(|(nameserver, view)| {
             let wire::Nameserver { id, address } = nameserver.clone();
             let leader = view.as_ref().ok().and_then(|view| view.leader);
             let (answers, failure) = (view.is_ok(), view.as_ref().err().cloned());
             let (is_leader, knows_leader) = (leader == Some(id), leader.is_some());
-            NameserverInfo { id, address, answers, failure, is_leader, knows_leader }
+            let format_level = level_of(latest, "", id);
+            NameserverInfo { id, address, answers, failure, is_leader, knows_leader, format_level }
         });
-        // The first to answer may be cut off, and know of no failover since.
-        let ours = views.iter().flatten().filter(|view| view.name == first.name);
-        let later = ours.filter(|view| view.catalog_version > first.catalog_version);
-        let latest = later.max_by_key(|view| view.catalog_version).unwrap_or(first);
-        let sets = latest.sets.iter().map(|set| describe(set, &latest.logs)).collect();
-        Ok(ClusterInfo { name: first.name.clone(), nameservers: nameservers.collect(), sets })
+        let sets = latest.sets.iter().map(|set| describe(set, latest)).collect();
+        let (name, format_level) = (first.name.clone(), latest.format_level);
+        Ok(ClusterInfo { name, nameservers: nameservers.collect(), sets, format_level })
+    }
+
+    /// Raises the cluster's format level for good, after which no earlier release can run in it.
+    ///
+    /// It is refused unless every server understands that level, even one that is down. A level that
+    /// the cluster has reached is harmless.
+    pub async fn upgrade_cluster(&self, format_level: u32) -> Result<(), Error> {
+        let request = request::Kind::UpgradeCluster(wire::UpgradeCluster { format_level });
+        self.nameservers().ask::<wire::Done>(request, self.deadline()).await.map(drop)
     }
 
     pub(super) async fn get_cluster(&self, deadline: Instant) -> Result<wire::Cluster, Error> {
@@ -146,15 +173,22 @@ impl Admin {
     }
 }
 
-fn describe(set: &wire::BrokerSet, logs: &[wire::LogReport]) -> SetInfo {
+/// `set` is empty for a nameserver.
+fn level_of(cluster: &wire::Cluster, set: &str, id: u64) -> u32 {
+    let known = cluster.server_levels.iter().find(|server| server.set == set && server.id == id);
+    known.map_or(FIRST_LEVEL, |server| server.level)
+}
+
+fn describe(set: &wire::BrokerSet, cluster: &wire::Cluster) -> SetInfo {
     let brokers = set.brokers.iter().cloned().map(|broker| {
         let wire::Broker { id, address, alive, in_sync, suspect, .. } = broker;
-        let report = logs.iter().find(|log| log.set == set.name && log.broker_id == id);
+        let report = cluster.logs.iter().find(|log| log.set == set.name && log.broker_id == id);
         let log = report.and_then(|report| {
             let wire::LogPosition { epoch, end, committed } = report.position?;
             Some(LogPosition { epoch, end, committed, age: Duration::from_millis(report.age_ms) })
         });
-        BrokerInfo { id, address, alive, in_sync, suspect, log }
+        let format_level = level_of(cluster, &set.name, id.into());
+        BrokerInfo { id, address, alive, in_sync, suspect, log, format_level }
     });
     let settings = set.settings.clone().unwrap_or(wire::SetSettings {
         max_body_bytes: MessageLimits::default().max_body_bytes as u64,

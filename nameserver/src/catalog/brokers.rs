@@ -1,5 +1,6 @@
 //! Registering, judging and removing brokers.
 
+use apogeemq_protocol::format::check_level;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{Broker, Refusal, Register, RemoveBroker, Standing};
 
@@ -56,6 +57,8 @@ impl Catalog {
                 request.cluster_id, self.cluster_id
             )));
         }
+        check_level(self.format_level, request.format_level)
+            .map_err(|newer| conflict(format_args!("the cluster is at {newer}")))?;
         if request.catalog_version > self.version {
             return Err(conflict(format_args!(
                 "the broker has seen version {} of the catalog, but these nameservers have only {}; \
@@ -219,6 +222,7 @@ impl SetRecord {
         let address = request.address.clone();
         let broker = Broker { id, address, alive: true, in_sync, incarnation, suspect };
         self.insert(broker, request.into(), log);
+        self.levels.insert(id, request.format_level);
     }
 }
 

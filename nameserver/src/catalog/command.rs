@@ -12,7 +12,7 @@ pub struct Command {
     pub limits: Limits,
     #[prost(
         oneof = "Action",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 35, 36, 37, 40, 41, 50, 51, 52, 53, 54"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 31, 32, 33, 34, 35, 36, 37, 40, 41, 50, 51, 52, 53, 54, 60, 61"
     )]
     pub action: Option<Action>,
 }
@@ -112,6 +112,12 @@ pub enum Action {
     CreateUnnamedGroup(wire::CreateUnnamedGroup),
     #[prost(message, tag = "54")]
     NoteUsage(UsageReport),
+    /// Says what a nameserver understands.
+    #[prost(message, tag = "60")]
+    NoteLevel(wire::ServerLevel),
+    /// Raises the cluster's format level to this.
+    #[prost(uint32, tag = "61")]
+    Upgrade(u32),
 }
 
 /// What a process has found as the master of its set.
@@ -142,6 +148,9 @@ pub struct Found {
     pub cluster_id: u64,
     #[prost(message, repeated, tag = "2")]
     pub nameservers: Vec<wire::Nameserver>,
+    /// The leader's own, so that a new cluster needs no upgrade.
+    #[prost(uint32, tag = "3")]
+    pub format_level: u32,
 }
 
 /// Adds a nameserver or removes one.

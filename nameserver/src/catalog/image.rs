@@ -43,6 +43,10 @@ struct Head {
     recovered_at: u64,
     #[prost(btree_map = "string, uint64", tag = "40")]
     retired_sets: BTreeMap<String, u64>,
+    #[prost(uint32, tag = "60")]
+    format_level: u32,
+    #[prost(btree_map = "uint64, uint32", tag = "61")]
+    nameserver_levels: BTreeMap<u64, u32>,
 }
 
 impl Catalog {
@@ -61,6 +65,8 @@ impl Catalog {
             recovered_at: self.recovered_at,
             removed_nameservers: self.removed_nameservers.iter().copied().collect(),
             retired_sets: self.retired_sets.clone(),
+            format_level: self.format_level,
+            nameserver_levels: self.nameserver_levels.clone(),
         };
         let mut image = head.encode_length_delimited_to_vec();
         self.sets.values().for_each(|set| put(&**set, &mut image));
@@ -68,6 +74,11 @@ impl Catalog {
         self.groups.values().for_each(|group| put(&**group, &mut image));
         self.users().for_each(|user| put(user, &mut image));
         image
+    }
+
+    /// The format level of an image, even if the rest of it cannot be read. Zero if that cannot either.
+    pub fn level_of(mut image: &[u8]) -> u32 {
+        take::<Head>(&mut image).map_or(0, |head| head.format_level)
     }
 
     /// Returns `None` for bytes that no catalog gives.
@@ -86,6 +97,8 @@ impl Catalog {
         catalog.recovered_at = head.recovered_at;
         catalog.removed_nameservers.extend(head.removed_nameservers);
         catalog.retired_sets = head.retired_sets;
+        catalog.format_level = head.format_level;
+        catalog.nameserver_levels = head.nameserver_levels;
         if !head.founders.is_empty() {
             catalog.founders = head.founders;
         }

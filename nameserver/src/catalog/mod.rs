@@ -14,6 +14,7 @@ mod group_settings;
 mod group_topics;
 mod groups;
 mod image;
+mod levels;
 mod nameservers;
 mod per_set;
 mod queue_counts;
@@ -68,6 +69,9 @@ pub enum Change {
     Founders(Vec<u64>),
     Nameserver(Nameserver),
     NameserverRemoved(u64),
+    /// A nameserver's id, and the format level that it understands.
+    NameserverLevel(u64, u32),
+    FormatLevel(u32),
     Set(Arc<SetRecord>),
     SetRemoved(String),
     /// The name and the last epoch of a set that an operator has removed.
@@ -100,6 +104,9 @@ pub struct Catalog {
     recovered_at: u64,
     /// The last epoch of each set that an operator has removed. No log up to that may return.
     retired_sets: BTreeMap<String, u64>,
+    /// Zero is the first.
+    format_level: u32,
+    nameserver_levels: BTreeMap<u64, u32>,
 
     // The rest is derived, so that no command has to walk through the topics or the groups.
     /// A topic's id and a group's name.
@@ -165,12 +172,13 @@ impl Catalog {
         Groups { catalog_version: self.version, groups, more }
     }
 
-    /// The sets, topics, groups and users, as the changes that would make them.
+    /// The format level, sets, topics, groups and users, as the changes that would make them.
     pub fn contents(&self) -> Vec<Change> {
         let sets = self.sets.values().cloned().map(Change::Set);
         let topics = self.topics.values().cloned().map(Change::Topic);
         let groups = self.groups.values().cloned().map(Change::Group);
-        sets.chain(topics)
+        let level = (self.format_level > 0).then_some(Change::FormatLevel(self.format_level));
+        (level.into_iter().chain(sets).chain(topics))
             .chain(groups)
             .chain(self.users.values().cloned().map(Change::User))
             .collect()
@@ -187,6 +195,8 @@ impl Catalog {
             Some(Action::Found(found)) => self.found(found),
             Some(Action::MoveNameserver(nameserver)) => self.move_nameserver(nameserver),
             Some(Action::ChangeMembers(change)) => self.change_members(change),
+            Some(Action::NoteLevel(nameserver)) => self.note_level(nameserver),
+            Some(Action::Upgrade(level)) => self.upgrade(*level),
             Some(Action::CreateTopic(request)) => self.create_topic(request, limits),
             Some(Action::UseTopic(name)) => {
                 self.use_topic(name, 0, limits).map(|(_, changes)| changes)
@@ -246,8 +256,11 @@ impl Catalog {
             }
             Change::NameserverRemoved(id) => {
                 self.nameservers.remove(&id);
+                self.nameserver_levels.remove(&id);
                 self.removed_nameservers.insert(id);
             }
+            Change::NameserverLevel(id, level) => _ = self.nameserver_levels.insert(id, level),
+            Change::FormatLevel(level) => self.format_level = level,
             Change::Founders(ids) => self.founders = ids,
             Change::Set(set) => drop(self.sets.insert(set.view.name.clone(), set)),
             Change::SetRemoved(name) => drop(self.sets.remove(&name)),

@@ -49,6 +49,9 @@ impl Catalog {
             }
             changes.push(Change::Nameserver(nameserver.clone()));
         }
+        if found.format_level > self.format_level() {
+            changes.push(Change::FormatLevel(found.format_level));
+        }
         if self.founders.is_empty() {
             changes.push(Change::Founders(found.nameservers.iter().map(|n| n.id).collect()));
         }

@@ -9,6 +9,7 @@
 //! | the groups | those of the latest witness |
 //! | the users | those of the copy, or of a broker that has run on since a later version |
 //! | a set | the brokers that were heard, and as master the one with the latest, longest log |
+//! | the format level | the highest |
 //! | whatever else | what the copy has |
 //!
 //! The old nameservers may have gone further than any witness knows, so every counter leaps. That
@@ -146,6 +147,9 @@ impl Evidence {
         // A lone nameserver replaces its address when it starts.
         catalog.nameservers = [(nameserver, "127.0.0.1:9876".into())].into();
         (catalog.founders, catalog.removed_nameservers) = (vec![nameserver], BTreeSet::new());
+        catalog.nameserver_levels.clear();
+        catalog.format_level =
+            inventories().map(|it| it.format_level).fold(catalog.format_level, u32::max);
 
         self.copy.groups.keys().for_each(|name| catalog.replace_group(name, None));
         self.copy.topics.keys().for_each(|name| catalog.take_topic(name));
@@ -262,7 +266,7 @@ impl Evidence {
         let is_still_absent = self.copy.recovered_at > 0 && set.holder.is_none();
         let known = if is_still_absent { set.recovered_version } else { self.copy.version };
         (set.view.brokers, set.view.master, set.holder) = Default::default();
-        (set.processes, set.logs, set.recovered_log) = Default::default();
+        (set.processes, set.logs, set.levels, set.recovered_log) = Default::default();
         set.awaits_founder = true;
         let versions = self.brokers_of(name).map(|witness| witness.inventory.catalog_version);
         set.recovered_version = versions.fold(known, u64::max);

@@ -46,6 +46,9 @@ pub struct SetRecord {
     /// The longest log that it found, if it heard any broker of the set.
     #[prost(message, optional, tag = "21")]
     pub(super) recovered_log: Option<LogEnd>,
+    /// The format level that each broker understood when it last registered.
+    #[prost(btree_map = "uint32, uint32", tag = "60")]
+    pub(super) levels: BTreeMap<u32, u32>,
 }
 
 /// Of two logs, the longer compares as greater.
@@ -87,6 +90,7 @@ impl SetRecord {
         let broker = self.view.brokers.remove(place);
         self.view.master.take_if(|master| *master == broker.id);
         self.logs.remove(&broker.id);
+        self.levels.remove(&broker.id);
         (broker, self.processes.remove(place))
     }
 

@@ -1,6 +1,7 @@
 //! The task that owns the Raft node and its file.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use super::link::{MAX_APPEND_BYTES, Parcel};
 use super::links::Links;
 use super::members::Membership;
 use super::waiters::{Fate, Ticket, Waiters};
-use super::{Identity, Input, Status, guard};
+use super::{Identity, Input, Status, check_understood, guard};
 use crate::Error;
 use crate::catalog::{Action, Catalog, Command, Found};
 use crate::log::{Base, Contents, Entry, LogFile, Record};
@@ -47,6 +48,7 @@ pub struct Driver {
     pub inputs: mpsc::Receiver<Input>,
     pub status: watch::Sender<Status>,
     pub waiters: Waiters,
+    pub data_dir: PathBuf,
     pub snapshot_entries: u64,
     pub election_ticks: usize,
     /// When each peer last sent something.
@@ -87,20 +89,20 @@ impl Driver {
         loop {
             self.work_off().await?;
             tokio::select! {
-                           biased;
-                           () = stop.cancelled() => return Ok(()),
-                           _ = ticks.tick() => {
-            self.tick();
-            self.knock_if_outside()?;
+                biased;
+                () = stop.cancelled() => return Ok(()),
+                _ = ticks.tick() => {
+                    self.tick();
+                    self.knock_if_outside()?;
+                }
+                1.. = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN) => {
+                    let new_reader = inputs.iter().any(|input| matches!(input, Input::CatchUp(_)));
+                    inputs.drain(..).for_each(|input| self.take(input));
+                    if new_reader {
+                        self.ask_leader();
+                    }
+                }
             }
-                           1.. = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN) => {
-                               let new_reader = inputs.iter().any(|input| matches!(input, Input::CatchUp(_)));
-                               inputs.drain(..).for_each(|input| self.take(input));
-                               if new_reader {
-                                   self.ask_leader();
-                               }
-                           }
-                       }
         }
     }
 
@@ -210,7 +212,7 @@ impl Driver {
                 self.waiters.leader_answered(ticket, answer.index);
             }
         }
-        self.apply(ready.take_committed_entries());
+        self.apply(ready.take_committed_entries())?;
         let persisted_messages = ready.take_persisted_messages();
 
         let mut rest = self.node.advance_append(ready);
@@ -220,7 +222,7 @@ impl Driver {
         if rest.commit_index().is_some() {
             self.write(self.record(None, Vec::new())).await?;
         }
-        self.apply(rest.take_committed_entries());
+        self.apply(rest.take_committed_entries())?;
         self.node.advance_apply();
         self.publish();
         Ok(())
@@ -251,14 +253,17 @@ impl Driver {
         Ok(())
     }
 
-    fn apply(&mut self, entries: Vec<eraftpb::Entry>) {
+    fn apply(&mut self, entries: Vec<eraftpb::Entry>) -> Result<(), Error> {
         for entry in entries.iter().map(Entry::from) {
             self.waiters.term_reached(entry.term);
             if let Some(ticket) = valid_ticket(&entry) {
                 self.waiters.settle(ticket, Fate::Applied(self.registry.apply(&entry.data)));
                 self.follow_members();
+                let level = self.registry.lock().catalog.format_level();
+                check_understood(&self.env, &self.data_dir, level)?;
             }
         }
+        Ok(())
     }
 
     /// Replaces the committed entries with a snapshot once there are enough of them, or the members
@@ -330,7 +335,8 @@ impl Driver {
             self.waiters.release_readers(raft.raft_log.applied);
         } else if leads && new.leading != old.leading {
             let nameservers = self.registry.lock().catalog.nameservers().collect();
-            let found = Found { cluster_id: self.env.random_u64().max(1), nameservers };
+            let cluster_id = self.env.random_u64().max(1);
+            let found = Found { cluster_id, nameservers, format_level: self.env.format_level };
             let command = Command { action: Some(Action::Found(found)), ..Command::default() };
             self.propose(&command);
         }

@@ -15,10 +15,12 @@ mod waiters;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use apogeemq_node::Env;
+use apogeemq_protocol::format::check_level;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{Nameserver, RaftMessage, Refusal, RefusalCode, Testimony};
 use bytes::Bytes;
@@ -61,6 +63,7 @@ pub struct Status {
     pub cluster_id: u64,
     /// The version with which the catalog was last recovered, or zero.
     recovered_at: u64,
+    format_level: u32,
     /// The ids of the nameservers, rising.
     pub members: Vec<u64>,
     /// Those that the cluster started with.
@@ -75,6 +78,7 @@ impl Status {
         Self {
             cluster_id: catalog.cluster_id(),
             recovered_at: catalog.recovered_at(),
+            format_level: catalog.format_level(),
             members,
             founders,
             ..Self::default()
@@ -95,6 +99,7 @@ impl Identity {
             cluster: self.cluster.clone(),
             cluster_id: status.cluster_id,
             recovered_at: status.recovered_at,
+            format_level: status.format_level,
             members: status.founders.clone(),
             address: self.address.clone(),
             ..RaftMessage::default()
@@ -127,6 +132,8 @@ pub struct Consensus {
     queued_bytes: Arc<Semaphore>,
     status: watch::Receiver<Status>,
     testimony: watch::Sender<Testimony>,
+    /// Set once a peer has said that the cluster was upgraded past this release.
+    left_behind: OnceLock<String>,
 }
 
 /// A data folder that has been locked and read.
@@ -148,6 +155,12 @@ pub fn committed_catalog(contents: &Contents) -> Option<Catalog> {
     Some(catalog)
 }
 
+/// To go on would pass over commands that the others carry out, and drop what they have stored.
+fn check_understood(env: &Env, dir: &Path, level: u32) -> Result<(), Error> {
+    check_level(level, env.format_level)
+        .map_err(|cause| Error::NewerFormat { dir: dir.into(), cause })
+}
+
 impl Recovered {
     /// Blocks.
     pub fn open(env: &Env, config: &Config) -> Result<Self, Error> {
@@ -165,7 +178,9 @@ impl Recovered {
             ..Base::default()
         };
         let (file, contents) = LogFile::open(env.fs.clone(), &config.data_dir, fresh)?;
+        check_understood(env, &config.data_dir, Catalog::level_of(&contents.base.image))?;
         let catalog = committed_catalog(&contents).ok_or_else(|| file.bad_snapshot())?;
+        check_understood(env, &config.data_dir, catalog.format_level())?;
         // Flags that name other founders would have those found a second cluster. Once the members
         // have changed, no list is the right one.
         if config.join.is_empty()
@@ -211,6 +226,7 @@ impl Recovered {
             queued_bytes: Semaphore::new(MAX_QUEUED_BYTES).into(),
             status: status.subscribe(),
             testimony,
+            left_behind: OnceLock::new(),
         };
         let mut driver = Driver {
             env: env.clone(),
@@ -223,6 +239,7 @@ impl Recovered {
             identity,
             inputs,
             waiters: Waiters::new(env.random_u64()),
+            data_dir: config.data_dir.clone(),
             snapshot_entries: config.snapshot_entries,
             election_ticks: 0,
             heard: BTreeMap::new(),
@@ -245,6 +262,11 @@ impl Consensus {
 
     pub fn no_quorum(&self) -> Refusal {
         unavailable(self.trouble())
+    }
+
+    /// The highest format level that this nameserver understands.
+    pub fn own_level(&self) -> u32 {
+        self.env.format_level
     }
 
     /// Sets what this nameserver tells the leader about the brokers.
@@ -318,6 +340,7 @@ impl Consensus {
         attachment: Bytes,
     ) -> Result<Option<u64>, Refusal> {
         self.check_cluster(header)?;
+        self.check_format(header)?;
         let bytes = attachment.len().min(MAX_QUEUED_BYTES) as u32;
         let memory =
             self.queued_bytes.clone().acquire_many_owned(bytes).await.expect("never closed");
@@ -387,6 +410,19 @@ impl Consensus {
         }
     }
 
+    fn check_format(&self, header: &RaftMessage) -> Result<(), Refusal> {
+        check_level(header.format_level, self.own_level()).map_err(|newer| {
+            conflict(self.left_behind.get_or_init(|| {
+                let reason = format!(
+                    "nameserver {} cannot follow: the cluster is at {newer}",
+                    self.identity.id
+                );
+                tracing::error!("{reason}");
+                reason
+            }))
+        })
+    }
+
     fn check_cluster(&self, header: &RaftMessage) -> Result<(), Refusal> {
         self.check_cluster_name(&header.cluster)?;
         match (self.status.borrow().cluster_id, header.cluster_id) {
@@ -408,6 +444,9 @@ impl Consensus {
     /// Why the driver has not answered.
     fn trouble(&self) -> String {
         let (Identity { id, address, .. }, members) = (&self.identity, self.status().members);
+        if let Some(reason) = self.left_behind.get() {
+            return reason.clone();
+        }
         match members.len() {
             _ if self.inputs.is_closed() => "the nameserver is stopping".into(),
             0 => format!("nameserver {id} is waiting for `apogee nameserver add {id} {address}`"),

@@ -12,7 +12,7 @@ mod users;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogeemq_protocol::wire::{Nameserver, Refusal, RefusalCode};
+use apogeemq_protocol::wire::{Nameserver, Refusal, RefusalCode, ServerLevel};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -61,11 +61,14 @@ impl Service {
         Ok(look(&self.registry.lock().catalog))
     }
 
-    /// Returns once the catalog has `address` for this nameserver, however long that takes.
+    /// Returns once the catalog has this nameserver's `address` and format level, however long that takes.
     pub async fn announce(&self, address: String) {
-        let action = Action::MoveNameserver(Nameserver { id: self.config.own_id(), address });
+        let (id, level) = (self.config.own_id(), self.consensus.own_level());
+        let moving = Action::MoveNameserver(Nameserver { id, address });
+        let noting = Action::NoteLevel(ServerLevel { set: String::new(), id, level });
         while self.consensus.catch_up(Instant::now() + QUORUM_WAIT).await.is_err()
-            || self.change(action.clone()).await.is_err()
+            || self.change(moving.clone()).await.is_err()
+            || self.change(noting.clone()).await.is_err()
         {
             sleep(RETRY_PAUSE).await;
         }

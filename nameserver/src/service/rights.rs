@@ -78,6 +78,7 @@ pub fn describe(request: &Kind) -> Option<String> {
         Kind::ElectMaster(it) => format!("{it:?}"),
         Kind::AddNameserver(it) => format!("{it:?}"),
         Kind::RemoveNameserver(it) => format!("{it:?}"),
+        Kind::UpgradeCluster(it) => format!("{it:?}"),
         Kind::GetCatalogImage(it) => format!("{it:?}"),
         Kind::DeleteUser(it) => format!("{it:?}"),
         // A secret shows as `[secret]`.

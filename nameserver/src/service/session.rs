@@ -197,6 +197,7 @@ impl<'a> Session<'a> {
                 Ok(Answer::Cluster(self.service.read(|c| self.cluster(c)).await?))
             }
             Some(Ask::GetCatalogImage(_)) => self.image().await.map(Answer::CatalogImage),
+            Some(Ask::UpgradeCluster(to)) => change(Action::Upgrade(to.format_level)).await,
             Some(Ask::DrainSet(request)) => change(Action::DrainSet(request)).await,
             Some(Ask::RemoveSet(request)) => change(Action::RemoveSet(request)).await,
             Some(Ask::RemoveBroker(request)) => change(Action::RemoveBroker(request)).await,
@@ -246,6 +247,8 @@ impl<'a> Session<'a> {
             leader: self.service.consensus.status().leader,
             nameservers: catalog.nameservers().collect(),
             sets: catalog.sets().cloned().collect(),
+            format_level: catalog.format_level(),
+            server_levels: catalog.server_levels().collect(),
         }
     }
 

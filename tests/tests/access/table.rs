@@ -97,6 +97,7 @@ fn for_a_nameserver() -> Vec<(Kind, &'static str)> {
         (ask!(ElectMaster, set: missing()), ADMIN),
         (ask!(AddNameserver), ADMIN),
         (ask!(RemoveNameserver, id: 9), ADMIN),
+        (ask!(UpgradeCluster, format_level: 9), ADMIN),
         (ask!(CreateUser), ADMIN),
         (ask!(UpdateUser, name: missing()), ADMIN),
         (ask!(DeleteUser, name: missing()), ADMIN),

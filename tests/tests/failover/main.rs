@@ -16,6 +16,7 @@ mod sessions;
 mod slaves;
 mod timers;
 mod together;
+mod upgrades;
 mod workload;
 
 use apogeemq_tests::{Cluster, ClusterBuilder, Server};

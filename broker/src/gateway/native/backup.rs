@@ -33,6 +33,7 @@ pub(super) fn inventory(inventory: Inventory) -> Kind {
             ..wire::Register::default()
         }),
         catalog_version: inventory.catalog_version,
+        format_level: inventory.format_level,
         topics,
         groups,
         leading: inventory.leading,

@@ -28,7 +28,7 @@ pub fn command(action: Action) -> Command {
 /// A founded cluster with one live broker in each of `sets`.
 pub fn with_sets(sets: &[&str]) -> Catalog {
     let mut catalog = Catalog::new([(1, "ns:1".into())].into());
-    catalog.must(Action::Found(Found { cluster_id: CLUSTER_ID, nameservers: Vec::new() }));
+    catalog.must(Action::Found(Found { cluster_id: CLUSTER_ID, ..Found::default() }));
     sets.iter().for_each(|set| catalog.must(register(broker(set), None)));
     catalog
 }
@@ -118,7 +118,7 @@ fn subscribe(group: &str, topic: &str, start: Start) -> Action {
 
 #[test]
 fn the_first_founding_holds() {
-    with_sets(&[]).ignores(Action::Found(Found { cluster_id: 2, nameservers: Vec::new() }));
+    with_sets(&[]).ignores(Action::Found(Found { cluster_id: 2, ..Found::default() }));
 }
 
 #[test]

@@ -46,6 +46,6 @@ fn one_that_joins_learns_the_founders_from_the_log() {
     let founded = with_sets(&[]);
     let mut joined = Catalog::new(BTreeMap::new());
     let nameservers = founded.nameservers().collect();
-    joined.must(Action::Found(Found { cluster_id: CLUSTER_ID, nameservers }));
+    joined.must(Action::Found(Found { cluster_id: CLUSTER_ID, nameservers, format_level: 1 }));
     assert_eq!(joined, founded);
 }

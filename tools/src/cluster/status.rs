@@ -1,4 +1,4 @@
-//! `apogee cluster`.
+//! `apogee cluster status`.
 
 use std::fmt;
 
@@ -10,31 +10,30 @@ use crate::broker::master_of;
 use crate::failure::Failure;
 use crate::output::{Table, note};
 
-#[derive(Debug, clap::Subcommand)]
-pub enum Cluster {
-    /// Show each nameserver and broker, and who leads
-    #[command(after_help = "Example:\n  apogee cluster status -n ns1:9876,ns2:9876")]
-    Status,
-}
-
-impl Cluster {
-    pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let Self::Status = self;
-        let cluster = global.admin().await?.cluster().await?;
-        let status = Status {
-            name: cluster.name,
-            nameservers: cluster.nameservers.into_iter().map(Nameserver::from).collect(),
-            sets: cluster.sets.iter().map(Set::from).collect(),
-        };
-        global.print(&status)?;
-        status.warnings().for_each(|warning| note(format_args!("warning: {warning}")));
-        Ok(())
+pub(super) async fn show(global: &Global) -> Result<(), Failure> {
+    let cluster = global.admin().await?.cluster().await?;
+    let (format_level, latest) = (cluster.format_level, cluster.latest_format_level());
+    let status = Status {
+        name: cluster.name,
+        format_level,
+        nameservers: cluster.nameservers.into_iter().map(Nameserver::from).collect(),
+        sets: cluster.sets.iter().map(Set::from).collect(),
+    };
+    global.print(&status)?;
+    status.warnings().for_each(|warning| note(format_args!("warning: {warning}")));
+    if latest > format_level {
+        note(format_args!(
+            "the cluster is at format level {format_level}; once every server understands level \
+             {latest}, `apogee cluster upgrade` raises it"
+        ));
     }
+    Ok(())
 }
 
 #[derive(Serialize)]
 struct Status {
     name: String,
+    format_level: u32,
     nameservers: Vec<Nameserver>,
     sets: Vec<Set>,
 }
@@ -46,6 +45,7 @@ struct Nameserver {
     alive: bool,
     leader: bool,
     knows_leader: bool,
+    format_level: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -76,6 +76,7 @@ struct Broker {
     suspect: bool,
     /// Messages and other entries of the log, going by the last heartbeats.
     behind: Option<u64>,
+    format_level: u32,
 }
 
 fn drain_name<S: Serializer>(drain: &Drain, serializer: S) -> Result<S::Ok, S::Error> {
@@ -84,8 +85,25 @@ fn drain_name<S: Serializer>(drain: &Drain, serializer: S) -> Result<S::Ok, S::E
 
 impl From<NameserverInfo> for Nameserver {
     fn from(info: NameserverInfo) -> Self {
-        let NameserverInfo { id, address, answers, failure, is_leader, knows_leader, .. } = info;
-        Self { id, address, alive: answers, leader: is_leader, knows_leader, error: failure }
+        let NameserverInfo {
+            id,
+            address,
+            answers,
+            failure,
+            is_leader,
+            knows_leader,
+            format_level,
+            ..
+        } = info;
+        Self {
+            id,
+            address,
+            alive: answers,
+            leader: is_leader,
+            knows_leader,
+            format_level,
+            error: failure,
+        }
     }
 }
 
@@ -107,6 +125,7 @@ impl From<&SetInfo> for Set {
                 suspect: broker.suspect,
                 // A slave's heartbeat may be the more recent one.
                 behind: if is_master { Some(0) } else { behind },
+                format_level: broker.format_level,
             }
         };
         let in_sync = set.brokers.iter().filter(|broker| broker.in_sync);
@@ -195,9 +214,14 @@ impl fmt::Display for Status {
                 Nameserver { knows_leader: false, .. } => "no-leader",
                 _ => "follower",
             };
-            [nameserver.id.into(), (&nameserver.address).into(), state.into()]
+            [
+                nameserver.id.into(),
+                (&nameserver.address).into(),
+                state.into(),
+                nameserver.format_level.into(),
+            ]
         });
-        let nameservers = Table::new(["NAMESERVER", "ADDRESS", "STATE"], nameservers);
+        let nameservers = Table::new(["NAMESERVER", "ADDRESS", "STATE", "LEVEL"], nameservers);
 
         let sets = self.sets.iter().map(|set| {
             [
@@ -222,10 +246,12 @@ impl fmt::Display for Status {
                     broker.role.into(),
                     broker.state().into(),
                     broker.behind.map_or("".into(), Into::into),
+                    broker.format_level.into(),
                 ]
             })
         });
-        let brokers = Table::new(["SET", "BROKER", "ADDRESS", "ROLE", "STATE", "BEHIND"], brokers);
+        let brokers =
+            Table::new(["SET", "BROKER", "ADDRESS", "ROLE", "STATE", "BEHIND", "LEVEL"], brokers);
         write!(f, "Cluster {}\n\n{nameservers}\n{sets}\n{brokers}", self.name)
     }
 }
