@@ -1,4 +1,4 @@
-use apogeemq_tests::{Cluster, Process, Signal, wait_for};
+use apogeemq_tests::{Cluster, Process, Signal, wait_for, wait_until};
 use serde_json::json;
 
 use crate::{apogee, succeed};
@@ -28,6 +28,7 @@ fn each_kind_reports_consistent_figures_and_cleans_up() {
     for (kind, guarantee) in [
         ("send", "at-most-once"),
         ("consume", "at-least-once"),
+        ("read", "at-least-once"),
         ("e2e", "exactly-once"),
         ("txn", "exactly-once"),
     ] {
@@ -52,6 +53,23 @@ fn any_size_and_window_work() {
         let output = succeed(&cluster, &format!("bench {flags} --messages 50"));
         assert!(output.stdout_text().contains("messages/s"), "{output:?}");
     }
+}
+
+#[test]
+fn sends_take_turns_over_topics_and_clients() {
+    let cluster = Cluster::builder().monitored().start();
+    let bench = start_long_run(&cluster, "send --topics 3 --clients 20");
+    let topics = succeed(&cluster, "topic list --json").json();
+    let topics = topics["topics"].as_array().unwrap();
+    assert_eq!(topics.len(), 3);
+    for topic in topics {
+        let show = format!("topic show {} --json", topic["name"].as_str().unwrap());
+        wait_until("a message in each", || succeed(&cluster, &show).json()["messages"] != 0);
+    }
+    assert!(cluster.broker(0).metrics().sum("apogee_connections", &[]) >= Some(20.0));
+    bench.signal(Signal::INT);
+    bench.finish().assert_exit(1);
+    assert_nothing_left(&cluster);
 }
 
 #[test]

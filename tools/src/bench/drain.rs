@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use apogeemq_client::{Confirmation, Consumer, Delivery, Error};
+use apogeemq_client::{Confirmation, Consumer, Delivery, Error, Reader, StoredMessage};
 use futures_util::FutureExt;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::figures::Latencies;
 use super::load::{Sent, fingerprint, stamp};
@@ -37,18 +37,14 @@ impl Drain {
         consumer: &mut Consumer,
         progress: &Progress,
     ) -> Result<Received, Failure> {
-        let mut received =
-            Received { latencies: Latencies::new(), fingerprint: 0, expected: BTreeMap::new() };
+        let mut received = Received::new();
         let mut acks = InOrder::<Instant, Confirmation>::new();
         for number in 0..self.messages {
             let delivery = match consumer.try_next().now_or_never() {
                 Some(next) => next?,
                 None => self.wait(consumer, &mut acks, &mut received).await?,
             };
-            let Some(delivery) = delivery else {
-                let (arrived, sent) = (grouped(number), grouped(self.messages));
-                return Err(Failure::new(format!("only {arrived} of {sent} messages arrived")));
-            };
+            let delivery = delivery.ok_or_else(|| self.ended_after(number))?;
             let now = Instant::now();
             received.check(&delivery)?;
             if let Some(started) = self.stamped_from {
@@ -65,6 +61,31 @@ impl Drain {
             self.confirm(acks.next().await, Instant::now(), &mut received)?;
         }
         Ok(received)
+    }
+
+    /// Reads every message with a cursor.
+    pub async fn read(
+        &self,
+        reader: &mut Reader,
+        progress: &Progress,
+    ) -> Result<Received, Failure> {
+        let (mut received, mut last) = (Received::new(), Instant::now());
+        for number in 0..self.messages {
+            let message = match reader.try_next().now_or_never() {
+                Some(next) => next?,
+                None => timeout(self.patience, reader.try_next()).await.unwrap_or(Ok(None))?,
+            };
+            received.check(&message.ok_or_else(|| self.ended_after(number))?)?;
+            let now = Instant::now();
+            received.latencies.record(now - std::mem::replace(&mut last, now));
+            progress.set(number);
+        }
+        Ok(received)
+    }
+
+    fn ended_after(&self, arrived: u64) -> Failure {
+        let (arrived, sent) = (grouped(arrived), grouped(self.messages));
+        Failure::new(format!("only {arrived} of {sent} messages arrived"))
     }
 
     async fn wait(
@@ -99,8 +120,12 @@ impl Drain {
 }
 
 impl Received {
+    fn new() -> Self {
+        Self { latencies: Latencies::new(), fingerprint: 0, expected: BTreeMap::new() }
+    }
+
     /// With one consumer that acks everything, each queue's offsets arrive once and in order.
-    fn check(&mut self, delivery: &Delivery) -> Result<(), Failure> {
+    fn check(&mut self, delivery: &StoredMessage) -> Result<(), Failure> {
         let (set, queue, offset) =
             (delivery.broker(), delivery.queue() as usize, delivery.offset());
         let queues = match self.expected.get_mut(set) {

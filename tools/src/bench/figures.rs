@@ -78,6 +78,7 @@ impl fmt::Display for Figures {
             Kind::Send => ("Sent", "send to SEND_OK"),
             Kind::Txn => ("Committed", "half message to confirmed commit"),
             Kind::Consume => ("Consumed", "delivery to confirmed ack"),
+            Kind::Read => ("Read", "one message to the next"),
             Kind::E2e => ("Sent and consumed", "send to delivery"),
         };
         let (messages, size) =

@@ -21,7 +21,8 @@ const STRIDE: u64 = 65_537;
 
 /// What to send, and how fast.
 pub struct Load {
-    pub producer: Producer,
+    /// They take turns.
+    pub producers: Vec<Producer>,
     pub guarantee: Guarantee,
     pub messages: u64,
     pub size: usize,
@@ -71,7 +72,7 @@ impl Load {
     ) -> Result<Sent, Failure> {
         let mut sent = Sent { latencies: Latencies::new(), fingerprint: 0 };
         let mut pending = InOrder::<Instant, PendingSend>::new();
-        for number in 0..self.messages {
+        for (number, producer) in (0..self.messages).zip(self.producers.iter().cycle()) {
             while pending.len() >= self.in_flight {
                 sent.record(pending.next().await, Instant::now())?;
             }
@@ -94,7 +95,7 @@ impl Load {
             }
             let body = self.body(number, is_stamped.then(|| due - started));
             sent.fingerprint = sent.fingerprint.wrapping_add(fingerprint(&body));
-            pending.push(due, self.producer.enqueue(Message::new(body)).await);
+            pending.push(due, producer.enqueue(Message::new(body)).await);
             progress.set(number);
         }
         while !pending.is_empty() {

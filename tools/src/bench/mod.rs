@@ -3,11 +3,12 @@
 mod drain;
 mod figures;
 mod load;
+mod scratch;
 mod transactions;
 
 use std::time::Instant;
 
-use apogeemq_client::{Admin, CheckAnswer, Client, Consumer, Error, RefusalCode};
+use apogeemq_client::{CheckAnswer, Client, Consumer, Error, Start};
 use apogeemq_protocol::limits::MAX_CREDIT_MESSAGES;
 use clap::value_parser;
 use serde::Serialize;
@@ -15,6 +16,7 @@ use serde::Serialize;
 use self::drain::Drain;
 use self::figures::Figures;
 use self::load::{Load, STAMP_BYTES, noise};
+use self::scratch::Scratch;
 use crate::arguments::Global;
 use crate::failure::{Failure, MissingSets, stop_on_signal};
 use crate::guarantee::Guarantee;
@@ -31,10 +33,13 @@ pub enum Bench {
     #[command(after_help = "Examples:
   apogee bench send --messages 1000000 --size 1024
   apogee bench send --messages 20000 --in-flight 1")]
-    Send(Paced),
-    /// Fill a topic, then time reading it until every ack is confirmed
+    Send(Spread),
+    /// Fill a topic, then time consuming it until every ack is confirmed
     #[command(after_help = "Example:\n  apogee bench consume --messages 1000000 --size 1KB --json")]
     Consume(Shape),
+    /// Fill a topic, then time reading it with a cursor
+    #[command(after_help = "Example:\n  apogee bench read --messages 1000000")]
+    Read(Shape),
     /// Send and consume at once, and time each message from send to delivery
     #[command(after_help = "Example:\n  apogee bench e2e --messages 100000 --rate 10000")]
     E2e(Paced),
@@ -74,22 +79,39 @@ pub struct Paced {
     rate: Option<u64>,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct Spread {
+    #[command(flatten)]
+    paced: Paced,
+    /// How many topics take the messages in turn
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+    topics: u32,
+    /// How many clients send them in turn, each on connections of its own
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    clients: u32,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Send,
     Consume,
+    Read,
     E2e,
     Txn,
 }
 
 impl Bench {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let (kind, Paced { shape, rate }) = match self {
-            Self::Send(paced) => (Kind::Send, paced),
-            Self::Consume(shape) => (Kind::Consume, Paced { shape, rate: None }),
-            Self::E2e(paced) => (Kind::E2e, paced),
-            Self::Txn(paced) => (Kind::Txn, paced),
+        let plain = |paced| Spread { paced, topics: 1, clients: 1 };
+        let (kind, Spread { paced: Paced { shape, rate }, topics, clients }) = match self {
+            Self::Send(spread) => (Kind::Send, spread),
+            Self::Consume(shape) => (Kind::Consume, plain(Paced { shape, rate: None })),
+            Self::Read(shape) => (Kind::Read, plain(Paced { shape, rate: None })),
+            Self::E2e(paced) => (Kind::E2e, plain(paced)),
+            Self::Txn(paced) => (Kind::Txn, plain(paced)),
         };
         let Shape { messages, size, in_flight, queues, guarantee } = shape;
         let guarantee = match (kind, guarantee) {
@@ -111,22 +133,36 @@ impl Bench {
         let fitting = (DEFAULT_IN_FLIGHT_BYTES / size.max(1)).clamp(1, DEFAULT_IN_FLIGHT);
         let in_flight = in_flight.map_or(fitting, |count| count as usize);
 
-        // The benchmark keeps its own window, so the SDK's must never be the smaller.
-        let client = global.client()?.send_window(usize::MAX, usize::MAX).connect().await?;
-        let name = format!("apogee-bench-{:016x}", fastrand::u64(..));
-        let producer = client.producer(&name).guarantee(guarantee.into());
-        let load =
-            Load { producer, guarantee, messages, size, in_flight, rate, noise: noise(size) };
-        let run = Run { kind, load, name, client, global };
-
+        apogeemq_node::raise_open_file_limit();
+        let mut connected = Vec::new();
+        for _ in 0..clients {
+            // The benchmark keeps its own window, so the SDK's must never be the smaller.
+            connected.push(global.client()?.send_window(usize::MAX, usize::MAX).connect().await?);
+        }
+        let scratch = Scratch::new(connected[0].admin(), topics);
         let stop = stop_on_signal()?;
-        run.client.admin().create_topic(&run.name, queues.unwrap_or(0), &[]).await?;
-        let figures = stop.run_until_cancelled(run.measure()).await;
-        let printed = figures
+        let measure = async {
+            scratch.create(queues.unwrap_or(0)).await?;
+            let mut producers = Vec::new();
+            for (number, client) in (0..topics.max(clients)).zip(connected.iter().cycle()) {
+                let topic = scratch.topic(number);
+                // This also opens the connections, so that no message's latency includes a handshake.
+                let found = client.admin().topic(&topic).await?;
+                MissingSets::new(&found.unreachable).check("the figures would mislead")?;
+                producers.push(client.producer(topic).guarantee(guarantee.into()));
+            }
+            let load =
+                Load { producers, guarantee, messages, size, in_flight, rate, noise: noise(size) };
+            Run { kind, load, scratch: &scratch, client: &connected[0], global }.measure().await
+        };
+        let printed = (stop.run_until_cancelled(measure).await)
             .unwrap_or_else(|| Err(Failure::new("interrupted")))
             .and_then(|figures| global.print(&figures));
-        if let Err(error) = remove(&run.client.admin(), &run.name).await {
-            note(format_args!("warning: the topic and group {} are left: {error}", run.name));
+        if let Err(error) = scratch.remove().await {
+            note(format_args!(
+                "warning: topics or a group named {} may be left: {error}",
+                scratch.name
+            ));
         }
         printed
     }
@@ -135,21 +171,17 @@ impl Bench {
 struct Run<'a> {
     kind: Kind,
     load: Load,
-    /// Of its topic, and of its group.
-    name: String,
-    client: Client,
+    scratch: &'a Scratch,
+    client: &'a Client,
     global: &'a Global,
 }
 
 impl Run<'_> {
     async fn measure(&self) -> Result<Figures, Failure> {
-        let (load, admin) = (&self.load, self.client.admin());
+        let (load, admin, name) = (&self.load, self.client.admin(), &self.scratch.name);
         let bar = |verb| Progress::start(verb, Some(load.messages));
         let patience = self.global.timeout + load.due(1).unwrap_or_default();
         let drain = |stamped_from| Drain { messages: load.messages, patience, stamped_from };
-        // This also opens the connections, so that no message's latency includes a handshake.
-        let topic = admin.topic(&self.name).await?;
-        MissingSets::new(&topic.unreachable).check("the figures would mislead")?;
 
         let (started, latencies) = match self.kind {
             Kind::Send => {
@@ -157,14 +189,14 @@ impl Run<'_> {
                 (started, load.run(started, false, &bar("Sending")).await?.latencies)
             }
             Kind::Txn => {
-                let producer = self.client.transactional_producer(&self.name, &self.name);
+                let producer = self.client.transactional_producer(name, name);
                 let producer = producer.build(async |_| Ok(CheckAnswer::Unknown)).await?;
                 let (bar, started) = (bar("Committing"), Instant::now());
                 (started, transactions::run(&producer, load, started, &bar).await?)
             }
             Kind::Consume => {
                 let sent = load.run(Instant::now(), false, &bar("Filling")).await?;
-                admin.create_group(&self.name).await?;
+                admin.create_group(name).await?;
                 // Deliveries start during `subscribe`, so the clock starts before it.
                 let started = Instant::now();
                 let mut consumer = self.subscribe().await?;
@@ -172,8 +204,16 @@ impl Run<'_> {
                 received.compare(&sent)?;
                 (started, received.latencies)
             }
+            Kind::Read => {
+                let sent = load.run(Instant::now(), false, &bar("Filling")).await?;
+                let started = Instant::now();
+                let mut reader = self.client.reader(name).start(Start::First).open().await?;
+                let received = drain(None).read(&mut reader, &bar("Reading")).await?;
+                received.compare(&sent)?;
+                (started, received.latencies)
+            }
             Kind::E2e => {
-                admin.create_group(&self.name).await?;
+                admin.create_group(name).await?;
                 let mut consumer = self.subscribe().await?;
                 let (hidden, bar, started) =
                     (Progress::hidden(), bar("Delivering"), Instant::now());
@@ -186,20 +226,13 @@ impl Run<'_> {
                 (started, received.latencies)
             }
         };
-        Ok(Figures::new(self.kind, load, started.elapsed(), &latencies))
+        let figures = Figures::new(self.kind, load, started.elapsed(), &latencies);
+        self.scratch.check_stored(load.messages).await.map(|()| figures)
     }
 
     async fn subscribe(&self) -> Result<Consumer, Error> {
-        let consumer = self.client.consumer(&self.name).topic(&self.name);
+        let consumer = self.client.consumer(&self.scratch.name).topic(&self.scratch.name);
         let consumer = consumer.max_in_flight(self.load.in_flight as u32);
         consumer.max_in_flight_bytes(u64::MAX).subscribe().await
-    }
-}
-
-async fn remove(admin: &Admin, name: &str) -> Result<(), Error> {
-    admin.delete_topic(name).await?;
-    match admin.delete_group(name).await {
-        Err(error) if error.refusal_code() == Some(RefusalCode::UnknownGroup) => Ok(()),
-        result => result,
     }
 }
