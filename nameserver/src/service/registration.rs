@@ -1,13 +1,14 @@
 //! Letting a broker in.
 //!
 //! Incarnations rise with a broker's clock, which may be set back, so nothing in two registrations
-//! proves which is the newer. Five rules keep a late one, from a process that is gone, from
+//! proves which is the newer. Six rules keep a late one, from a process that is gone, from
 //! displacing its successor:
 //!
 //! | The late registration | is stopped because |
 //! |---|---|
 //! | had been committed before | the catalog remembers retired processes |
 //! | was on its way through Raft | it names the incarnation that it expects to replace |
+//! | waited here for its predecessor | it gives up when another takes that one's place |
 //! | lay unread in a socket | a connection that has ended registers nothing |
 //! | was delayed, and its machine lost power | a lower incarnation waits until the higher is found dead |
 //! | comes from a process that lives on | nobody replaces a process that is still heard from |
@@ -42,13 +43,17 @@ impl Service {
 
     /// Waits until it is clear whether those in the way are running, and returns the predecessor.
     async fn outwait_rivals(&self, request: &Register) -> Result<Option<Process>, Refusal> {
-        let arrived = Instant::now();
+        let (arrived, incumbent) = (Instant::now(), self.incumbent(request));
         loop {
             self.consensus.catch_up(Instant::now() + QUORUM_WAIT).await?;
             let (Rivals { predecessor, usurps, is_outdated, address_holder }, now) =
                 (self.rivals(request)?, Instant::now());
             let heard = |process| self.liveness.lock().last_sign_of_life(process, now);
             let obstacle = match (&predecessor, &address_holder) {
+                (Some(newcomer), _) if incumbent.as_ref().is_some_and(|it| it != newcomer) => {
+                    let reason = format!("another start of {newcomer} registered meanwhile");
+                    return Err(unavailable(reason));
+                }
                 // The leader's verdict is needed too: this nameserver may be the only one that does
                 // not hear a healthy broker whose id has been given to a second machine by mistake.
                 (Some(predecessor), _) if usurps => format!(
@@ -73,6 +78,13 @@ impl Service {
             }
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// The process that has the place which `request` asks for.
+    fn incumbent(&self, request: &Register) -> Option<Process> {
+        let catalog = &self.registry.lock().catalog;
+        let mut processes = catalog.brokers().map(|(_, process)| process);
+        processes.find(|it| it.set == request.set && it.broker_id == request.broker_id).cloned()
     }
 
     fn rivals(&self, request: &Register) -> Result<Rivals, Refusal> {

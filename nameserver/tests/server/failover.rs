@@ -143,3 +143,18 @@ async fn without_a_quorum_the_pulse_says_so_and_motions_hold_up_no_heartbeat() {
         1
     );
 }
+
+#[tokio::test]
+async fn a_registration_that_waits_does_not_displace_one_that_overtook_it() {
+    let mut nodes = started_group(3, &[]).await;
+    let _leader = take_leader(&mut nodes).await;
+    let _first = run_broker(&nodes[0].address, &replica(0)).await;
+    // Its machine has lost power, and has come back with its clock behind.
+    let [gone, live] = [3, 2].map(|incarnation| Register { incarnation, ..replica(0) });
+    let mut waiting = nodes[0].caller().await;
+    waiting.send(Some(Ask::Register(gone)), 0, &[]).await;
+    nodes[0].caller().await.cluster().await;
+    let _live = run_broker(&nodes[1].address, &live).await;
+    assert_refused(waiting.receive().await.unwrap().1, RefusalCode::Unavailable, "meanwhile");
+    assert_eq!(nodes[0].caller().await.cluster().await.sets[0].brokers[0].incarnation, 2);
+}
