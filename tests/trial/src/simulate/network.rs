@@ -216,6 +216,8 @@ impl Wires {
         let end = self.end(id);
         match packet {
             Packet::Data(_) if end.is_closed => return self.send(id ^ 1, Packet::Reset),
+            // What came before it may have been lost, and TCP leaves no holes.
+            Packet::Data(_) if end.is_reset => {}
             Packet::Data(bytes) => end.unread.push_back(bytes),
             Packet::End => end.has_ended = true,
             Packet::Reset => {
