@@ -84,6 +84,8 @@ pub(crate) enum Operation {
     },
     CloseConsumer {
         consumer: u64,
+        /// Its member is about to open another.
+        is_returning: bool,
     },
     Settle(Settle),
     Transact(super::Transact),

@@ -97,8 +97,9 @@ impl Core {
                 self.log(now, joining, None);
                 self.answer_once_committed(now, ticket, Outcome::Done);
             }
-            Operation::CloseConsumer { consumer } => {
-                self.stirred.extend(self.leases.close(consumer_id(consumer), Ending::Closed));
+            Operation::CloseConsumer { consumer, is_returning } => {
+                let ending = if is_returning { Ending::Dismissed } else { Ending::Closed };
+                self.stirred.extend(self.leases.close(consumer_id(consumer), ending));
                 return Ok(Some(Outcome::Done));
             }
             Operation::Reset(reset) => {

@@ -54,7 +54,7 @@ pub(super) async fn maintain(
                 subscription.grounds,
                 Grounds::Group { sharing: Sharing::Broadcasting, .. }
             ) {
-                _ = attachment.close(core.context.deadline()).await;
+                _ = attachment.close(core.context.deadline(), true).await;
             }
             open = None;
             backoff.succeeded_for(since.elapsed());
@@ -68,7 +68,7 @@ pub(super) async fn maintain(
     let flushed = timeout_at(deadline, settler.flush()).await;
     if let Some(attachment) = open {
         // If this fails, the messages go back a little later, and no ack is lost.
-        if let Err(error) = attachment.close(deadline).await {
+        if let Err(error) = attachment.close(deadline, false).await {
             tracing::debug!(topic = &*route.topic, "a consumer was not closed cleanly: {error}");
         }
     }
@@ -217,8 +217,8 @@ impl<'a> Attachment<'a> {
         self.member.inbox.forget(self.consumer_id);
     }
 
-    async fn close(&self, deadline: Instant) -> Result<wire::Done, Error> {
-        let close = wire::CloseConsumer { consumer_id: self.consumer_id };
+    async fn close(&self, deadline: Instant, returning: bool) -> Result<wire::Done, Error> {
+        let close = wire::CloseConsumer { consumer_id: self.consumer_id, returning };
         let link = &self.settler.share.link;
         link.release(self.session, request::Kind::CloseConsumer(close), deadline).await
     }

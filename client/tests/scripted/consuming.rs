@@ -26,7 +26,7 @@ async fn acks_leave_as_ranges_and_are_confirmed_before_the_consumer_closes() {
     assert_eq!(said(settle), "ack 0..4 5..10, retry 4..5 after 0");
     settle.answer(SETTLED);
     let close = broker.asked().await;
-    assert!(matches!(close.kind, request::Kind::CloseConsumer(_)));
+    assert!(matches!(close.kind, request::Kind::CloseConsumer(close) if !close.returning));
     close.answer(DONE);
     closing.await.unwrap().unwrap();
 }
@@ -51,7 +51,9 @@ async fn a_lost_ack_reopens_the_consumer_so_that_its_credit_is_not_stuck() {
     let error = confirmation.await.unwrap_err();
     assert_eq!(error.to_string(), "gave up after 10s: broker set set-0: not now");
 
-    broker.asked().await.answer(DONE);
+    let close = broker.asked().await;
+    assert!(matches!(close.kind, request::Kind::CloseConsumer(close) if close.returning));
+    close.answer(DONE);
     let reopened = broker.asked().await;
     reopened.answer(DONE);
     idle().await;

@@ -95,7 +95,7 @@ fn request(rng: &mut fastrand::Rng) -> Kind {
                 withdraw: no,
             })
         }
-        5 => Kind::CloseConsumer(wire::CloseConsumer { consumer_id }),
+        5 => Kind::CloseConsumer(wire::CloseConsumer { consumer_id, returning: false }),
         6 => Kind::FindOffsets(wire::FindOffsets { topic_id, time_ms: n() }),
         7 => Kind::Progress(wire::Progress { written: n(), synced: n(), unfit: false }),
         8 => Kind::Follow(wire::Follow { epoch, ..wire::Follow::default() }),

@@ -26,7 +26,7 @@ const ABSENCE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 pub(in crate::core) enum Ending {
     /// It asked to.
     Closed,
-    /// The broker ends it, and it may be back.
+    /// The broker or its SDK ends it, and it may be back.
     Dismissed,
     /// It went away without a word.
     Lost,

@@ -48,6 +48,20 @@ fn the_next_takes_over_at_once_after_a_close_and_later_after_a_loss() {
 }
 
 #[test]
+fn a_holder_that_closes_only_to_open_again_keeps_its_place() {
+    let mut rig = three_members();
+    rig.send(0, &["a"]);
+    assert!(matches!(holder(&mut rig), Some((3, _))));
+    let close = Operation::CloseConsumer { consumer: 1, is_returning: true };
+    assert_eq!(rig.ask(SessionId(3), close), Ok(Outcome::Done));
+    rig.pass(SECOND);
+    assert_eq!(holder(&mut rig), None);
+    rig.open(3, 30);
+    rig.pass(SECOND * 3);
+    assert!(matches!(holder(&mut rig), Some((3, _))));
+}
+
+#[test]
 fn a_holder_that_returns_in_time_goes_on_under_a_new_token() {
     let mut rig = three_members();
     rig.send(0, &["a"]);

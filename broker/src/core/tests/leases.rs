@@ -61,7 +61,10 @@ fn only_a_clean_close_gives_messages_back_without_an_attempt() {
     let mut rig = Rig::new(Flush::Async);
     rig.send(0, &["a"]);
     (1..=3).for_each(|session| rig.open(session, 1));
-    assert_eq!(rig.ask(SessionId(1), Operation::CloseConsumer { consumer: 1 }), Ok(Outcome::Done));
+    assert_eq!(
+        rig.ask(SessionId(1), Operation::CloseConsumer { consumer: 1, is_returning: false }),
+        Ok(Outcome::Done)
+    );
     assert_eq!(rig.bodies(2), ["a"]);
     rig.input(Input::SessionEnded { session: SessionId(2), blameless: false });
     assert_eq!(rig.bodies(3), ["a#2"]);

@@ -348,7 +348,10 @@ impl Rig {
 
     fn close(&mut self, session: u64) {
         assert_eq!(
-            self.ask(SessionId(session), Operation::CloseConsumer { consumer: 1 }),
+            self.ask(
+                SessionId(session),
+                Operation::CloseConsumer { consumer: 1, is_returning: false }
+            ),
             Ok(Outcome::Done)
         );
     }

@@ -46,7 +46,7 @@ fn operation(rig: &Rig, rng: &mut fastrand::Rng, session: u64) -> Operation {
             start_at_end: also,
             ..opening(rng.u64(..3))
         }),
-        7 => Operation::CloseConsumer { consumer: 1 },
+        7 => Operation::CloseConsumer { consumer: 1, is_returning: false },
         8..=9 => Operation::Settle(Settle { acked: offsets, ..settle }),
         10..=14 => {
             let failed = vec![Failure {

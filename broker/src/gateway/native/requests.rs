@@ -258,7 +258,7 @@ fn operation(
             unless_zero(get.epoch).map(Epoch),
         )),
         Some(Kind::CloseConsumer(close)) => {
-            Operation::CloseConsumer { consumer: close.consumer_id }
+            Operation::CloseConsumer { consumer: close.consumer_id, is_returning: close.returning }
         }
         Some(Kind::GetQueues(get)) => Operation::Bounds {
             topic: TopicId(get.topic_id),
