@@ -57,7 +57,7 @@ build() {
             return
             ;;
         java4 | java5) sources+=("$suite/java/"{clients,apogee,"$client"}) ;;
-        faults) sources=("$suite/java/faults") ;;
+        faults | bench) sources=("$suite/java/$client") ;;
         *) sources+=("$suite/java/$client") ;;
     esac
     fetch "$(profile_of "$client")"

@@ -16,7 +16,7 @@ format() {
 lint() {
     local client
     # Every compilation has javac's warnings on, as errors.
-    for client in "${all_clients[@]}" faults; do build "$client"; done
+    for client in "${all_clients[@]}" faults bench; do build "$client"; done
     go -C "$suite/go" vet .
     if ! google_java_format --dry-run --set-exit-if-changed || gofmt -l "$suite/go" | grep .; then
         echo "Those files are not formatted: run 'bash tests/rocketmq/run.sh format'." >&2

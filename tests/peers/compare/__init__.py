@@ -1,0 +1,1 @@
+"""ApogeeMQ beside Apache RocketMQ and Apache Kafka. `tests/peers/run.sh` runs it."""
