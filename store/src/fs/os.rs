@@ -91,6 +91,13 @@ impl FileSystem for OsFileSystem {
 #[derive(Debug)]
 pub(super) struct OsFile(pub fs::File);
 
+impl Drop for OsFile {
+    /// Closing is not enough: a child that another thread is just starting has a copy of each handle.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
 impl Readable for OsFile {
     fn size(&self) -> io::Result<u64> {
         Ok(self.0.metadata()?.len())
@@ -201,5 +208,21 @@ impl Readable for OsMap {
         }
         // A copy, since a page may be read from the disk again after its checksum has been checked.
         Ok(Bytes::copy_from_slice(&self.0[range]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_ends_with_its_file_though_a_child_has_a_copy_of_the_handle() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || OsFile(fs::File::create(dir.path().join("lock")).unwrap());
+        let first = open();
+        let _inherited = first.0.try_clone().unwrap();
+        assert!(first.try_lock().unwrap() && !open().try_lock().unwrap());
+        drop(first);
+        assert!(open().try_lock().unwrap());
     }
 }
