@@ -53,7 +53,10 @@ final class LitePullScenarios {
       consumer.start();
       expect(consumer, numbered(round, 8));
       consumer.commitSync();
-      consumer.shutdown();
+      // A commit goes one way, and RocketMQ may drop one whose connection has closed behind it.
+      if (Server.APOGEE.isCurrent()) {
+        consumer.shutdown();
+      }
       for (var queue : queues) {
         eventually(
             () ->
@@ -62,6 +65,7 @@ final class LitePullScenarios {
                     stage.cluster.committed(stage.group, queue),
                     stage.cluster.end(queue)));
       }
+      consumer.shutdown();
     }
   }
 
