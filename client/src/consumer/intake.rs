@@ -87,12 +87,15 @@ impl Intake {
         let runs =
             Arrivals::parse(settler.topic(), &settler.share.set, &spans, topic_ttl_ms, attachment)?;
         settler.subscription.meter.received(runs.iter().map(Arrivals::remaining).sum());
-        if spans.iter().any(|span| span.fencing_token != 0) {
+        let is_fenced = spans.iter().any(|span| span.fencing_token != 0);
+        if is_fenced {
             self.tenure.become_owner();
         }
         let holder = Holder { consumer_id, epoch, generation };
         let length = Duration::from_millis(lease_ms).min(MAX_LEASE);
         let (now, confirmed) = (Instant::now(), settler.share.link.confirmed_at());
+        // Elsewhere a late start only makes a duplicate, and a busy link must not void every lease.
+        let confirmed = confirmed.filter(|_| ordered || is_fenced);
         let since = confirmed.map_or(now, |confirmed| now.min(confirmed + PUSH_ALLOWANCE));
         let (term, clock) = (Term { since, length }, (Timestamp(now_ms), now));
         let lease = |chain| Lease::new(self.tenure.clone(), holder, term, clock, chain);
