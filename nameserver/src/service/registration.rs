@@ -50,7 +50,7 @@ impl Service {
                 (self.rivals(request)?, Instant::now());
             let heard = |process| self.liveness.lock().last_sign_of_life(process, now);
             let obstacle = match (&predecessor, &address_holder) {
-                (Some(newcomer), _) if incumbent.as_ref().is_some_and(|it| it != newcomer) => {
+                (Some(newcomer), _) if incumbent.as_ref() != Some(newcomer) => {
                     let reason = format!("another start of {newcomer} registered meanwhile");
                     return Err(unavailable(reason));
                 }

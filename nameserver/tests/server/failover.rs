@@ -155,6 +155,6 @@ async fn a_registration_that_waits_does_not_displace_one_that_overtook_it() {
     waiting.send(Some(Ask::Register(gone)), 0, &[]).await;
     nodes[0].caller().await.cluster().await;
     let _live = run_broker(&nodes[1].address, &live).await;
-    assert_refused(waiting.receive().await.unwrap().1, RefusalCode::Unavailable, "meanwhile");
+    assert_refused(waiting.receive().await.unwrap().1, RefusalCode::Unavailable, "broker 0");
     assert_eq!(nodes[0].caller().await.cluster().await.sets[0].brokers[0].incarnation, 2);
 }
