@@ -14,6 +14,8 @@ from .works import BATCHED, LATENCY, PAUSE, PIPELINED, THROUGHPUT, Work
 
 # How long a server rests before its memory counts as idle, or its nameserver as settled.
 REST = 10
+# How often RocketMQ's client asks for its routes.
+ROUTE_POLL = 30
 
 
 def timed(site: Site, client: Client, job: str, messages: int) -> Figures:
@@ -47,10 +49,16 @@ def _warm_up(options: Options, client: Client, job: str, work: Work, seconds: fl
             return messages
 
 
+def _fastest(site: Site, client: Client, jobs: list[str], messages: int) -> str:
+    if len(jobs) == 1:
+        return jobs[0]
+    return max(jobs, key=lambda job: timed(site, client, job, messages)["messages_per_second"])
+
+
 def measure(options: Options, results: Results, server: str, mode: Mode) -> None:
     if mode is Mode.FAILOVER:
         if server in PAUSE.jobs:
-            runs = [_pause(options, server) for _ in range(options.runs)]
+            runs = [_pause(options, server, run / options.runs) for run in range(options.runs)]
             results.put(key(server, PAUSE), runs)
         return
     works = {key(server, it): it for it in THROUGHPUT + LATENCY if it.mode is mode}
@@ -64,27 +72,30 @@ def measure(options: Options, results: Results, server: str, mode: Mode) -> None
             results.put(f"{server} idle", [{"memory_mb": memory_mb(site.brokers[0])}])
         java: Client | None = None
         for number, (name, work) in enumerate(works.items()):
-            job = work.jobs[server]
+            jobs = work.jobs[server].split("|")
             client: Client = Sdk(site)
             warm_up = 0.0
             if server != "apogee" or work.is_stock:
                 # A JVM gets the whole warm-up once, and a part of it for each further job.
-                warm_up = options.warm_up / (1 if number == 0 or java is None else 8)
+                warm_up = options.warm_up / (1 if number == 0 or java is None else 4)
                 client = java = java or clients.enter_context(_java(site, server))
                 if work.reads:
                     client.run((PIPELINED | BATCHED)[server], options.most_messages)
-            messages = _warm_up(options, client, job, work, warm_up)
+            messages = _warm_up(options, client, jobs[0], work, warm_up)
+            job = _fastest(site, client, jobs, messages)
             results.put(name, [timed(site, client, job, messages) for _ in range(options.runs)])
 
 
-def _pause(options: Options, server: str) -> Figures:
-    """The longest wait of a send every 2 ms, while the master is killed."""
+def _pause(options: Options, server: str, phase: float) -> Figures:
+    """The longest wait of a send every 2 ms, with a kill at that phase of the route poll."""
     with Site(options) as site, ExitStack() as clients:
         START[server](site, Mode.FAILOVER)
         client = Sdk(site) if server == "apogee" else clients.enter_context(_java(site, server))
         job = PAUSE.jobs[server]
         # RocketMQ's slave needs about that long to be in sync and to have the topic.
-        client.run(job, 500 * (REST if server == "rocketmq" else 4))
+        until = time.monotonic() + (REST + phase * ROUTE_POLL if server == "rocketmq" else 4)
+        while time.monotonic() < until:
+            client.run(job, 200)
         killer = threading.Timer(1, site.brokers[0].kill)
         killer.start()
         figures = client.run(job, 1500)

@@ -110,14 +110,14 @@ def write(results: Results, docs: Path) -> None:
         for it in THROUGHPUT
     ]
     shapes = (
-        [title, *(_spread(results.get(title, it)) for it in ("messages_per_second", "cpu_us"))]
+        [title, *(_spread(results.get(title, it)) for it in ("messages_per_second", "memory_mb"))]
         for title, _, _ in SHAPES
     )
     tables = {
         "throughput": _comparison("Messages a second", rates, True),
         "cpu": _comparison("The brokers' CPU for each message, µs", cpu, False),
         "costs": _comparison("Less is better", _costs(results), False),
-        "shapes": _table(["Work", "Messages a second", "The broker's CPU for each, µs"], shapes),
+        "shapes": _table(["Work", "Messages a second", "The broker's memory, MB"], shapes),
         "large log": _facts(
             results,
             LARGE_LOG,

@@ -75,6 +75,8 @@ def start_rocketmq(site: Site, mode: Mode) -> None:
         "diskMaxUsedSpaceRatio": 95,
         "maxTransferCountOnMessageInMemory": 1024,
         "maxTransferBytesOnMessageInMemory": 4 << 20,
+        "maxTransferCountOnMessageInDisk": 1024,
+        "maxTransferBytesOnMessageInDisk": 4 << 20,
     }
     if mode is Mode.FAILOVER:
         nameserver |= {

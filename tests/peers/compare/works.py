@@ -9,7 +9,8 @@ from .servers import Mode
 class Work:
     title: str
     mode: Mode
-    # By server. ApogeeMQ's is for `apogee bench`, unless `is_stock`.
+    # By server. ApogeeMQ's is for `apogee bench`, unless `is_stock`. Of several with `|`
+    # between them, the fastest counts.
     jobs: dict[str, str]
     targets: dict[str, float] = field(default_factory=dict)
     is_stock: bool = False
@@ -21,7 +22,11 @@ class Work:
         return self.jobs["apogee"] in ("consume", "read")
 
 
-PIPELINED = {"apogee": "send", "rocketmq": "send in_flight=256", "kafka": "send batched=1"}
+PIPELINED = {
+    "apogee": "send",
+    "rocketmq": "send in_flight=256|send in_flight=4096",
+    "kafka": "send batched=1",
+}
 SINGLE = {server: job for server, job in PIPELINED.items() if server != "kafka"}
 BATCHED = {"apogee": "send", "rocketmq": "send batch=100 in_flight=16"}
 BATCHES = "The same, against RocketMQ's batches of 100"
