@@ -186,7 +186,7 @@ fn cluster_status_shows_who_leads_and_who_is_down() {
             "auto_failover": true, "short_of_copies": false, "drain": "off",
             "brokers": [{
                 "id": 0, "address": address, "role": "master", "alive": true, "in_sync": true,
-                "suspect": false, "behind": 0,
+                "suspect": false, "behind": 0, "format_level": 1,
             }],
         }])
     );
@@ -199,7 +199,7 @@ fn cluster_status_shows_who_leads_and_who_is_down() {
     assert_eq!(nameservers("alive"), json!([true, true, false]));
     let table = succeed(&cluster, "cluster status");
     table.assert_stderr("nameserver 3 does not answer");
-    assert!(rows(&table).contains(&format!("3 {} down", cluster.nameserver(2).address())));
+    assert!(rows(&table).contains(&format!("3 {} down 1", cluster.nameserver(2).address())));
 }
 
 #[cfg(target_os = "linux")]
@@ -222,7 +222,7 @@ fn a_nameserver_that_is_cut_off_is_no_follower_and_hides_no_failover() {
     let warning = format!("nameserver {id} knows of no leader");
     wait_until("the cut to show", || {
         let table = status(&[]);
-        rows(&table).contains(&format!("{id} {} no-leader", cut_off.address()))
+        rows(&table).contains(&format!("{id} {} no-leader 1", cut_off.address()))
             && table.stderr.contains(&warning)
     });
 }

@@ -53,7 +53,7 @@ fn status_shows_the_modes_and_who_is_behind_and_what_is_short_of_copies() {
     let [master, slave] = [0, 1].map(|id| cluster.replica(0, id).address());
     let broker = |id, address, role| {
         json!({"id": id, "address": address, "role": role, "alive": true, "in_sync": true,
-               "suspect": false, "behind": 0})
+               "suspect": false, "behind": 0, "format_level": 1})
     };
     wait_until("a whole set to be shown", || {
         status(&cluster)["sets"]
@@ -77,8 +77,9 @@ fn status_shows_the_modes_and_who_is_behind_and_what_is_short_of_copies() {
     let table = succeed(&cluster, "cluster status");
     let shown = rows(table.assert_stderr("broker-a is short of copies")).join("\n");
     assert!(shown.contains("broker-a short-of-copies 1 SYNC_MASTER SYNC_FLUSH 1/2"), "{shown}");
-    assert!(shown.contains(&format!("broker-a 0 {master} master in-sync 0")), "{shown}");
+    assert!(shown.contains(&format!("broker-a 0 {master} master in-sync 0 1")), "{shown}");
     assert!(shown.contains(&format!("broker-a 1 {slave} slave down 1")), "{shown}");
+    assert!(!shown.ends_with("down 1"), "only the level is shown: {shown}");
 }
 
 #[test]
