@@ -40,7 +40,10 @@ def _spread(runs: list[float]) -> str:
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = ["| " + " | ".join(row) + " |" for row in [header, *rows]]
+    """Without the rows that have not been measured."""
+    lines = ["| " + " | ".join(row) + " |" for row in [header, *rows] if row[1]]
+    if len(lines) == 1:
+        return "No figures have been recorded."
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
