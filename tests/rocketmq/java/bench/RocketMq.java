@@ -63,7 +63,10 @@ final class RocketMq implements Driver.Peer {
     for (int tries = 0; tries < 600; tries++) {
       try {
         return attempt.call();
-      } catch (MQClientException | MQBrokerException | IllegalStateException early) {
+      } catch (MQClientException
+          | MQBrokerException
+          | RemotingException
+          | IllegalStateException e) {
         Thread.sleep(100);
       }
     }
