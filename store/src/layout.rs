@@ -66,6 +66,11 @@ impl Folder {
         self.log_dir().join("snapshot")
     }
 
+    /// A start removes it, like any unfinished file.
+    pub fn spare(&self) -> PathBuf {
+        self.log_dir().join(format!("next{UNFINISHED_SUFFIX}"))
+    }
+
     pub fn checkpoint(&self) -> PathBuf {
         self.root.join("checkpoint")
     }

@@ -5,6 +5,8 @@
 //! every call blocks, and its caller decides where and when it runs. `docs/storage-format.md` has
 //! the bytes.
 //!
+//! This crate is internal to ApogeeMQ, and its API may change in any release.
+//!
 //! # Invariants
 //!
 //! - The `log` folder is the only truth. Every other file is derived and can be deleted.
@@ -39,6 +41,7 @@ mod search;
 mod segment;
 mod segment_state;
 mod segment_table;
+mod spare;
 mod stamp;
 mod store;
 mod sync_mark;

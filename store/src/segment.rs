@@ -152,11 +152,12 @@ impl<'a> Scanner<'a> {
 
     /// Whether only zeros follow the records read so far.
     pub fn rest_is_blank(&self) -> Result<bool> {
+        static ZEROS: [u8; 4096] = [0; 4096];
         let mut position = self.position;
         loop {
             let bytes =
                 self.file.read(position, Self::READ_AHEAD_BYTES).during("read", &self.path)?;
-            if bytes.is_empty() || bytes.iter().any(|&byte| byte != 0) {
+            if bytes.is_empty() || bytes.chunks(ZEROS.len()).any(|it| !ZEROS.starts_with(it)) {
                 return Ok(bytes.is_empty());
             }
             position += bytes.len() as u64;

@@ -189,6 +189,8 @@ impl Store {
     /// Syncs everything, down to the mark that says so. Call it last.
     pub fn finish(&self) -> Result<()> {
         self.sync_with_mark()?;
+        // The next start removes it, if this cannot.
+        _ = self.writer.spare.discard(&self.table.folder);
         self.custody.release()
     }
 

@@ -12,10 +12,13 @@ use crate::segment::SegmentHeader;
 use crate::segment_state::Segment;
 use crate::segment_state::index_weight;
 use crate::segment_table::SegmentTable;
+use crate::spare::{FREE_PER_ALLOCATED, Spare};
 use crate::sync_mark::SyncMark;
 
 /// Space is allocated this far ahead, so that most syncs have no file size to record.
 const ALLOCATION_STEP_BYTES: u64 = 16 << 20;
+/// A sealed segment keeps zeros of up to this part of its size. Freeing them waits for the disk.
+const SLACK_PART: u64 = 128;
 /// Tiny messages end a segment early, which bounds the memory that its index takes.
 pub(crate) const MAX_RUNS_PER_SEGMENT: usize = 256 << 10;
 pub(crate) const MAX_MESSAGES_PER_SEGMENT: u64 = 1 << 20;
@@ -23,6 +26,7 @@ pub(crate) const MAX_MESSAGES_PER_SEGMENT: u64 = 1 << 20;
 #[derive(Debug)]
 pub(crate) struct Writer {
     pub segment_bytes: u64,
+    pub spare: Spare,
     appending: Mutex<Active>,
     unsynced: Mutex<Unsynced>,
     syncing: Mutex<SyncMark>,
@@ -58,6 +62,7 @@ impl Writer {
     pub fn new(file: Arc<dyn File>, end: Sequence, mark: SyncMark, segment_bytes: u64) -> Self {
         Self {
             segment_bytes,
+            spare: Spare::default(),
             appending: Mutex::new(Active { file, allocated_bytes: 0 }),
             unsynced: Mutex::new(Unsynced { end, ..Unsynced::default() }),
             syncing: Mutex::new(mark),
@@ -213,15 +218,17 @@ impl Writer {
             records.iter().flat_map(|record| record.parts()).map(|part| &part[..]).collect();
         let end = position + parts.iter().map(|part| part.len() as u64).sum::<u64>();
         if end > active.allocated_bytes {
-            // The last of the disk is left to indexes and snapshots.
-            let spare =
-                table.folder.fs.space(&table.folder.root).map_or(0, |space| space.free_bytes / 16);
-            let ahead = (end + spare.min(ALLOCATION_STEP_BYTES)).min(self.segment_bytes).max(end);
+            let free = table.folder.fs.space(&table.folder.root).map_or(0, |it| it.free_bytes);
+            let step = ALLOCATION_STEP_BYTES.min(free / FREE_PER_ALLOCATED);
+            let ahead = (end + step).min(self.segment_bytes).max(end);
             // A nearly full disk may refuse the step and still have room for the write.
             active.allocated_bytes = active.file.allocate(ahead).map_or(end, |()| ahead);
         }
         if let Err(cause) = active.file.write(position, &parts) {
             return Err(cause).during("write", &table.folder.segment(segment.first()));
+        }
+        if (position..end).contains(&(self.segment_bytes / 2)) {
+            self.spare.ask();
         }
 
         let mut state = segment.state.write();
@@ -236,8 +243,11 @@ impl Writer {
     fn roll(&self, table: &SegmentTable, active: &mut Active) -> Result<()> {
         let sealed = table.active();
         let extent = sealed.extent();
-        active.file.truncate(extent.bytes).during("cut", &table.folder.segment(sealed.first()))?;
-        active.allocated_bytes = extent.bytes;
+        if extent.bytes + extent.bytes / SLACK_PART < self.segment_bytes {
+            let path = table.folder.segment(sealed.first());
+            active.file.truncate(extent.bytes).during("cut", &path)?;
+            active.allocated_bytes = extent.bytes;
+        }
 
         let start: Tip = extent.end;
         let header = SegmentHeader {
@@ -247,7 +257,10 @@ impl Writer {
             previous_newest: extent.newest,
         };
         let path = table.folder.segment(start.next);
-        let file = table.folder.fs.open_or_create(&path).during("create", &path)?;
+        let (file, allocated_bytes) = match self.spare.take_as(&table.folder, &path)? {
+            Some(file) => (file, self.segment_bytes),
+            None => (table.folder.fs.open_or_create(&path).during("create", &path)?, 0),
+        };
         if let Err(cause) = file.write(0, &[&header.encode()]) {
             // The sealed segment may yet grow, which would make this name wrong.
             table.folder.remove(&path)?;
@@ -258,7 +271,7 @@ impl Writer {
         unsynced.add(&file);
         unsynced.new_names = true;
         table.push(Segment::empty(start, file.clone()));
-        *active = Active { file, allocated_bytes: 0 };
+        *active = Active { file, allocated_bytes };
         Ok(())
     }
 }

@@ -237,6 +237,13 @@ impl Driver {
             // First, so that whoever gets an answer finds the outlook that goes with it.
             self.publish();
             effects.drain(..).for_each(|effect| self.carry_out(effect));
+            if self.store.wants_spare() {
+                self.start(|store| {
+                    // If it fails, the writer allocates as it goes, and meets the cause itself.
+                    _ = store.make_spare();
+                    Ok(Input::Tick)
+                });
+            }
             next_timer = self
                 .core
                 .next_timer(now)

@@ -2,12 +2,12 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::Mmap;
+use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
 use super::{File, FileSystem, Readable, Space, clamp, parent_of};
@@ -107,16 +107,16 @@ impl Readable for OsFile {
         // Only a long read is worth a system call to learn how much there is.
         let length =
             if length > 1 << 20 { clamp(position, length, self.size()?).len() } else { length };
-        let mut buffer = vec![0; length];
-        let mut filled = 0;
-        while filled < buffer.len() {
-            match self.0.read_at(&mut buffer[filled..], position + filled as u64) {
-                Ok(0) => buffer.truncate(filled),
-                Ok(read) => filled += read,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+        let mut buffer = Vec::with_capacity(length);
+        while buffer.len() < length {
+            let position = position + buffer.len() as u64;
+            match rustix::io::pread(&self.0, spare_capacity(&mut buffer), position) {
+                Ok(0) => break,
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
             }
         }
+        buffer.truncate(length);
         Ok(buffer.into())
     }
 }

@@ -11,5 +11,6 @@ mod power_loss;
 mod replica;
 mod retention;
 mod rig;
+mod spare;
 mod torn_tail;
 mod trim;
