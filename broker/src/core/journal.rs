@@ -21,6 +21,9 @@ use tokio::time::Instant;
 use super::{Effect, Reservation};
 use crate::{Config, Flush};
 
+/// This much does not wait for the flush interval. A larger sync is a burst of work that delays sends.
+const EARLY_SYNC_BYTES: usize = 4 << 20;
+
 #[derive(Debug)]
 pub(super) struct Journal {
     /// The set's mode, once that is known.
@@ -38,6 +41,8 @@ pub(super) struct Journal {
     write_refused: bool,
     syncing: Option<Instant>,
     next_sync_at: Instant,
+    /// What has come since the last sync began.
+    fresh_bytes: usize,
     cutting: Cutting,
 }
 
@@ -65,6 +70,7 @@ impl Journal {
             write_refused: false,
             syncing: None,
             next_sync_at: now,
+            fresh_bytes: 0,
             cutting: Cutting::No,
         }
     }
@@ -177,10 +183,11 @@ impl Journal {
             self.writing = Some(now);
             effects.push(self.write());
         }
-        if self.syncing.is_none()
-            && self.synced < self.written
-            && (self.flush == Flush::Sync || now >= self.next_sync_at)
-        {
+        let is_due = self.flush == Flush::Sync
+            || now >= self.next_sync_at
+            || self.fresh_bytes >= EARLY_SYNC_BYTES;
+        if is_due && self.syncing.is_none() && self.synced < self.written {
+            self.fresh_bytes = 0;
             (self.syncing, self.next_sync_at) = (Some(now), now + self.flush_interval);
             effects.push(Effect::Sync);
         }
@@ -220,6 +227,7 @@ impl Journal {
 
     fn push(&mut self, record: Arc<Record>, reservation: Reservation) {
         self.pending_bytes += record.size();
+        self.fresh_bytes += record.size();
         self.pending.push_back((record, reservation));
     }
 

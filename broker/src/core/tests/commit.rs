@@ -52,6 +52,13 @@ fn under_async_flush_a_power_cut_loses_only_the_last_interval() {
 }
 
 #[test]
+fn under_async_flush_a_few_megabytes_do_not_wait_for_the_interval() {
+    let (mut rig, body) = (Rig::new(Flush::Async), "x".repeat(1 << 20));
+    (0..5).for_each(|_| _ = rig.send(0, &[&body]));
+    assert_eq!(rig.after_power_loss().lag(), (4, 0, 0));
+}
+
+#[test]
 fn a_stalled_disk_is_reported_for_what_it_is() {
     let mut rig = Rig::new(Flush::Sync);
     rig.stall_syncs = true;
