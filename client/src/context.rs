@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::producer::Buffers;
 use crate::{Credentials, Error, Event};
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
@@ -31,6 +32,7 @@ pub(crate) struct Context {
     pub runtime: Handle,
     /// Whether it has to act the same on any machine.
     pub is_seeded: bool,
+    pub buffers: Buffers,
     wall_clock: WallClock,
     rng: Mutex<fastrand::Rng>,
 }
@@ -52,6 +54,7 @@ impl Context {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
+            buffers: Buffers::default(),
             wall_clock,
             is_seeded: seed.is_some(),
             rng: Mutex::new(fastrand::Rng::with_seed(

@@ -30,16 +30,16 @@ pub(super) struct Consignment<'a> {
 }
 
 impl Consignment<'_> {
-    /// Copies the messages into the runs of `batch` for `queue`. A new run gets `room` bytes.
+    /// Copies the messages into the runs of `batch` for `queue`. `open` makes a new run.
     pub fn copy_into(
         &self,
         batch: &mut OpenBatch,
         queue: Option<u32>,
-        room: usize,
+        open: &impl Fn() -> RunBuilder,
         unfinished: &mut Unfinished,
     ) -> Results {
         if batch.terms.timing != Timing::Apart {
-            return Results::Consecutive(self.copy_into_one_run(batch, queue, room, unfinished));
+            return Results::Consecutive(self.copy_into_one_run(batch, queue, open, unfinished));
         }
         // In this order each new run goes at the end, however many there are.
         let mut order: Vec<_> = (0..self.parcels.len()).collect();
@@ -47,7 +47,7 @@ impl Consignment<'_> {
         let each = order.into_iter().map(|index| {
             let (parcels, first_id) = (&self.parcels[index..=index], self.first_id + index as u128);
             let one = Self { parcels, first_id, load: parcel::load(parcels), ..*self };
-            (index, one.copy_into_one_run(batch, queue, room, unfinished))
+            (index, one.copy_into_one_run(batch, queue, open, unfinished))
         });
         let mut each: Vec<_> = each.collect();
         each.sort_by_key(|&(index, _)| index);
@@ -58,7 +58,7 @@ impl Consignment<'_> {
         &self,
         batch: &mut OpenBatch,
         queue: Option<u32>,
-        room: usize,
+        open: &impl Fn() -> RunBuilder,
         unfinished: &mut Unfinished,
     ) -> PendingSend {
         let &Self { parcels, load, first_id, .. } = self;
@@ -71,7 +71,7 @@ impl Consignment<'_> {
             unfinished.serials.insert(serial);
             let promise =
                 Promise { serial, load: Load::default(), deadline, outcome: Outcome::new() };
-            OpenRun { key, builder: RunBuilder::with_capacity(room), promise }
+            OpenRun { key, builder: open(), promise }
         });
         let pending = PendingSend::new(first_id, run.promise.outcome.watch(), run.builder.count());
         for (parcel, id) in parcels.iter().zip(first_id..) {

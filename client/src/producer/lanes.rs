@@ -122,7 +122,8 @@ impl Lanes {
         // A thousand small runs may follow one large one, and must not each get as much room.
         let has_spare = batch.runs.len() * lane.run_bytes < 2 * FULL_BATCH.bytes;
         let room = if has_spare && timing == Timing::Now { lane.run_bytes } else { 0 };
-        let results = consignment.copy_into(batch, queue, room, unfinished);
+        let results =
+            consignment.copy_into(batch, queue, &|| context.buffers.open_run(room), unfinished);
         Ok(Placed { results, lane: index, closed_a_batch })
     }
 

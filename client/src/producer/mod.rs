@@ -12,6 +12,7 @@
 //! may move to another set therefore never holds a message with an order key.
 
 mod batch;
+mod buffers;
 mod consignment;
 mod delay;
 mod flight;
@@ -33,6 +34,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use batch::Load;
+pub(crate) use buffers::Buffers;
 pub(crate) use delay::{Delay, rounded_up_ms};
 pub(crate) use half::Half;
 pub(crate) use lanes::FRAME_OVERHEAD_BYTES;

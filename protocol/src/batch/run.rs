@@ -157,6 +157,11 @@ impl Run {
         Self { bodies, ..self }
     }
 
+    /// The memory of its bodies, unless something else shares it.
+    pub fn into_buffer(self) -> Option<Vec<u8>> {
+        self.bodies.try_into_mut().ok().map(Vec::from)
+    }
+
     /// The first message's entry and stored body.
     pub fn first(&self) -> (Entry<'_>, &[u8]) {
         self.messages().next().expect("a run is never empty")
@@ -205,7 +210,16 @@ pub struct RunBuilder {
 impl RunBuilder {
     /// A builder that holds `body_bytes` of bodies without growing.
     pub fn with_capacity(body_bytes: usize) -> Self {
-        Self { bodies: Vec::with_capacity(body_bytes), ..Self::default() }
+        Self::reusing(Vec::with_capacity(body_bytes))
+    }
+
+    /// A builder that puts its bodies in `buffer`.
+    ///
+    /// # Panics
+    /// Unless that is empty.
+    pub fn reusing(buffer: Vec<u8>) -> Self {
+        assert!(buffer.is_empty());
+        Self { bodies: buffer, ..Self::default() }
     }
 
     /// Adds a message. `body` is already compressed if the attributes say so.

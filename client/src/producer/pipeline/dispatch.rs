@@ -56,10 +56,13 @@ impl Pipeline {
     pub(in crate::producer) fn land(
         self: &Arc<Self>,
         key: &LaneKey,
-        attempt: Attempt,
+        mut attempt: Attempt,
         end: &Result<SendStatus, Error>,
         next: Next,
     ) {
+        if next == Next::Nowhere {
+            self.context.buffers.keep(std::mem::take(&mut attempt.flight.runs));
+        }
         let mut concluded = Concluded::new();
         let mut state = self.state.lock();
         match state.find(key) {
