@@ -163,7 +163,7 @@ impl Command {
     /// # Panics
     /// If the header is 16 MiB or more, or the frame 2 GiB.
     pub fn encode(&self) -> [Bytes; 2] {
-        let mut head = Vec::with_capacity(256);
+        let mut head = Vec::with_capacity(384);
         head.put_u64(0);
         if self.is_binary {
             self.put_binary(&mut head)

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 /// No request of any client has a quarter as many.
 pub(super) const MAX_FIELDS: usize = 128;
+/// Enough for the response to a send.
+const USUAL_BYTES: usize = 192;
 
 /// A header's `extFields`, end to end in one text. They are few, so a search beats a map.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -29,6 +31,9 @@ impl Fields {
 
     /// Adds one.
     pub fn push(&mut self, name: &str, value: impl Display) {
+        if self.ends.capacity() == 0 {
+            *self = Self::with_capacity(USUAL_BYTES);
+        }
         let name_end = self.push_part(name);
         write!(self.text, "{value}").expect("a string grows as needed");
         self.end_field(name_end);
@@ -55,7 +60,13 @@ impl Fields {
 
     /// A value. An empty one counts as missing, since Go's client sends that for what is not set.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.iter().find(|(found, _)| *found == name).map(|it| it.1).filter(|it| !it.is_empty())
+        // As bytes, and by the first before the rest: a send looks a dozen of them up.
+        let (text, name, mut start) = (self.text.as_bytes(), name.as_bytes(), 0);
+        let &(from, to) = self.ends.iter().find(|&&(name_end, end)| {
+            let found = &text[std::mem::replace(&mut start, end as usize)..name_end as usize];
+            found.first() == name.first() && found == name
+        })?;
+        (from < to).then(|| &self.text[from as usize..to as usize])
     }
 
     /// A value that has to be there.

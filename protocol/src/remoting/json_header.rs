@@ -9,7 +9,17 @@ use super::fields::{Fields, MAX_FIELDS};
 use super::{Command, Language};
 
 pub(super) fn read(header: &[u8], command: &mut Command) -> serde_json::Result<()> {
-    let mut json = serde_json::Deserializer::from_slice(header);
+    // Checking all of the text at once is cheaper than checking each string.
+    match str::from_utf8(header) {
+        Ok(text) => read_from(serde_json::Deserializer::from_str(text), command),
+        Err(_) => read_from(serde_json::Deserializer::from_slice(header), command),
+    }
+}
+
+fn read_from<'a>(
+    mut json: serde_json::Deserializer<impl serde_json::de::Read<'a>>,
+    command: &mut Command,
+) -> serde_json::Result<()> {
     json.deserialize_map(Header(command)).and_then(|()| json.end())
 }
 

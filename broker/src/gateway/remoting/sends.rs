@@ -31,8 +31,9 @@ const MAX_BATCH_MESSAGES: usize = 65_536;
 pub(super) struct Header<'a>(pub &'a Command);
 
 /// The runs of one record.
-#[derive(Default)]
 struct Gathered {
+    /// What a run gets if clients spread their sends evenly over the queues, as they tend to.
+    even_share_bytes: usize,
     targets: Vec<Target>,
     runs: Vec<RunBuilder>,
 }
@@ -125,8 +126,8 @@ impl Connection<'_> {
                 return vec![Err(failure); requests.len()];
             }
         };
-        let (mut gathered, terms) =
-            (Gathered::default(), (self.gateway.entrance.message_limits(), self.gateway.env.now()));
+        let mut gathered = Gathered::new(requests, local.queues);
+        let terms = (self.gateway.entrance.message_limits(), self.gateway.env.now());
         let places: Vec<_> = requests
             .iter()
             .map(|it| self.place(caller, &mut gathered, local, Header(it), &terms))
@@ -134,7 +135,7 @@ impl Connection<'_> {
         for failure in places.iter().filter_map(|place| place.as_ref().err()) {
             self.count((since, local.id, 1), refusal_for(failure));
         }
-        let Gathered { targets, runs } = gathered;
+        let Gathered { targets, runs, .. } = gathered;
         let runs: Vec<_> = runs.into_iter().filter_map(RunBuilder::finish).collect();
         if runs.is_empty() {
             return places.into_iter().filter_map(Result::err).map(Err).collect();
@@ -309,11 +310,21 @@ impl Connection<'_> {
 }
 
 impl Gathered {
+    fn new(requests: &[Command], queues: u32) -> Self {
+        let bytes: usize = requests.iter().map(|request| request.body.len()).sum();
+        Self {
+            even_share_bytes: bytes / queues.max(1) as usize,
+            targets: Vec::new(),
+            runs: Vec::new(),
+        }
+    }
+
     /// The run for about `bytes` more that go to `target`, and its index.
     fn run(&mut self, target: Target, bytes: usize) -> (usize, &mut RunBuilder) {
         let at = self.targets.iter().position(|it| *it == target).unwrap_or_else(|| {
             self.targets.push(target);
-            self.runs.push(RunBuilder::with_capacity(bytes));
+            let more = if target.delay.is_none() { self.even_share_bytes } else { 0 };
+            self.runs.push(RunBuilder::with_capacity(bytes + more));
             self.runs.len() - 1
         });
         (at, &mut self.runs[at])
