@@ -55,7 +55,9 @@ impl Core {
                     self.leases.follow(&self.state, &mut self.outbox, &mut self.stirred);
                     self.checks.on_catalog(&self.state);
                     self.commits.on_catalog(&self.state);
-                    self.review_usage(now);
+                    if self.usage.is_touched_by(&change) {
+                        self.review_usage(now);
+                    }
                     self.stirred.extend(self.cursors.topics());
                 }
                 Kind::Numbering(stored) => numbering = Numbering::from_stored(&stored),

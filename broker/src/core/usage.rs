@@ -11,7 +11,8 @@ use apogeemq_protocol::{GroupId, TopicId};
 use tokio::time::Instant;
 
 use super::{Core, Now, Role, lag};
-use crate::state::{Subscription, is_temporary};
+use crate::state::stored::change::Kind;
+use crate::state::{Subscription, is_temporary, stored};
 
 /// Several times what a client takes to reconnect.
 const GRACE: Duration = Duration::from_secs(10);
@@ -45,6 +46,14 @@ struct Stay {
 }
 
 impl Usage {
+    /// A review looks at every topic, which creating thousands of plain ones is spared.
+    pub fn is_touched_by(&self, change: &Kind) -> bool {
+        let Kind::Catalog(change) = change else { return true };
+        let is_plain =
+            |it: &stored::Topic| it.group_id == 0 && !it.rules.is_some_and(|it| it.auto_delete);
+        !(self.stays.is_empty() && change.groups.is_empty() && change.topics.iter().all(is_plain))
+    }
+
     /// Takes the id of its group, or of its topic if it is temporary. It may come and go between two
     /// reviews, and must end a vacancy at once.
     pub fn note_consumer(&mut self, id: u64) {

@@ -58,8 +58,10 @@ impl State {
         }
         removed_groups.into_iter().for_each(|id| self.remove_group(id, &mut changed));
         if !removed_topics.is_empty() {
-            self.topics.retain(|id, _| !removed_topics.contains(id));
-            self.audiences.retain(|id, _| !removed_topics.contains(id));
+            for id in &removed_topics {
+                self.topics.remove(id);
+                self.audiences.remove(id);
+            }
             self.priorities.0.retain(|queue| !removed_topics.contains(&queue.topic));
             self.groups
                 .values_mut()

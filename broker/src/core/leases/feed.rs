@@ -165,7 +165,12 @@ impl Feed {
     }
 
     pub fn table_mut(&mut self, number: u32) -> Option<&mut LeaseTable> {
-        self.tables.get_mut(number.wrapping_add(1) as usize)
+        self.tables.get_mut(Self::table_index(number))
+    }
+
+    /// The table of the retries comes first.
+    pub fn table_index(number: u32) -> usize {
+        number.wrapping_add(1) as usize
     }
 
     /// Each consumer's member, and how many messages it holds.

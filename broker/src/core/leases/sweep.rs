@@ -284,7 +284,7 @@ impl Leases {
         });
         let feed = serving.graveyard.is_open.then(|| self.shared_feed(state, group, topic));
         let Some((key, feed)) = feed.flatten() else { return Some(HoldUp { at, is_brief: false }) };
-        let table = feed.tables.iter_mut().find(|table| table.number == number)?;
+        let table = feed.tables.get_mut(Feed::table_index(number))?;
         let stock = Stock::of(state, Some(position), table).up_to(offsets.end);
         while let Some(offset) = table.first_free(&stock, at.0) {
             if table.would_crowd(offset) {
