@@ -3,6 +3,8 @@
 //! Each noun is a module that holds its flags, its work and its report. It reaches a cluster only
 //! through the SDK, except that `dev` starts the servers' libraries in this process, and that those
 //! also read and write the folders of stopped servers.
+//!
+//! The library is there for the program and its tests, and its API may change in any release.
 
 #[doc(hidden)]
 pub mod probe;
@@ -50,7 +52,9 @@ mod values;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
+use bench::Bench;
 use failure::Failure;
+use tokio::runtime::Builder;
 
 /// The whole of `apogee`'s `main`.
 pub fn main() -> ExitCode {
@@ -65,10 +69,15 @@ pub fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
-    let outcome = tokio::runtime::Runtime::new()
+    let mut runtime = match arguments.command {
+        // As in an application's task, a send then reaches its connection without waking a thread.
+        Command::Bench(Bench::Send(_) | Bench::Txn(_)) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let outcome = (runtime.enable_all().build())
         .map_err(|error| Failure::new(format!("cannot start: {error}")))
         .and_then(|runtime| {
-            // The command has this thread to itself, so it may block without stalling a connection.
+            // Any other command has this thread to itself, so it may block without stalling a connection.
             let outcome = runtime.block_on(run(arguments));
             // A read of stdin or a write to stdout may be blocked for good.
             runtime.shutdown_background();

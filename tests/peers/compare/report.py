@@ -141,6 +141,8 @@ def write(results: Results, docs: Path) -> None:
                 "write_mb_per_second": "A sequential write of one run's size and a sync, MB/s",
                 "sync_ms": "Appending 1 KB and syncing it, ms",
                 "round_trip_ms": "A round trip of 1 KB between two processes on loopback, ms",
+                "lateness_ms": "p99 lateness of a real-time wake-up, while two plain programs "
+                "keep the cores busy and sync 100 MB/s, ms",
             },
         ),
     }

@@ -21,6 +21,9 @@ SHAPES = [
     ("Sends to one topic of one queue", "send --queues 1", 1.0),
     ("Sends to 10,000 such topics in turn", "send --queues 1 --topics 10000", 0.5),
     ("Sends from 1,000 clients in turn", "send --clients 1000", 0.3),
+    ("One send at a time", "send --in-flight 1", 0.02),
+    ("One at a time, to 10,000 topics", "send --in-flight 1 --queues 1 --topics 10000", 0.02),
+    ("One at a time, from 1,000 clients", "send --in-flight 1 --clients 1000", 0.02),
     ("Consuming the usual backlog", "consume", 1.0),
     ("Consuming one of ten times its size", "consume", 10.0),
 ]

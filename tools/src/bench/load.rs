@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use apogeemq_client::{Message, PendingSend, Producer, Receipt, SendError};
 use bytes::Bytes;
-use tokio::task::{JoinHandle, spawn_blocking};
 
+use super::alarm::Alarm;
 use super::figures::Latencies;
 use crate::failure::Failure;
 use crate::guarantee::Guarantee;
@@ -57,11 +57,6 @@ pub fn fingerprint(body: &[u8]) -> u64 {
     (stamp(body) ^ end).wrapping_add(body.len() as u64)
 }
 
-/// Tokio's timer would add up to a millisecond, which is more than a send takes.
-pub fn alarm(due: Instant) -> JoinHandle<()> {
-    spawn_blocking(move || std::thread::sleep(due.saturating_duration_since(Instant::now())))
-}
-
 impl Load {
     /// Sends every message with a call of its own, and fails on the first that is not `SEND_OK`.
     pub async fn run(
@@ -72,6 +67,7 @@ impl Load {
     ) -> Result<Sent, Failure> {
         let mut sent = Sent { latencies: Latencies::new(), fingerprint: 0 };
         let mut pending = InOrder::<Instant, PendingSend>::new();
+        let mut alarm = Alarm::new().map_err(Failure::new)?;
         for (number, producer) in (0..self.messages).zip(self.producers.iter().cycle()) {
             while pending.len() >= self.in_flight {
                 sent.record(pending.next().await, Instant::now())?;
@@ -80,12 +76,12 @@ impl Load {
             // A late send counts from when it was due, or a stall would hide the waits behind it.
             let due = self.due(number).map_or(now, |offset| started + offset);
             if due > now {
-                let mut alarm = alarm(due);
+                let mut ringing = std::pin::pin!(alarm.at(due));
                 loop {
                     tokio::select! {
                         biased;
                         oldest = pending.next() => sent.record(oldest, Instant::now())?,
-                        _ = &mut alarm => break,
+                        rung = &mut ringing => break rung.map_err(Failure::new)?,
                     }
                 }
                 now = Instant::now();

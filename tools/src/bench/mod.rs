@@ -1,5 +1,6 @@
 //! `apogee bench`. It uses the SDK as an application would, with one call for each message.
 
+mod alarm;
 mod drain;
 mod figures;
 mod load;

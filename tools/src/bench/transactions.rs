@@ -6,8 +6,9 @@ use apogeemq_client::{Message, TransactionalProducer};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use super::alarm::Alarm;
 use super::figures::Latencies;
-use super::load::{Load, alarm};
+use super::load::Load;
 use crate::failure::Failure;
 use crate::output::Progress;
 
@@ -24,6 +25,7 @@ pub async fn run(
         Ok::<_, Failure>(due.elapsed())
     };
     let (mut open, mut latencies) = (FuturesUnordered::new(), Latencies::new());
+    let mut alarm = Alarm::new().map_err(Failure::new)?;
     for number in 0..load.messages {
         if open.len() >= load.in_flight
             && let Some(latency) = open.next().await
@@ -33,12 +35,12 @@ pub async fn run(
         let now = Instant::now();
         let due = load.due(number).map_or(now, |offset| started + offset);
         if due > now {
-            let mut alarm = alarm(due);
+            let mut ringing = std::pin::pin!(alarm.at(due));
             loop {
                 tokio::select! {
                     biased;
                     Some(latency) = open.next() => latencies.record(latency?),
-                    _ = &mut alarm => break,
+                    rung = &mut ringing => break rung.map_err(Failure::new)?,
                 }
             }
         }
