@@ -8,6 +8,7 @@ mod extremes;
 mod lifecycle;
 mod monitoring;
 mod pinned;
+mod released;
 mod replicas;
 mod retention;
 mod settings;

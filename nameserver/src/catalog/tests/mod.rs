@@ -6,6 +6,7 @@ mod group_topics;
 mod growth;
 mod nameservers;
 mod recovery;
+mod released;
 mod retirement;
 mod topic_settings;
 
