@@ -107,8 +107,12 @@ impl Node {
             .unwrap()
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(self.child.as_ref().unwrap())
+    }
+
     pub fn signal(&self, signal: Signal) {
-        let pid = Pid::from_child(self.child.as_ref().unwrap());
+        let pid = self.pid();
         kill_process(pid, signal).unwrap();
         if signal == Signal::STOP {
             // Its other threads run on until one of them has been scheduled to take the signal.
