@@ -1,5 +1,8 @@
 //! The ApogeeMQ broker: the `apogee-broker` program, and a [`Broker`] to run in a process of your own.
 //!
+//! The library's API may change in any release. `apogeemq-embedded` has one that is stable.
+//! What that crate re-exports from here is stable too, apart from its hidden methods.
+//!
 //! ```text
 //!  clients ──▶ gateway ──operations──▶ ┌────────┐ ──effects──▶ store: write, sync, read
 //!          ◀──         ◀──outcomes──── │  core  │ ◀──inputs───
@@ -42,3 +45,15 @@ mod state;
 pub use config::{Config, Flush, Role};
 pub use error::BrokerError;
 pub use server::Broker;
+
+/// The whole of `apogee-broker`'s `main`.
+#[doc(hidden)]
+pub fn main() -> std::process::ExitCode {
+    apogeemq_node::run(Config::settings(), async |config, env, stop| {
+        let broker = Broker::start(config, env).await?;
+        match stop.run_until_cancelled(broker.failed()).await {
+            Some(failure) => Err(failure),
+            None => broker.shutdown().await,
+        }
+    })
+}

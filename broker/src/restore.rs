@@ -31,6 +31,9 @@ pub enum RestoreError {
     /// The parts of the backup do not fit together.
     #[error("the backup is not whole: {0}")]
     Unfit(String),
+    /// Its state is of a later release, or is no state at all.
+    #[error("the backup cannot be read: {0}")]
+    Unreadable(String),
     /// The log cannot be written.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -52,7 +55,7 @@ pub struct Restoration {
 
 /// Checks that this release can read a backup's `state`.
 pub fn check_state(state: &[u8]) -> Result<(), RestoreError> {
-    State::restore(state, Tip::default()).map(drop).map_err(RestoreError::Unfit)
+    State::restore(state, Tip::default()).map(drop).map_err(RestoreError::Unreadable)
 }
 
 impl Restoration {
@@ -63,7 +66,7 @@ impl Restoration {
         (start, end): (Tip, Tip),
         state: Bytes,
     ) -> Result<Self, RestoreError> {
-        let pins = State::restore(&state, end).map_err(RestoreError::Unfit)?.pins;
+        let pins = State::restore(&state, end).map_err(RestoreError::Unreadable)?.pins;
         let failed = |cause| RestoreError::Folder(dir.into(), cause);
         env.fs.create_dir(dir).map_err(failed)?;
         if env.fs.list(dir).map_err(failed)?.iter().any(|name| name == "log") {

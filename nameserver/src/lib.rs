@@ -1,5 +1,7 @@
 //! The ApogeeMQ nameserver: cluster metadata on Raft, and routes.
 //!
+//! The library's API may change in any release. `apogeemq-embedded` has one that is stable.
+//!
 //! ```text
 //! connection ─▶ service ── proposes ──▶ consensus ◀──▶ log (disk), other nameservers
 //!     ▲           │ reads                   │ applies
@@ -51,3 +53,14 @@ mod watchers;
 pub use config::{Config, Peer};
 pub use error::Error;
 pub use server::Nameserver;
+
+/// The whole of `apogee-nameserver`'s `main`.
+#[doc(hidden)]
+pub fn main() -> std::process::ExitCode {
+    apogeemq_node::run(Config::settings(), async |config, env, stop| -> Result<(), Error> {
+        let nameserver = Nameserver::start(config, env).await?;
+        let failure = stop.run_until_cancelled(nameserver.failed()).await;
+        nameserver.shutdown().await;
+        failure.map_or(Ok(()), Err)
+    })
+}

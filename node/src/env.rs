@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use apogeemq_protocol::Timestamp;
-use apogeemq_protocol::format::LATEST_LEVEL;
 use apogeemq_store::fs::{FileSystem, OsFileSystem};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -38,10 +37,6 @@ pub struct Env {
     pub monitor: Monitor,
     /// Who may connect to it.
     pub access: Arc<Access>,
-    /// The highest [format level](apogeemq_protocol::format) that it claims to understand. A test
-    /// raises it to play a later release.
-    #[doc(hidden)]
-    pub format_level: u32,
     pub(crate) tls: Option<Arc<crate::tls::ServerTls>>,
     pub(crate) random: Arc<Mutex<fastrand::Rng>>,
 }
@@ -58,7 +53,6 @@ impl Env {
             workers: Arc::new(System),
             monitor: Monitor::default(),
             access: Arc::default(),
-            format_level: LATEST_LEVEL,
             tls: None,
             random: generator(seed),
         }

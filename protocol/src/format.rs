@@ -5,11 +5,26 @@
 //! kind of record, or a field that an older server must not pass over, raises [`LATEST_LEVEL`], and
 //! uses that only once the cluster is at the new level.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 /// The level of the first release. Where a level is stored or sent, zero stands for it too.
 pub const FIRST_LEVEL: u32 = 1;
 
 /// The highest level that this release understands.
 pub const LATEST_LEVEL: u32 = 1;
+
+static OWN_LEVEL: AtomicU32 = AtomicU32::new(LATEST_LEVEL);
+
+/// The highest level that this process claims to understand: [`LATEST_LEVEL`], except in a test.
+pub fn own_level() -> u32 {
+    OWN_LEVEL.load(Relaxed)
+}
+
+/// Has this process pass for the release that brings the next level.
+#[doc(hidden)]
+pub fn play_next_release() {
+    OWN_LEVEL.store(LATEST_LEVEL + 1, Relaxed);
+}
 
 /// Something is at a higher level than its reader understands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -81,7 +81,7 @@ impl Membership {
             default_flush: config.flush.is_none(),
             default_role: config.role.is_none(),
             settings: Some(settings(config)),
-            format_level: env.format_level,
+            format_level: apogeemq_protocol::format::own_level(),
         };
         let cluster_id = if me.cluster_id == 0 { OnceLock::new() } else { me.cluster_id.into() };
         Self {

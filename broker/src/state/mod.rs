@@ -20,6 +20,7 @@ mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use apogeemq_protocol::format::{check_level, own_level};
 use apogeemq_protocol::{Epoch, GroupId, Sequence, Timestamp, TopicId};
 use apogeemq_store::{Pins, Record, Tip};
 use prost::Message;
@@ -150,7 +151,10 @@ impl State {
                     self.end_temporaries();
                 }
                 Kind::Temporary(change) => self.change_temporary(change),
-                Kind::Catalog(change) => self.change_catalog(change),
+                Kind::Catalog(change) => {
+                    check_understood(change.format_level)?;
+                    self.change_catalog(change);
+                }
                 Kind::Settlement(settlement) => self.settle(settlement),
                 Kind::Expiry(expiry) => self.expire(expiry),
                 Kind::Numbering(numbering) => {
@@ -174,4 +178,9 @@ impl State {
         self.tip = record.tip();
         Ok(Applied { changes, reached })
     }
+}
+
+/// A level is logged before any record that needs it, so this comes before anything is misread.
+fn check_understood(level: u32) -> Result<(), String> {
+    check_level(level, own_level()).map_err(|newer| format!("it is at {newer}"))
 }

@@ -38,6 +38,7 @@ impl State {
 
     pub fn restore(saved: &[u8], tip: Tip) -> Result<Self, String> {
         let saved = SavedState::decode(saved).map_err(|error| error.to_string())?;
+        super::check_understood(saved.format_level)?;
         let epochs = saved.epochs.into_iter().map(|start| (Epoch(start.epoch), Sequence(start.at)));
         let mut state = Self {
             tip,

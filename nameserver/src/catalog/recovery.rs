@@ -82,7 +82,7 @@ impl Evidence {
         if inventory.has_quorum {
             return Err(conflict(
                 "it has nameservers with a quorum, so there is nothing to recover; if those are to \
-                 be replaced, stop them first",
+                 be replaced, stop them and try again 2 s later",
             ));
         }
         let (ours, theirs) = (self.cluster_id(), registration.cluster_id);

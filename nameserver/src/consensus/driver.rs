@@ -260,7 +260,7 @@ impl Driver {
                 self.waiters.settle(ticket, Fate::Applied(self.registry.apply(&entry.data)));
                 self.follow_members();
                 let level = self.registry.lock().catalog.format_level();
-                check_understood(&self.env, &self.data_dir, level)?;
+                check_understood(&self.data_dir, level)?;
             }
         }
         Ok(())
@@ -336,7 +336,11 @@ impl Driver {
         } else if leads && new.leading != old.leading {
             let nameservers = self.registry.lock().catalog.nameservers().collect();
             let cluster_id = self.env.random_u64().max(1);
-            let found = Found { cluster_id, nameservers, format_level: self.env.format_level };
+            let found = Found {
+                cluster_id,
+                nameservers,
+                format_level: apogeemq_protocol::format::own_level(),
+            };
             let command = Command { action: Some(Action::Found(found)), ..Command::default() };
             self.propose(&command);
         }

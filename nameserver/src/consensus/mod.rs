@@ -20,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use apogeemq_node::Env;
-use apogeemq_protocol::format::check_level;
+use apogeemq_protocol::format::{check_level, own_level};
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{Nameserver, RaftMessage, Refusal, RefusalCode, Testimony};
 use bytes::Bytes;
@@ -156,9 +156,8 @@ pub fn committed_catalog(contents: &Contents) -> Option<Catalog> {
 }
 
 /// To go on would pass over commands that the others carry out, and drop what they have stored.
-fn check_understood(env: &Env, dir: &Path, level: u32) -> Result<(), Error> {
-    check_level(level, env.format_level)
-        .map_err(|cause| Error::NewerFormat { dir: dir.into(), cause })
+fn check_understood(dir: &Path, level: u32) -> Result<(), Error> {
+    check_level(level, own_level()).map_err(|cause| Error::NewerFormat { dir: dir.into(), cause })
 }
 
 impl Recovered {
@@ -178,9 +177,9 @@ impl Recovered {
             ..Base::default()
         };
         let (file, contents) = LogFile::open(env.fs.clone(), &config.data_dir, fresh)?;
-        check_understood(env, &config.data_dir, Catalog::level_of(&contents.base.image))?;
+        check_understood(&config.data_dir, Catalog::level_of(&contents.base.image))?;
         let catalog = committed_catalog(&contents).ok_or_else(|| file.bad_snapshot())?;
-        check_understood(env, &config.data_dir, catalog.format_level())?;
+        check_understood(&config.data_dir, catalog.format_level())?;
         // Flags that name other founders would have those found a second cluster. Once the members
         // have changed, no list is the right one.
         if config.join.is_empty()
@@ -262,11 +261,6 @@ impl Consensus {
 
     pub fn no_quorum(&self) -> Refusal {
         unavailable(self.trouble())
-    }
-
-    /// The highest format level that this nameserver understands.
-    pub fn own_level(&self) -> u32 {
-        self.env.format_level
     }
 
     /// Sets what this nameserver tells the leader about the brokers.
@@ -411,7 +405,7 @@ impl Consensus {
     }
 
     fn check_format(&self, header: &RaftMessage) -> Result<(), Refusal> {
-        check_level(header.format_level, self.own_level()).map_err(|newer| {
+        check_level(header.format_level, own_level()).map_err(|newer| {
             conflict(self.left_behind.get_or_init(|| {
                 let reason = format!(
                     "nameserver {} cannot follow: the cluster is at {newer}",

@@ -63,7 +63,7 @@ impl Service {
 
     /// Returns once the catalog has this nameserver's `address` and format level, however long that takes.
     pub async fn announce(&self, address: String) {
-        let (id, level) = (self.config.own_id(), self.consensus.own_level());
+        let (id, level) = (self.config.own_id(), apogeemq_protocol::format::own_level());
         let moving = Action::MoveNameserver(Nameserver { id, address });
         let noting = Action::NoteLevel(ServerLevel { set: String::new(), id, level });
         while self.consensus.catch_up(Instant::now() + QUORUM_WAIT).await.is_err()

@@ -1,6 +1,10 @@
 //! This release beside the next, which understands one more format level.
 
+use std::sync::Arc;
+
 use apogeemq_protocol::format::LATEST_LEVEL;
+use apogeemq_store::fs::OsFileSystem;
+use apogeemq_store::{Draft, OnDamage, Options, Record, Store};
 use apogeemq_tests::{Cluster, Release, Server, wait_until};
 use apogeemq_trial::Promise;
 use serde_json::{Value, json};
@@ -96,13 +100,41 @@ fn after_an_upgrade_this_release_refuses_each_folder_by_name_and_harms_none() {
             assert!(server.terminate().success());
             server.set_release(Release::This);
             let refused = server.program().run();
-            refused.assert_exit(1).assert_stderr(&format!("{:?} {}", server.data_dir(), refusal()));
+            refused.assert_exit(1).assert_stderr(server.data_dir().to_str().unwrap());
+            refused.assert_stderr(&refusal());
             server.set_release(Release::Next);
         }
         servers(&cluster).into_iter().for_each(Server::start);
         let read = cluster.apogee(["consume", "t", "--group", "g", "--count", "4"]).run();
         assert_eq!(read.assert_success().stdout_text(), format!("{body}\n").repeat(4));
     }
+}
+
+#[test]
+fn a_record_of_a_later_kind_is_refused_by_its_level_and_so_is_a_backup() {
+    let (cluster, backup) = (Cluster::builder().build(), tempfile::tempdir().unwrap());
+    cluster.servers().for_each(|server| server.set_release(Release::Next));
+    cluster.servers().for_each(Server::start);
+    let (broker, saved) = (cluster.broker(SET), backup.path().join("saved"));
+    cluster.apogee(["backup", "create"]).arg(&saved).run().assert_success();
+    assert!(broker.terminate().success());
+
+    let (holder, on_damage) = ("the test".into(), OnDamage::Refuse);
+    let options = Options { segment_bytes: 1 << 20, holder, new_id: 0, on_damage };
+    let (store, ()) = Store::open(Arc::new(OsFileSystem), broker.data_dir(), &options).unwrap();
+    // A note with a change whose kind has the number 100, and a record that commits it.
+    for note in [vec![10, 3, 0xA0, 6, 0], Vec::new()] {
+        let tip = store.tip();
+        let draft = Draft { epoch: tip.epoch, commit_mark: tip.next, note, ..Draft::default() };
+        store.append(&[Arc::new(Record::new(tip, draft))]).unwrap();
+    }
+    store.finish().unwrap();
+    drop(store);
+
+    broker.set_release(Release::This);
+    broker.program().run().assert_exit(1).assert_stderr(&refusal());
+    let verify = cluster.apogee(["backup", "verify"]).arg(&saved).run();
+    assert!(!verify.assert_exit(1).assert_stderr(&refusal()).stderr.contains("damaged"));
 }
 
 #[test]

@@ -61,7 +61,8 @@ impl Opened {
         };
         let path = catalog_file(&self.dir);
         let image = PartReader::whole(path.clone(), metadata.catalog)?;
-        Recovery::from_image(&self.manifest.cluster, &image).map_err(|error| damaged(&path, error))
+        Recovery::from_image(&self.manifest.cluster, &image)
+            .map_err(|error| unreadable(&path, error))
     }
 
     pub(super) fn verify_set(&self, index: usize) -> Result<(), Failure> {
@@ -72,7 +73,7 @@ impl Opened {
     pub(super) fn state(&self, index: usize) -> Result<Bytes, Failure> {
         let [path, ..] = set_files(&self.dir, index);
         let state = PartReader::whole(path.clone(), self.manifest.sets[index].state)?;
-        check_state(&state).map(|()| state).map_err(|error| damaged(&path, error))
+        check_state(&state).map(|()| state).map_err(|error| unreadable(&path, error))
     }
 
     /// Hands over the set's records, and checks that they run from its start to its end.
@@ -110,4 +111,9 @@ impl Opened {
         }
         Ok(())
     }
+}
+
+/// For a file that has passed its checksum, and so is more likely of a later release than damaged.
+fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::new(format!("{path:?}: {cause}"))
 }
