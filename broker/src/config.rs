@@ -22,8 +22,9 @@ const MAX_FRAME_BYTES: usize = FRAME_CEILING_BYTES / 2;
 
 /// When a message counts as stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Flush {
-    /// Once it is written. The log is synced every [`Config::flush_interval`].
+    /// Once it is written. The log is synced at least every [`Config::flush_interval`].
     #[default]
     Async,
     /// Once it is synced. Messages that wait together share a sync.
@@ -32,6 +33,7 @@ pub enum Flush {
 
 /// What a broker is configured to be. Which broker is master at any time is up to the nameservers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// Broker 0 of a set whose sends do not wait for slaves.
     AsyncMaster,
@@ -168,6 +170,7 @@ impl Config {
 
     /// The flags, variables and file keys of `apogee-broker`.
     #[rustfmt::skip]
+    #[doc(hidden)]
     pub fn settings() -> Settings<Self> {
         const FLUSH_MODES: &[(&str, Flush)] = &[("ASYNC_FLUSH", Flush::Async), ("SYNC_FLUSH", Flush::Sync)];
         const ROLES: &[(&str, Role)] =

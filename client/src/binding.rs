@@ -66,24 +66,22 @@ impl Binding {
             }
         })
     }
-}
 
-/// With its headers in order, so that equal bindings are equal on the wire.
-impl From<&Binding> for wire::Binding {
-    fn from(binding: &Binding) -> Self {
+    /// With its headers in order, so that equal bindings are equal on the wire.
+    pub(crate) fn to_wire(&self) -> wire::Binding {
         let test = |any, headers: &[(String, Option<String>)]| {
             let sorted = std::collections::BTreeSet::from_iter(headers.iter().cloned());
             let headers = sorted.into_iter().map(|(name, value)| wire::Header { name, value });
             Kind::Headers(wire::Headers { any, headers: headers.collect() })
         };
-        let kind = match binding {
-            Binding::Direct(key) => Kind::Direct(key.clone()),
-            Binding::Topic(pattern) => Kind::Topic(pattern.clone()),
-            Binding::Fanout => Kind::Fanout(wire::Fanout {}),
-            Binding::AllHeaders(headers) => test(false, headers),
-            Binding::AnyHeader(headers) => test(true, headers),
+        let kind = match self {
+            Self::Direct(key) => Kind::Direct(key.clone()),
+            Self::Topic(pattern) => Kind::Topic(pattern.clone()),
+            Self::Fanout => Kind::Fanout(wire::Fanout {}),
+            Self::AllHeaders(headers) => test(false, headers),
+            Self::AnyHeader(headers) => test(true, headers),
         };
-        Self { kind: Some(kind) }
+        wire::Binding { kind: Some(kind) }
     }
 }
 

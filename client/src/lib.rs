@@ -35,11 +35,23 @@
 //! A [`Client`] keeps a connection to each nameserver and to the master of each broker set that it
 //! uses. A task per connection does the I/O and reconnects. Sends and acks collect in a batch
 //! until that task is ready to write it, so batches grow with the load and nothing waits on a timer.
+//!
+//! # Stability
+//!
+//! A program that uses what this reference shows keeps compiling with later releases. That covers
+//! the types that are re-exported from `apogeemq-protocol`, but nothing else of that crate, and no
+//! hidden item. What is `#[non_exhaustive]` may grow. [`SendError`], [`CommitError`], [`Decision`],
+//! [`CheckAnswer`] and the outbox's `Accepted` get no more variants, so match them in full.
 
 pub mod admin;
 pub mod blocking;
 #[cfg(feature = "outbox")]
 pub mod outbox;
+
+/// What a [`ClientBuilder::dialer`] is made of, so that a test can supply another network.
+pub mod transport {
+    pub use apogeemq_protocol::transport::{Dialer, Duplex, InvalidAddress, Pending, Stream};
+}
 
 mod backoff;
 mod binding;
@@ -64,13 +76,13 @@ mod stored;
 mod trace;
 mod transaction;
 
-pub use apogeemq_protocol::filter::FilterError;
+pub use apogeemq_protocol::filter::{FilterError, FilterPart};
 pub use apogeemq_protocol::limits::TooLarge;
 pub use apogeemq_protocol::login::{Credentials, Secret};
 pub use apogeemq_protocol::names::{NameError, NameKind};
 #[cfg(feature = "tls")]
 pub use apogeemq_protocol::tls::TlsFiles;
-pub use apogeemq_protocol::{InvalidMessageId, MessageId, transport};
+pub use apogeemq_protocol::{InvalidMessageId, MessageId};
 pub use bytes::Bytes;
 #[cfg(feature = "serde")]
 pub use serde_json;

@@ -30,17 +30,17 @@ impl Embedded {
 
     /// Like [`Embedded::advance`](crate::Embedded::advance).
     pub fn advance(&self, by: Duration) -> Result<(), Error> {
-        self.0.host.ask(Order::Advance(by)).blocking_recv()?
+        self.0.host.ask(Order::Advance(by)).blocking_recv().unwrap_or(Err(Error::Stopped))
     }
 
     /// Like [`Embedded::restart`](crate::Embedded::restart).
     pub fn restart(&self) -> Result<(), Error> {
-        self.0.host.ask(Order::Restart).blocking_recv()?
+        self.0.host.ask(Order::Restart).blocking_recv().unwrap_or(Err(Error::Stopped))
     }
 
     /// Like [`Embedded::shutdown`](crate::Embedded::shutdown).
     pub fn shutdown(self) -> Result<(), Error> {
-        self.0.host.ask(Order::Stop).blocking_recv()?
+        self.0.host.ask(Order::Stop).blocking_recv().unwrap_or(Err(Error::Stopped))
     }
 }
 

@@ -45,7 +45,8 @@ impl Builder {
     /// Starts it, and returns once it takes sends.
     pub async fn start(self) -> Result<Embedded, Error> {
         let (host, started) = Host::spawn(self)?;
-        Ok(Embedded { site: started.await??, host })
+        let site = started.await.unwrap_or(Err(Error::Stopped))?;
+        Ok(Embedded { site, host })
     }
 
     /// The same without `async`.
@@ -54,6 +55,7 @@ impl Builder {
     /// On a thread that is running async code.
     pub fn start_blocking(self) -> Result<blocking::Embedded, Error> {
         let (host, started) = Host::spawn(self)?;
-        Ok(blocking::Embedded(Embedded { site: started.blocking_recv()??, host }))
+        let site = started.blocking_recv().unwrap_or(Err(Error::Stopped))?;
+        Ok(blocking::Embedded(Embedded { site, host }))
     }
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use apogeemq_broker::BrokerError;
 use apogeemq_broker::controls::AdvanceError;
-use tokio::sync::oneshot::error::RecvError;
 
 /// Why an embedded broker did not do as it was asked.
 #[derive(Debug, thiserror::Error)]
@@ -35,10 +34,4 @@ pub enum Error {
     /// It is not running, after a restart that failed or a panic.
     #[error("the embedded broker has stopped")]
     Stopped,
-}
-
-impl From<RecvError> for Error {
-    fn from(_: RecvError) -> Self {
-        Self::Stopped
-    }
 }

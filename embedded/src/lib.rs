@@ -15,6 +15,12 @@
 //! An [`Embedded`] is the real nameserver and the real broker, on a thread and a runtime of their
 //! own, so it does not matter which runtime its owner has or whether that is blocked. It installs
 //! no logger, recorder, allocator or signal handler. [`blocking`] has it without `async`.
+//!
+//! # Stability
+//!
+//! A program that uses what this reference shows keeps compiling with later releases. That covers
+//! the re-exported types, but nothing else of the servers' crates. Of the errors inside
+//! [`Error::Broker`] and [`Error::Nameserver`], rely only on their being [`std::error::Error`]s.
 
 pub mod blocking;
 
@@ -26,8 +32,9 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 pub use apogeemq_broker::controls::{AdvanceError, SendFault};
-pub use apogeemq_broker::{Config, Flush};
+pub use apogeemq_broker::{Config, Flush, Role};
 use apogeemq_client::{Client, ClientBuilder};
+pub use apogeemq_node::{AuthMode, AuthSettings, TlsMode, TlsSettings};
 
 pub use self::builder::Builder;
 pub use self::error::Error;
@@ -89,7 +96,7 @@ impl Embedded {
     /// It is one jump, so a wait that follows from any of those is counted from the new time.
     /// The jump is made even if this future is dropped after its first poll.
     pub async fn advance(&self, by: Duration) -> Result<(), Error> {
-        self.host.ask(Order::Advance(by)).await?
+        self.host.ask(Order::Advance(by)).await.unwrap_or(Err(Error::Stopped))
     }
 
     /// Has every send end with `fault`, until [`Self::stop_provoking`] or another fault.
@@ -110,7 +117,7 @@ impl Embedded {
     /// Stops the broker cleanly and starts it again from its folder. The address stays, and
     /// clients reconnect by themselves.
     pub async fn restart(&self) -> Result<(), Error> {
-        self.host.ask(Order::Restart).await?
+        self.host.ask(Order::Restart).await.unwrap_or(Err(Error::Stopped))
     }
 
     /// Answers the requests that it has read, syncs the log, and frees its ports and its folder.
@@ -118,6 +125,6 @@ impl Embedded {
     ///
     /// It fails if the broker has stopped by itself, and says why.
     pub async fn shutdown(self) -> Result<(), Error> {
-        self.host.ask(Order::Stop).await?
+        self.host.ask(Order::Stop).await.unwrap_or(Err(Error::Stopped))
     }
 }

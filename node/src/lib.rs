@@ -6,6 +6,9 @@
 //! [`RequestReader`] and a [`ResponseWriter`], which bound what a peer can cost in memory and time.
 //! The `Env`'s [`Access`] says who is calling, and what they may do.
 //! It shows its health and its metrics through the `Env`'s [`Monitor`].
+//!
+//! This crate is internal to ApogeeMQ, and its API may change in any release.
+//! Only the four types that `apogeemq-embedded` re-exports are stable.
 
 mod access;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

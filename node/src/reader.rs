@@ -234,12 +234,7 @@ impl<R: AsyncRead + Unpin> RequestReader<R> {
         Ok(Some(frame))
     }
 
-    /// The next request if all of it has been read already.
-    pub fn next_buffered(&mut self) -> Result<Option<Frame<Request>>, ReadError> {
-        Ok(self.next_encoded_buffered()?.map(|frame| self.decoder.parse(frame)).transpose()?)
-    }
-
-    /// The same for [`Self::next_encoded`].
+    /// What [`Self::next_encoded`] would give, if all of it has been read already.
     pub fn next_encoded_buffered(&mut self) -> Result<Option<Bytes>, ReadError> {
         let buffered = &self.buffer[self.taken..];
         let size = self.decoder.frame_size(buffered)?;

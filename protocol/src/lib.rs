@@ -13,7 +13,8 @@
 //! Headers are protobuf ([`wire`]). Messages travel beside them as a [`batch`], which is also the
 //! form in which the broker stores them, so it never encodes a message.
 //!
-//! Applications use `apogeemq-client`, which re-exports what they need from here.
+//! Applications use `apogeemq-client`, which re-exports what they need from here. Those items are
+//! stable, apart from their hidden methods. The rest of this API may change in any release.
 
 pub mod batch;
 pub mod checksum;

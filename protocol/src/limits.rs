@@ -61,6 +61,7 @@ pub enum TooLarge {
     #[error(
         "the body is {size} bytes but the limit is {limit}; split it or raise the broker's `max_body_size`"
     )]
+    #[non_exhaustive]
     Body {
         /// Its size in bytes.
         size: usize,
@@ -72,6 +73,7 @@ pub enum TooLarge {
         "the tag, keys and properties are {size} bytes but the limit is {limit}; \
          move data into the body or raise the broker's `max_attribute_size`"
     )]
+    #[non_exhaustive]
     Attributes {
         /// Their size in bytes.
         size: usize,

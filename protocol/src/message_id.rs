@@ -33,6 +33,7 @@ impl MessageId {
     }
 
     /// The bytes that a batch holds for it.
+    #[doc(hidden)]
     pub fn as_stored(&self) -> &[u8] {
         match &self.0 {
             Form::Binary(bytes) => bytes,

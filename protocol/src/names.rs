@@ -4,6 +4,7 @@ use std::fmt;
 
 /// The things that have names. Every name that RocketMQ accepts is accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum NameKind {
     /// Up to 127 characters, or more for a group's `%RETRY%` and `%DLQ%` topics.
     Topic,
@@ -26,6 +27,7 @@ pub enum NameError {
     Empty(NameKind),
     /// It has too many.
     #[error("the {kind} name has {length} characters but the limit is {limit}")]
+    #[non_exhaustive]
     TooLong {
         /// What it names.
         kind: NameKind,
@@ -36,6 +38,7 @@ pub enum NameError {
     },
     /// It has one that is not allowed.
     #[error("the {kind} name {name:?} contains {character:?}; use letters, digits and any of {}", kind.punctuation())]
+    #[non_exhaustive]
     Character {
         /// What it names.
         kind: NameKind,

@@ -36,6 +36,7 @@ impl TlsFiles {
     }
 
     /// Reads each file with `read`.
+    #[doc(hidden)]
     pub fn read(&self, read: impl Fn(&Path) -> io::Result<Vec<u8>>) -> Result<Pem, TlsError> {
         let read = |path: &PathBuf| read(path).map_err(|error| TlsError::new(path, error));
         let identity = self.identity.as_ref().map(|(chain, key)| Ok((read(chain)?, read(key)?)));

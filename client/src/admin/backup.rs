@@ -1,4 +1,6 @@
 //! Reading a set's log and the catalog as they are stored, to back them up.
+//!
+//! It is for `apogee`, and no part of the API: it deals in stored bytes and protobuf messages.
 
 use std::ops::Range;
 
@@ -72,6 +74,7 @@ impl std::fmt::Debug for SetReader {
 
 impl Admin {
     /// The catalog, no older than any that this client has seen, in a set's log or elsewhere.
+    #[doc(hidden)]
     pub async fn metadata(&self) -> Result<Metadata, Error> {
         let get = request::Kind::GetCatalogImage(wire::GetCatalogImage {});
         let wire::CatalogImage { cluster, catalog_version: version, image } =
@@ -80,6 +83,7 @@ impl Admin {
     }
 
     /// Starts reading the log of `set`.
+    #[doc(hidden)]
     pub fn read_set(&self, set: &str) -> Result<SetReader, Error> {
         NameKind::BrokerSet.check(set)?;
         Ok(SetReader { admin: self.clone(), set: set.into(), master: None })
@@ -87,6 +91,7 @@ impl Admin {
 
     /// Asks the broker at `address` what it holds, for the recovery of lost nameservers. That needs
     /// no nameserver, so the client may be [connecting](crate::ClientBuilder::connect_in_background).
+    #[doc(hidden)]
     pub async fn inventory(&self, address: &str) -> Result<wire::Inventory, Error> {
         let (server, addresses) = (Server::Broker(address.into()), parse_address_list(address)?);
         let link = OwnLink::spawn(&self.client.core.context, server, addresses);

@@ -61,7 +61,7 @@ impl Admin {
     ) -> Result<(), Error> {
         NameKind::Group.check(group)?;
         NameKind::Topic.check(topic)?;
-        let bindings: Vec<_> = bindings.iter().map(wire::Binding::from).collect();
+        let bindings: Vec<_> = bindings.iter().map(Binding::to_wire).collect();
         check_bindings(&bindings, wire::Routing::Any)
             .map_err(|error| Error::invalid(error.to_string()))?;
         for part in in_parts(bindings) {

@@ -1,4 +1,6 @@
 //! Filling a topic that is not in use yet with what another system holds.
+//!
+//! It is for `apogee`, and no part of the API: it takes messages in the batch format.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -58,6 +60,7 @@ pub enum Failed {
 impl Admin {
     /// Begins to fill `topic` on `set`. Give `import` the same random number whenever the same
     /// import goes on, so that the set can tell a late request of an earlier process from a new one.
+    #[doc(hidden)]
     pub async fn importer(&self, topic: &str, set: &str, import: u32) -> Result<Importer, Error> {
         let site = self.sites(topic).await?.into_iter().find(|site| *site.share.set == *set);
         let absent = || Error::invalid(format!("the topic {topic:?} has no queues on {set:?}"));

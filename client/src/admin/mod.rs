@@ -33,11 +33,13 @@ use std::time::Duration;
 use apogeemq_protocol::wire::request;
 use tokio::time::{Instant, sleep_until};
 
+#[doc(hidden)]
 pub use backup::{BackupPoint, LogTip, Metadata, SetReader};
 pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
 pub use dead::Letters;
 pub use groups::{GroupInfo, Rollout, SubscriptionInfo};
 pub use health::{BrokerHealth, Health, RecentSends, SlaveHealth};
+#[doc(hidden)]
 pub use import::{Appender, Failed, FailureImporter, Importer};
 pub use lag::{HeldMessage, Lag, MemberInfo, QueueLag, StuckMessage, SubscriptionLag};
 pub use listing::Listing;

@@ -46,7 +46,7 @@ impl Temporary {
         deadline: Instant,
     ) -> Result<Topic, Error> {
         let mut list = Vec::new();
-        bindings.into_iter().flatten().for_each(|binding| add(&mut list, binding.into()));
+        bindings.into_iter().flatten().for_each(|binding| add(&mut list, binding.to_wire()));
         check_bindings(&list, wire::Routing::Any).map_err(|it| Error::invalid(it.to_string()))?;
         let route = match core.routes.current(name, deadline).await {
             Err(error) if error.refusal_code() == Some(RefusalCode::UnknownTopic) => {
@@ -111,9 +111,9 @@ pub(super) async fn rebind(
 
     let Bindings { version, mut list, .. } = temporary.bindings.borrow().clone();
     match &change {
-        Change::Bind(binding) => add(&mut list, binding.into()),
+        Change::Bind(binding) => add(&mut list, binding.to_wire()),
         Change::Unbind(binding) => {
-            let unwanted = wire::Binding::from(binding);
+            let unwanted = binding.to_wire();
             list.retain(|binding| *binding != unwanted);
         }
     }

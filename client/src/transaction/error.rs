@@ -65,6 +65,7 @@ impl DecideError {
 
 /// Why [`TransactionalProducer::run`](crate::TransactionalProducer::run) failed.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum TransactionError<E> {
     /// The half message did not get `SEND_OK`, so the local work did not run.
     #[error("the transaction did not begin: {0}")]

@@ -32,7 +32,8 @@ async fn stating(broker: &mut Host, keys: &[&str]) -> Asked {
         request::Kind::Rebind(rebind) => &rebind.bindings,
         _ => &opening(&asked).temporary.as_ref().unwrap().bindings,
     };
-    let expected = keys.iter().map(|key| wire::Binding::from(&Binding::direct(*key)));
+    let kinds = keys.iter().map(|&key| wire::binding::Kind::Direct(key.into()));
+    let expected = kinds.map(|kind| wire::Binding { kind: Some(kind) });
     assert_eq!(*bindings, Vec::from_iter(expected));
     asked
 }

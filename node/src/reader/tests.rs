@@ -62,7 +62,7 @@ async fn the_buffer_grows_under_load_and_shrinks_before_silence_ends_the_connect
     let mut gathered = Vec::new();
     for _ in 0..2 {
         reader.next().await.unwrap();
-        gathered.push(1 + std::iter::from_fn(|| reader.next_buffered().unwrap()).count());
+        gathered.push(1 + std::iter::from_fn(|| reader.next_encoded_buffered().unwrap()).count());
     }
     assert_eq!(gathered, [40, 560]);
 

@@ -31,6 +31,7 @@ impl fmt::Display for FilterPart {
 pub enum FilterError {
     /// It has a mistake of syntax or type.
     #[error("the {part} is wrong at position {position}: expected {expected}, found {found}")]
+    #[non_exhaustive]
     Invalid {
         /// Which text has it.
         part: FilterPart,
@@ -43,6 +44,7 @@ pub enum FilterError {
     },
     /// It is too long.
     #[error("the {part} is {size} bytes but the limit is {limit}")]
+    #[non_exhaustive]
     TooLong {
         /// Which text is.
         part: FilterPart,
@@ -56,6 +58,7 @@ pub enum FilterError {
         "the selector nests parentheses {depth} deep but the limit is {limit}, \
          which it passes at position {position}"
     )]
+    #[non_exhaustive]
     TooDeep {
         /// Where the first parenthesis over the limit is, in characters from 1.
         position: usize,

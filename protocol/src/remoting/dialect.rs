@@ -39,11 +39,6 @@ impl MessageQueue {
     pub fn key(&self) -> String {
         serde_json::to_string(self).expect("it has only text and a number")
     }
-
-    /// From a key in a tree.
-    pub fn from_key(key: &str) -> Result<Self, BadBody> {
-        parse(key.as_bytes())
-    }
 }
 
 /// Reads a body into `T`.
@@ -79,7 +74,7 @@ pub fn write(tree: &Value, tables: &[&str]) -> Vec<u8> {
 }
 
 /// For `#[serde(deserialize_with)]`: a number or a boolean, which some clients put in quotes.
-pub fn loose<'de, D, T>(json: D) -> Result<T, D::Error>
+fn loose<'de, D, T>(json: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: FromStr<Err: Display>,
@@ -288,7 +283,7 @@ mod tests {
         assert_eq!(write(&tree, &["brokerAddrs", "offsetTable"]), BODY.as_bytes());
         assert_eq!(write(&tree, &[]), tree.to_string().as_bytes());
         let spaced = r#" { "topic" : "t", "queueId" : "3" , "brokerName":"a" } "#;
-        assert_eq!(MessageQueue::from_key(spaced), Ok(queue));
+        assert_eq!(parse::<MessageQueue>(spaced.as_bytes()), Ok(queue));
     }
 
     #[test]
