@@ -1,7 +1,9 @@
 //! The native gateway: one task for each connection, reading and writing side by side.
 
 mod backup;
+mod costs;
 mod diagnosis;
+mod fields;
 mod replies;
 mod requests;
 mod responses;
@@ -194,7 +196,7 @@ impl Connection<'_> {
                         ))
                     }
                     Ok(()) => {
-                        let reservation = match requests::logged_bytes(&operation) {
+                        let reservation = match costs::logged_bytes(&operation) {
                             Some(bytes) => entrance.reserve(bytes).await,
                             None => None,
                         };

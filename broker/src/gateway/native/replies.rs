@@ -8,7 +8,7 @@ use apogeemq_protocol::wire::{self, Done, Refusal, RefusalCode, response};
 use bytes::Bytes;
 
 use super::Connection;
-use super::requests::checked_batch;
+use super::fields::checked_batch;
 use crate::gateway::verdicts;
 
 /// How long requesters have to find a new master before it calls them gone.

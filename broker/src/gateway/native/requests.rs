@@ -1,32 +1,27 @@
 //! From native requests to the core's operations.
-//!
-//! Batches are checked here, in their connection's task, so that the core never looks at a message.
 
 use std::time::Duration;
 
-use apogeemq_protocol::batch::{Batch, BatchError, Origin, RunBuilder};
+use apogeemq_protocol::batch::{Batch, Origin, RunBuilder};
 use apogeemq_protocol::limits::{
-    MAX_DELAY, MAX_LEASE, MAX_RANGES_PER_SETTLE, MAX_REASON_BYTES, MAX_SENT_BACK_MESSAGES,
-    MessageLimits,
+    MAX_DELAY, MAX_LEASE, MAX_REASON_BYTES, MAX_SENT_BACK_MESSAGES, MessageLimits,
 };
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::request::Kind;
 use apogeemq_protocol::wire::{
-    self, Done, Refusal, RefusalCode, find_messages, response, send_back, target, trace_message,
+    self, Done, Refusal, RefusalCode, find_messages, response, send_back, trace_message,
 };
 use apogeemq_protocol::{Epoch, GroupId, QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::{DueKey, Needle};
 use bytes::Bytes;
 
-use super::WINDOW;
+use super::fields::{check_ranges, checked_batch, numbering_of, offsets, target};
 use super::replies::Errand;
 use crate::core::{
     Among, Amount, BackupOperation, Decide, Delay, Destination, Expired, Extension, Failure, Offer,
-    Offsets, Open, Operation, PeerOperation, Position, Read, Reset, Selection, SendBack, Settle,
-    Target, Temporary, shortened,
+    Open, Operation, Position, Read, Reset, Selection, SendBack, Settle, Temporary, shortened,
 };
 use crate::peers;
-use crate::state::Numbering;
 
 pub(super) enum Translated {
     Operation(Operation),
@@ -46,72 +41,6 @@ impl Translated {
             _ => 1,
         }
     }
-
-    /// A rough measure of the memory that it takes until its answer is written. The messages of a
-    /// read are left out, because the core accounts for those.
-    pub fn weight(&self) -> u32 {
-        match self {
-            Self::Operation(
-                Operation::Find { .. }
-                | Operation::ListPending { .. }
-                | Operation::Transactions(_)
-                | Operation::Lag { .. }
-                | Operation::Holdings
-                | Operation::OffsetsAt { .. },
-            ) => WINDOW / 4,
-            Self::Operation(Operation::Peer(
-                PeerOperation::Follow(..)
-                | PeerOperation::Fetch { .. }
-                | PeerOperation::FetchPinned { .. },
-            )) => WINDOW / 2,
-            Self::Operation(Operation::Backup(..) | Operation::Inventory) => WINDOW / 2,
-            Self::Health | Self::Operation(Operation::Trace { .. }) => WINDOW / 2,
-            Self::Operation(Operation::Bounds { .. } | Operation::OpenTemporary(..)) => 64,
-            Self::Operation(Operation::Read(read)) => {
-                1 + read.positions.len().min(4096) as u32 / 16
-            }
-            Self::Operation(Operation::Append { targets, .. }) => {
-                1 + targets.len().min(4096) as u32 / 16
-            }
-            Self::Operation(Operation::Transact(transact)) => {
-                1 + transact.targets.len().min(4096) as u32 / 16
-            }
-            Self::Operation(Operation::Settle(settle)) => {
-                let failed = settle
-                    .failed
-                    .iter()
-                    .map(|failure| 1 + (failure.offsets.len() + failure.reason.len() / 32) / 16);
-                1 + (failed.sum::<usize>() + (settle.begun.len() + settle.extended.len()) / 16)
-                    .min(1024) as u32
-            }
-            Self::Operation(
-                Operation::Reset(_)
-                | Operation::Rebind { .. }
-                | Operation::Recheck { .. }
-                | Operation::CancelPending { .. }
-                | Operation::ReleaseDead { .. },
-            ) => 512,
-            Self::Operation(Operation::Decide(decide)) => {
-                1 + (decide.commit.len() + decide.roll_back.len()) as u32 / 8
-            }
-            _ => 1,
-        }
-    }
-}
-
-/// The size of the record that an operation logs, if it logs one.
-pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
-    match operation {
-        Operation::Append { batch, .. } => Some(logged_batch_bytes(batch)),
-        Operation::SendBack(send_back) => Some(send_back.run.size() + 128),
-        Operation::Transact(transact) => Some(super::transact::logged_bytes(transact)),
-        Operation::Settle(settle) => Some(32 * settle.acked.len()),
-        _ => None,
-    }
-}
-
-pub(super) fn logged_batch_bytes(batch: &Batch) -> usize {
-    batch.bytes().len() + 128 * batch.runs().len()
 }
 
 pub(super) fn translate(
@@ -349,19 +278,6 @@ fn unless_zero(number: u64) -> Option<u64> {
     (number != 0).then_some(number)
 }
 
-pub(super) fn target(target: &wire::Target) -> Target {
-    let delay = target.delay.map(|delay| match delay {
-        target::Delay::DelayMs(ms) => Delay::For(Duration::from_millis(ms)),
-        target::Delay::DeliverAtMs(ms) => Delay::Until(Timestamp(ms)),
-        target::Delay::DelayLevel(level) => Delay::Level(level),
-    });
-    Target {
-        queue: QueueId { topic: TopicId(target.topic_id), number: target.queue },
-        delay,
-        half: target.half,
-    }
-}
-
 fn half_place(place: wire::HalfPlace) -> (QueueId, u64) {
     (QueueId { topic: TopicId(place.topic_id), number: place.queue }, place.offset)
 }
@@ -450,45 +366,4 @@ fn send_back_of(
         Some(send_back::Fate::Dead(false)) | None => Destination::Retry(None),
     };
     Ok(SendBack { group: GroupId(*group_id), topic: TopicId(*topic_id), run, to })
-}
-
-pub(super) fn check_ranges(ranges: usize) -> Result<(), Refusal> {
-    if ranges > MAX_RANGES_PER_SETTLE {
-        let reason =
-            format!("the request names {ranges} ranges but the limit is {MAX_RANGES_PER_SETTLE}");
-        return Err(Refusal::new(RefusalCode::OverLimit, reason));
-    }
-    Ok(())
-}
-
-pub(super) fn numbering_of(numbering: &wire::Numbering) -> Result<Numbering, Refusal> {
-    let &wire::Numbering { ref producer, first, settled_below } = numbering;
-    match producer[..].try_into() {
-        Ok(producer) if settled_below <= first && first < 1 << 63 => {
-            Ok(Numbering { producer, first, settled_below })
-        }
-        _ => Err(Refusal::new(
-            RefusalCode::Invalid,
-            "a numbering needs a producer of 16 bytes, and `settled_below` <= `first` < 2^63",
-        )),
-    }
-}
-
-pub(super) fn offsets(ranges: Vec<wire::OffsetRange>) -> Vec<Offsets> {
-    ranges.into_iter().map(|range| (range.queue, range.start..range.end)).collect()
-}
-
-pub(super) fn checked_batch(attachment: Bytes, limits: &MessageLimits) -> Result<Batch, Refusal> {
-    let batch = Batch::parse(attachment).map_err(bad_batch)?;
-    batch.check_messages(limits).map_err(bad_batch)?;
-    Ok(batch)
-}
-
-fn bad_batch(error: BatchError) -> Refusal {
-    let code = match error {
-        BatchError::TooLarge(_) => RefusalCode::OverLimit,
-        BatchError::Unsupported(..) => RefusalCode::Unsupported,
-        _ => RefusalCode::Invalid,
-    };
-    Refusal::new(code, error)
 }

@@ -7,9 +7,7 @@ use apogeemq_protocol::wire::{self, Refusal, RefusalCode};
 use apogeemq_protocol::{Epoch, GroupId, TopicId};
 use bytes::Bytes;
 
-use super::requests::{
-    check_ranges, checked_batch, logged_batch_bytes, numbering_of, offsets, target,
-};
+use super::fields::{check_ranges, checked_batch, numbering_of, offsets, target};
 use crate::core::{Acks, Transact};
 
 pub(super) fn translate(
@@ -51,10 +49,4 @@ pub(super) fn translate(
     });
     let targets = targets.iter().map(target).collect();
     Ok(Transact { targets, batch, acks: acks.collect(), numbering, withdraw })
-}
-
-/// No less than its record takes. A member's name may be in each settlement.
-pub(super) fn logged_bytes(transact: &Transact) -> usize {
-    let acks = transact.acks.iter().map(|acks| 320 + 32 * acks.offsets.len());
-    acks.chain(transact.batch.iter().map(logged_batch_bytes)).sum()
 }

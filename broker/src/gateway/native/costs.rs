@@ -1,0 +1,81 @@
+//! What a request takes of its connection's window, and of the memory for uncommitted records.
+
+use apogeemq_protocol::batch::Batch;
+
+use super::WINDOW;
+use super::requests::Translated;
+use crate::core::{Operation, PeerOperation, Transact};
+
+impl Translated {
+    /// A rough measure of the memory that it takes until its answer is written. The messages of a
+    /// read are left out, because the core accounts for those.
+    pub fn weight(&self) -> u32 {
+        match self {
+            Self::Operation(
+                Operation::Find { .. }
+                | Operation::ListPending { .. }
+                | Operation::Transactions(_)
+                | Operation::Lag { .. }
+                | Operation::Holdings
+                | Operation::OffsetsAt { .. },
+            ) => WINDOW / 4,
+            Self::Operation(Operation::Peer(
+                PeerOperation::Follow(..)
+                | PeerOperation::Fetch { .. }
+                | PeerOperation::FetchPinned { .. },
+            )) => WINDOW / 2,
+            Self::Operation(Operation::Backup(..) | Operation::Inventory) => WINDOW / 2,
+            Self::Health | Self::Operation(Operation::Trace { .. }) => WINDOW / 2,
+            Self::Operation(Operation::Bounds { .. } | Operation::OpenTemporary(..)) => 64,
+            Self::Operation(Operation::Read(read)) => {
+                1 + read.positions.len().min(4096) as u32 / 16
+            }
+            Self::Operation(Operation::Append { targets, .. }) => {
+                1 + targets.len().min(4096) as u32 / 16
+            }
+            Self::Operation(Operation::Transact(transact)) => {
+                1 + transact.targets.len().min(4096) as u32 / 16
+            }
+            Self::Operation(Operation::Settle(settle)) => {
+                let failed = settle
+                    .failed
+                    .iter()
+                    .map(|failure| 1 + (failure.offsets.len() + failure.reason.len() / 32) / 16);
+                1 + (failed.sum::<usize>() + (settle.begun.len() + settle.extended.len()) / 16)
+                    .min(1024) as u32
+            }
+            Self::Operation(
+                Operation::Reset(_)
+                | Operation::Rebind { .. }
+                | Operation::Recheck { .. }
+                | Operation::CancelPending { .. }
+                | Operation::ReleaseDead { .. },
+            ) => 512,
+            Self::Operation(Operation::Decide(decide)) => {
+                1 + (decide.commit.len() + decide.roll_back.len()) as u32 / 8
+            }
+            _ => 1,
+        }
+    }
+}
+
+/// The size of the record that an operation logs, if it logs one.
+pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
+    match operation {
+        Operation::Append { batch, .. } => Some(logged_batch_bytes(batch)),
+        Operation::SendBack(send_back) => Some(send_back.run.size() + 128),
+        Operation::Transact(transact) => Some(logged_transact_bytes(transact)),
+        Operation::Settle(settle) => Some(32 * settle.acked.len()),
+        _ => None,
+    }
+}
+
+fn logged_batch_bytes(batch: &Batch) -> usize {
+    batch.bytes().len() + 128 * batch.runs().len()
+}
+
+/// No less than its record takes. A member's name may be in each settlement.
+fn logged_transact_bytes(transact: &Transact) -> usize {
+    let acks = transact.acks.iter().map(|acks| 320 + 32 * acks.offsets.len());
+    acks.chain(transact.batch.iter().map(logged_batch_bytes)).sum()
+}
