@@ -42,6 +42,7 @@ mod retention;
 mod rights;
 mod roles;
 mod send_back;
+mod sends;
 mod survey;
 #[cfg(test)]
 mod tests;

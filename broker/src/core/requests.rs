@@ -1,24 +1,19 @@
-//! Carrying out clients' operations.
-
-use std::time::Duration;
+//! Carrying out clients' operations, most of them by passing them on to the part that they concern.
 
 use apogeemq_node::Principal;
-use apogeemq_protocol::batch::Batch;
-use apogeemq_protocol::limits::MAX_DELAY;
-use apogeemq_protocol::{Epoch, GroupId, QueueId, Sequence, Timestamp, TopicId};
-use apogeemq_store::{Draft, DueKey, DueQuery};
+use apogeemq_protocol::{Epoch, GroupId, Sequence, Timestamp, TopicId};
+use apogeemq_store::{DueKey, DueQuery};
 
 use super::leases::{Ending, Settled};
 use super::moves::Work;
 use super::roles::{Role, not_master};
-use super::timers::due_after;
 use super::waiters::{Promise, Waiter};
 use super::{
-    Cause, ConsumerId, Core, Delay, Effect, Hunt, Listing, Now, Open, Operation, Outcome, Refused,
-    Reservation, Search, Selection, Settle, Target, Ticket, lag, queries,
+    Cause, ConsumerId, Core, Effect, Hunt, Listing, Now, Open, Operation, Outcome, Refused,
+    Reservation, Search, Selection, Settle, Ticket, lag, queries,
 };
 use crate::state::stored::change::Kind;
-use crate::state::{Numbering, Receipt, Topic, half_lane, pending_lane, stored, temporary_group};
+use crate::state::{Topic, pending_lane, temporary_group};
 
 const MAX_LISTED_MESSAGES: u32 = 1000;
 const MAX_LISTED_BYTES: usize = 4 << 20;
@@ -39,27 +34,14 @@ impl Core {
         match operation {
             Operation::Append { targets, batch, numbering, mandatory } => {
                 self.check_writable()?;
-                // A half message's sender is about to commit a local transaction on this answer.
-                let is_persistent = is_persistent(&batch) || targets.iter().any(|it| it.half);
-                let runs = mandatory.then(|| batch.runs().to_vec());
-                let receipt =
-                    self.append(now, principal, &targets, batch, numbering, reservation)?;
-                let sequence = receipt.sequence;
-                let waiter = |promise| Waiter { ticket, since: now.instant, sequence, promise };
-                match runs {
-                    Some(runs) => {
-                        // For a repeat, today's bindings are the best that is known.
-                        let runs = targets.iter().map(|target| target.queue.topic).zip(&runs);
-                        let unrouted =
-                            (sequence < self.state.tip.next).then(|| self.state.unrouted(runs));
-                        self.waiters.add(waiter(Promise::Mandatory(receipt, unrouted)), true);
-                    }
-                    None if is_persistent => {
-                        let waits = self.serving_master().is_some_and(|it| it.waits_for_slaves());
-                        self.waiters.add(waiter(Promise::Send(receipt)), waits);
-                    }
-                    None => self.waiters.add_until_written(waiter(Promise::Send(receipt))),
-                }
+                self.take_send(
+                    now,
+                    ticket,
+                    principal,
+                    (&targets, batch),
+                    (numbering, mandatory),
+                    reservation,
+                )?;
             }
             Operation::OpenTemporary(open, temporary) => {
                 self.check_writable().and_then(|()| self.disk.admit(0))?;
@@ -228,115 +210,6 @@ impl Core {
         Ok(None)
     }
 
-    fn append(
-        &mut self,
-        now: Now,
-        principal: &Principal,
-        targets: &[Target],
-        batch: Batch,
-        numbering: Option<Numbering>,
-        reservation: Reservation,
-    ) -> Result<Receipt, Refused> {
-        if let Some(numbering) = numbering
-            && let Some(receipt) =
-                self.admission.first_copy(&self.state, numbering, Some(&batch))?
-        {
-            return Ok(receipt);
-        }
-        self.check_not_draining(&batch)?;
-        let draft = self.admit(now, principal, targets, batch)?;
-        Ok(self.write_numbered(now, draft, numbering, Vec::new(), reservation))
-    }
-
-    /// Refuses a new batch and changes nothing, or gives it offsets, after which it must be written.
-    pub(super) fn admit(
-        &mut self,
-        now: Now,
-        principal: &Principal,
-        targets: &[Target],
-        batch: Batch,
-    ) -> Result<Draft, Refused> {
-        self.serving_master().ok_or_else(not_master)?.check_connected(now.instant)?;
-        self.disk.admit(batch.bytes().len())?;
-        if targets.len() != batch.runs().len() {
-            return Err(Cause::Invalid.because(format_args!(
-                "{} runs for {} queues",
-                batch.runs().len(),
-                targets.len()
-            )));
-        }
-        let targets = targets.iter().map(|target| self.resolve(now.wall, target));
-        let targets = targets.collect::<Result<Vec<_>, _>>()?;
-        self.throttle.admit(now.instant, principal, batch.message_count(), batch.bytes().len())?;
-        let placements = self.admission.place(&self.state, &targets, batch.runs());
-        Ok(Draft { batch: Some(batch), placements, ..Draft::default() })
-    }
-
-    /// Writes `draft` with `changes` in its note, and remembers it under `numbering`.
-    pub(super) fn write_numbered(
-        &mut self,
-        now: Now,
-        draft: Draft,
-        numbering: Option<Numbering>,
-        changes: Vec<Kind>,
-        reservation: Reservation,
-    ) -> Receipt {
-        let number = numbering.map(|numbering| Kind::Numbering(numbering.to_stored()));
-        let note = stored::note_of(number.into_iter().chain(changes));
-        let record = self.write(now, Draft { note, ..draft }, reservation);
-        let receipt = Receipt::of(&record, numbering);
-        if let Some(numbering) = numbering {
-            self.admission.remember(numbering.producer, receipt.clone());
-        }
-        receipt
-    }
-
-    /// The queue or lane that a run goes to, and when it is due.
-    fn resolve(
-        &self,
-        now: Timestamp,
-        target: &Target,
-    ) -> Result<(QueueId, Option<Timestamp>), Refused> {
-        let Target { queue, delay, half } = *target;
-        if half {
-            self.checks.admit()?;
-        }
-        queries::queue(&self.state, queue)?;
-        if self.state.is_kept(queue) {
-            let name = &queries::topic(&self.state, queue.topic)?.name;
-            return Err(Cause::Invalid.because(format_args!(
-                "topic {name:?} belongs to a group, and only brokers write to it"
-            )));
-        }
-        let due = delay.map(|delay| self.due(now, delay)).transpose()?;
-        let waiting = if due.is_some() { pending_lane(queue) } else { queue };
-        Ok((if half { half_lane(queue) } else { waiting }, due))
-    }
-
-    pub(super) fn due(&self, now: Timestamp, delay: Delay) -> Result<Timestamp, Refused> {
-        let levels = &self.view.delay_levels;
-        let wait = match delay {
-            Delay::For(wait) => wait,
-            Delay::Until(time) => Duration::from_millis(time.0.saturating_sub(now.0)),
-            Delay::Level(level) => {
-                *levels.get((level as usize).wrapping_sub(1)).ok_or_else(|| {
-                    Cause::Invalid.because(format_args!(
-                        "there is no delay level {level}; this set has 1 to {}",
-                        levels.len()
-                    ))
-                })?
-            }
-        };
-        if wait > MAX_DELAY {
-            return Err(Cause::OverLimit.because(format_args!(
-                "the message is due in {} s but the limit is {} s, or 366 days",
-                wait.as_secs(),
-                MAX_DELAY.as_secs()
-            )));
-        }
-        Ok(if matches!(delay, Delay::Until(_)) { now.plus(wait) } else { due_after(now, wait) })
-    }
-
     fn settle(
         &mut self,
         now: Now,
@@ -457,10 +330,4 @@ impl Core {
             || self.has_whole_log() && self.state.topics.get(&topic).is_some_and(is_whole);
         can_read.then_some(()).ok_or_else(not_master)
     }
-}
-
-/// Whether any of its messages is.
-fn is_persistent(batch: &Batch) -> bool {
-    let mut runs = batch.runs().iter();
-    runs.any(|run| !run.may_have_terms() || run.entries().any(|entry| entry.terms().persistent))
 }
