@@ -34,6 +34,7 @@ mod operation;
 mod orders;
 mod outbox;
 mod outcome;
+mod peer_requests;
 mod purge;
 mod queries;
 mod replication;
