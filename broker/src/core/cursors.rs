@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::cache::Lookup;
 use super::commits::Commits;
 use super::leases::Leases;
-use super::lifetimes::Lives;
+use super::lifetimes::{HoldUp, Lives};
 use super::outbox::Outbox;
 use super::{
     Amount, Cause, Expired, Now, Outcome, Position, Pull, Pulled, Read, Refused, Serving,
@@ -45,6 +45,18 @@ struct Waiting {
 enum Reader {
     Reading,
     Pulling(Option<GroupId>),
+}
+
+/// The messages that one attempt at a read has found so far.
+struct Harvest {
+    expired: Expired,
+    /// These two are of the topic.
+    ttl_ms: u64,
+    queues: usize,
+    room: Amount,
+    runs: Vec<Found>,
+    /// Why a queue could not be read on.
+    fault: Option<Refused>,
 }
 
 /// Where a read leaves the expired messages that it comes to, and says that it waits for them.
@@ -220,12 +232,12 @@ impl Waiting {
         serving: &mut Serving<'_>,
     ) -> Result<Option<Outcome>, Refused> {
         let Read { topic, ref positions, limit, expired, .. } = self.read;
-        let (ttl_ms, mut skipped) = (serving.state.ttl_ms(topic), Vec::new());
+        let ttl_ms = serving.state.ttl_ms(topic);
         let queues = queries::topic(serving.state, topic)?.queues.len();
-        let mut room =
+        let room =
             limit.min(Amount { bytes: serving.outbox.room(self.ticket.session, topic), ..limit });
-        let (mut runs, mut moved, mut fault, mut more) = (Vec::new(), Vec::new(), None, false);
-
+        let mut harvest = Harvest { expired, ttl_ms, queues, room, runs: Vec::new(), fault: None };
+        let (mut moved, mut skipped, mut more) = (Vec::new(), Vec::new(), false);
         let is_patient = serving.now.instant < self.deadline + BURIAL_WAIT;
 
         for position in positions {
@@ -237,69 +249,29 @@ impl Waiting {
                 continue;
             }
             let end = queue.end_as_of(epoch);
-            let Range { start: mut offset, end: stop } =
-                serving.state.stretch(id, position.offset.min(end), limit.messages);
-            if offset > position.offset && serving.state.keeps_until_taken(topic) {
-                skipped.push((position.queue, offset));
+            let stretch = serving.state.stretch(id, position.offset.min(end), limit.messages);
+            if stretch.start > position.offset && serving.state.keeps_until_taken(topic) {
+                skipped.push((position.queue, stretch.start));
                 continue;
             }
-            if offset != position.offset {
-                moved.push((position.queue, offset));
+            if stretch.start != position.offset {
+                moved.push((position.queue, stretch.start));
                 continue;
             }
-            let (earlier_runs, mut hold_up) = (runs.len(), None);
-            while offset < stop && !room.is_spent() && runs.len() < MAX_RUNS_PER_BATCH {
-                let found = match serving.cache.get(id, offset, queues) {
-                    Lookup::Hit(found) => {
-                        let count = room.messages.min((stop.0 - offset.0) as u32);
-                        found.slice((offset.0 - found.offset.0) as u32, count, room.bytes)
-                    }
-                    Lookup::Coming => None,
-                    Lookup::Unreadable(cause) => {
-                        fault = Some(cause.clone());
-                        None
-                    }
-                };
-                let Some(mut found) =
-                    found.filter(|found| runs.is_empty() || found.run.size() <= room.bytes)
-                else {
-                    break;
-                };
-                if let Expired::Skip(group) = expired
-                    && (ttl_ms > 0 || found.run.may_have_terms())
-                {
-                    let lives = Lives::of(&found, 0, found.run.count(), ttl_ms, serving.now.wall);
-                    found = found.slice(0, lives.count, usize::MAX).expect("a run is never empty");
-                    let group = group.filter(|_| lives.earliest.is_some());
-                    if lives.have_ended {
-                        // It buries on past a hold-up, so that one commit serves for many.
-                        let next = group.and_then(|it| leases.on_read_expired(it, &found, serving));
-                        (offset, hold_up) = (found.end(), hold_up.or(next));
-                        let goes_on =
-                            next.is_none_or(|it| it.is_brief && serving.graveyard.has_room());
-                        if goes_on { continue } else { break }
-                    }
-                    if let (Some(group), None) = (group, hold_up) {
-                        leases.on_read(group, &found, serving);
-                    }
-                }
-                if hold_up.is_some() {
-                    break;
-                }
-                (offset, room) = (found.end(), room.minus(Amount::of(&found)));
-                runs.push(found);
-            }
+            let earlier_runs = harvest.runs.len();
+            let (mut offset, hold_up) = harvest.gather(id, stretch, leases, serving);
             if let Some(hold_up) = hold_up {
                 offset = hold_up.at;
                 held_up.insert(topic);
             }
             more |=
                 position.offset < queue.end && hold_up.is_none_or(|it| it.is_brief && is_patient);
-            if runs.len() == earlier_runs && offset > position.offset {
+            if harvest.runs.len() == earlier_runs && offset > position.offset {
                 skipped.push((position.queue, offset));
             }
         }
 
+        let Harvest { runs, fault, .. } = harvest;
         let has_news = !runs.is_empty() || !moved.is_empty() || !skipped.is_empty();
         match fault {
             Some(fault) if !has_news => Err(fault),
@@ -319,5 +291,61 @@ impl Waiting {
             }
             _ => Ok(None),
         }
+    }
+}
+
+impl Harvest {
+    /// Takes what is in the cache and fits, from the start of `stretch`. Returns how far it has
+    /// looked, and the expired message that the reader must not pass yet, if there is one.
+    fn gather(
+        &mut self,
+        id: QueueId,
+        stretch: Range<QueueOffset>,
+        leases: &mut Leases,
+        serving: &mut Serving<'_>,
+    ) -> (QueueOffset, Option<HoldUp>) {
+        let Range { start: mut offset, end: stop } = stretch;
+        let mut hold_up = None;
+        while offset < stop && !self.room.is_spent() && self.runs.len() < MAX_RUNS_PER_BATCH {
+            let found = match serving.cache.get(id, offset, self.queues) {
+                Lookup::Hit(found) => {
+                    let count = self.room.messages.min((stop.0 - offset.0) as u32);
+                    found.slice((offset.0 - found.offset.0) as u32, count, self.room.bytes)
+                }
+                Lookup::Coming => None,
+                Lookup::Unreadable(cause) => {
+                    self.fault = Some(cause.clone());
+                    None
+                }
+            };
+            let Some(mut found) =
+                found.filter(|found| self.runs.is_empty() || found.run.size() <= self.room.bytes)
+            else {
+                break;
+            };
+            if let Expired::Skip(group) = self.expired
+                && (self.ttl_ms > 0 || found.run.may_have_terms())
+            {
+                let lives = Lives::of(&found, 0, found.run.count(), self.ttl_ms, serving.now.wall);
+                found = found.slice(0, lives.count, usize::MAX).expect("a run is never empty");
+                let group = group.filter(|_| lives.earliest.is_some());
+                if lives.have_ended {
+                    // It buries on past a hold-up, so that one commit serves for many.
+                    let next = group.and_then(|it| leases.on_read_expired(it, &found, serving));
+                    (offset, hold_up) = (found.end(), hold_up.or(next));
+                    let goes_on = next.is_none_or(|it| it.is_brief && serving.graveyard.has_room());
+                    if goes_on { continue } else { break }
+                }
+                if let (Some(group), None) = (group, hold_up) {
+                    leases.on_read(group, &found, serving);
+                }
+            }
+            if hold_up.is_some() {
+                break;
+            }
+            (offset, self.room) = (found.end(), self.room.minus(Amount::of(&found)));
+            self.runs.push(found);
+        }
+        (offset, hold_up)
     }
 }
