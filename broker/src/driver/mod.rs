@@ -1,5 +1,6 @@
 //! The task that owns the core and carries out its effects.
 
+mod handle;
 mod hunt;
 mod rig;
 pub(crate) mod search;
@@ -10,8 +11,7 @@ use std::time::Duration;
 
 use apogeemq_node::Env;
 use apogeemq_protocol::wire::LogPosition;
-use apogeemq_protocol::{Sequence, TopicId};
-use apogeemq_store::{DueQuery, Pins, Store, StoreError, Tip};
+use apogeemq_store::{DueQuery, Store, StoreError};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -22,14 +22,15 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::handle::{Command, Committed, CoreHandle};
 pub(crate) use self::rig::Probed;
 use self::rig::Rig;
 use crate::BrokerError;
 use crate::allowance::Allowance;
 use crate::controls::Controls;
 use crate::core::{
-    Cause, Core, DueLoad, Effect, Input, LimitedPage, Meters, Now, Outcome, Outlook, Output,
-    Rebuild, Refused, SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage, Survey,
+    Cause, Core, DueLoad, Effect, Input, Now, Outcome, Outlook, Output, Rebuild, Refused,
+    SHIPMENT_BYTES, SessionId, Shipment, SlaveMessage,
 };
 use crate::monitoring::events::{self, Outflow};
 use crate::peers::{Mender, Peers};
@@ -43,80 +44,6 @@ const MAX_SEARCHES: usize = 2;
 const MAX_LOCATES: usize = 4;
 /// The memory for the messages that both have found, until their clients have them.
 const FOUND_BYTES: usize = 64 << 20;
-
-/// What other tasks send to the driver.
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "a box would cost each send an allocation")]
-pub(crate) enum Command {
-    Input(Input),
-    /// The channel is unbounded, but the gateway's window and the core's outbox bound what is in it.
-    Attach(SessionId, mpsc::UnboundedSender<Output>),
-    Detach(SessionId),
-    Describe {
-        with_state: bool,
-        reply: oneshot::Sender<Committed>,
-    },
-    /// With the most subscriptions to count.
-    Survey(usize, oneshot::Sender<Survey>),
-    Limited(TopicId, oneshot::Sender<Option<LimitedPage>>),
-    /// Only a broker with [`Controls`] answers it.
-    Probe(oneshot::Sender<Probed>),
-}
-
-/// How far the log is committed.
-#[derive(Debug)]
-pub(crate) struct Committed {
-    pub tip: Tip,
-    pub catalog_version: u64,
-    pub expired_before: Sequence,
-    /// The saved state at `tip`, if it was asked for.
-    pub state: Bytes,
-    pub pins: Pins,
-}
-
-/// Reaches the core. The driver finishes its work and ends once every handle is gone.
-#[derive(Clone, Debug)]
-pub(crate) struct CoreHandle {
-    commands: mpsc::Sender<Command>,
-    pub outlook: watch::Receiver<Outlook>,
-    /// The latest message for the master, with the number of the connection that it is for. Only progress is ever overwritten.
-    pub to_master: watch::Receiver<Option<(u64, SlaveMessage)>>,
-    position: Arc<Mutex<LogPosition>>,
-    pub meters: Arc<Meters>,
-}
-
-impl CoreHandle {
-    /// Does nothing once the driver has failed; whoever waits for an answer then finds it dropped.
-    pub async fn send(&self, command: Command) {
-        let _ = self.commands.send(command).await;
-    }
-
-    pub fn position(&self) -> LogPosition {
-        *self.position.lock()
-    }
-
-    pub async fn input(&self, input: Input) {
-        self.send(Command::Input(input)).await;
-    }
-
-    pub async fn describe(&self, with_state: bool) -> Option<Committed> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Command::Describe { with_state, reply }).await;
-        answer.await.ok()
-    }
-
-    pub async fn limited_topics(&self, from: TopicId) -> Option<LimitedPage> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Command::Limited(from, reply)).await;
-        answer.await.ok()?
-    }
-
-    pub async fn survey(&self, max_subscriptions: usize) -> Option<Survey> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Command::Survey(max_subscriptions, reply)).await;
-        answer.await.ok()
-    }
-}
 
 pub(crate) struct Driver {
     env: Env,
