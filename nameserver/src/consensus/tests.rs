@@ -1,10 +1,11 @@
 use apogeemq_store::fs::SimulatedFileSystem;
+use bytes::Bytes;
 use raft::StateRole;
 use raft::eraftpb::{ConfState, Entry, EntryType, MessageType};
 
 use super::*;
-use crate::Peer;
 use crate::catalog::tests::{command, create_group};
+use crate::{Config, Peer};
 
 /// Nameserver 1 of three, on a disk in memory. The test plays the other two.
 fn group(seed: u64) -> (Consensus, Driver) {
