@@ -3,9 +3,11 @@
 //! Every source is reduced to [`Assignment`]s of text to keys, so a new file syntax needs only a
 //! function that produces them. Another product's keys go through a [`Dialect`].
 
+mod common;
 mod file;
 mod foreign;
 mod kind;
+mod loading;
 mod properties;
 mod spelling;
 #[cfg(test)]
@@ -13,22 +15,16 @@ mod tests;
 mod toml_file;
 
 use std::collections::{BTreeMap, HashSet};
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use apogeemq_protocol::names::NameKind;
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::{Arg, Command, value_parser};
 use tracing::level_filters::LevelFilter;
 
-use self::file::SettingsFile;
-use self::foreign::ForeignFile;
-use crate::{AuthMode, AuthSettings, LogFormat, TlsMode, TlsSettings};
+use crate::LogFormat;
+pub use common::{Common, DEFAULT_CLUSTER};
 pub use foreign::{Dialect, Translation};
 pub use kind::Kind;
 pub use properties::Property;
-
-/// The default of the `cluster` setting.
-pub const DEFAULT_CLUSTER: &str = "DefaultCluster";
 
 const CONFIG_FLAG: &str = "config";
 const LOG_LEVELS: &[(&str, LevelFilter)] = &[
@@ -87,25 +83,6 @@ pub struct Loaded<C> {
     pub http: Option<String>,
     /// What to tell the operator once there is a log.
     pub warnings: Vec<String>,
-}
-
-/// Where a configuration keeps the settings that both servers have.
-#[derive(Debug)]
-pub struct Common<'a> {
-    /// The address to bind.
-    pub listen: &'a mut String,
-    /// The address to give to others.
-    pub advertise: &'a mut Option<String>,
-    /// The data folder.
-    pub data_dir: &'a mut PathBuf,
-    /// The name of the cluster.
-    pub cluster: &'a mut String,
-    /// The limit on open connections.
-    pub max_connections: &'a mut usize,
-    /// Its certificates, and what it insists on.
-    pub tls: &'a mut TlsSettings,
-    /// Whom it lets in.
-    pub auth: &'a mut AuthSettings,
 }
 
 /// Why a server does not start with what it was given.
@@ -182,66 +159,6 @@ impl<C: 'static> Settings<C> {
         self.declare(key, help, kind, move |loaded| field(&mut loaded.config))
     }
 
-    /// Declares the settings that both servers have.
-    pub fn common(self, fields: fn(&mut C) -> Common<'_>) -> Self {
-        let advertise = "The address at which others reach this server, if not the bound one";
-        let (cluster, connections) = (Kind::name(NameKind::Cluster), Kind::number(1..=1 << 24));
-        let file = || Kind::file().optional();
-        let modes = Kind::one_of(&[
-            ("permissive", TlsMode::Permissive),
-            ("preferred", TlsMode::Preferred),
-            ("required", TlsMode::Required),
-            ("mutual", TlsMode::Mutual),
-        ])
-        .optional();
-        self.add("listen", "The address to bind", Kind::address(), move |c| fields(c).listen)
-            .add("advertise", advertise, Kind::reachable_address().optional(), move |c| {
-                fields(c).advertise
-            })
-            .add("data_dir", "The data folder", Kind::folder(), move |c| fields(c).data_dir)
-            .add("cluster", "The name of the cluster", cluster, move |c| fields(c).cluster)
-            .add("max_connections", "The most connections at one time", connections, move |c| {
-                fields(c).max_connections
-            })
-            .add("tls_cert", "The server's certificate, as PEM", file(), move |c| {
-                &mut fields(c).tls.certificate
-            })
-            .add("tls_key", "That certificate's private key", file(), move |c| {
-                &mut fields(c).tls.key
-            })
-            .add(
-                "tls_ca",
-                "The authorities that others' certificates must come from",
-                file(),
-                move |c| &mut fields(c).tls.authority,
-            )
-            .add(
-                "tls_mode",
-                "How much a server with a certificate insists on [default: required]",
-                modes,
-                move |c| &mut fields(c).tls.mode,
-            )
-            .add(
-                "cluster_secret_file",
-                "A file with the secret that all servers share, which turns authentication on",
-                file(),
-                move |c| &mut fields(c).auth.cluster_secret_file,
-            )
-            .add(
-                "auth_mode",
-                "Whether a server with that secret lets in those who do not log in [default: required]",
-                Kind::one_of(&[("permissive", AuthMode::Permissive), ("required", AuthMode::Required)]).optional(),
-                move |c| &mut fields(c).auth.mode,
-            )
-            .check(move |config| {
-                let Common { listen, advertise, tls, auth, .. } = fields(config);
-                tls.files()?;
-                auth.check()?;
-                let advertised = crate::endpoint::advertised(listen, advertise.as_deref());
-                advertised.map(drop).map_err(|error| error.to_string())
-            })
-    }
-
     /// Gives the declared setting `key` the spellings that another product has for it: a short
     /// flag, and a variable that counts only if no other source sets it.
     pub fn alias(mut self, key: &'static str, flag: char, variable: &'static str) -> Self {
@@ -261,82 +178,6 @@ impl<C: 'static> Settings<C> {
     pub fn check(mut self, check: impl FnOnce(&mut C) -> Result<(), String> + 'static) -> Self {
         self.checks.push(Box::new(check));
         self
-    }
-
-    /// Reads the command line, which begins with the program's name, the variables and the file.
-    /// A value is checked even if another source overrides it.
-    pub fn load(
-        mut self,
-        arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
-        variable: impl Fn(&str) -> Option<OsString>,
-    ) -> Result<Loaded<C>, SettingsError> {
-        let flags = self.command.try_get_matches_from_mut(arguments)?;
-        let (mut assignments, foreign) = match flags.get_one::<PathBuf>(CONFIG_FLAG) {
-            Some(path) => self.read(path)?,
-            None => (Vec::new(), None),
-        };
-        assignments.extend(self.variables(&variable)?);
-        assignments.extend(self.flags(&flags));
-        for Assignment { key, value, origin } in assignments {
-            self.assign(&key, &value)
-                .map_err(|problem| SettingsError::Source { origin, problem })?;
-            self.given.insert(key);
-        }
-        if let Some(file) = foreign {
-            self.translate(file)?;
-        }
-        self.fall_back(variable)?;
-        for check in std::mem::take(&mut self.checks) {
-            check(&mut self.loaded.config).map_err(|problem| self.conflict(problem))?;
-        }
-        Ok(self.loaded)
-    }
-
-    fn read(
-        &mut self,
-        path: &Path,
-    ) -> Result<(Vec<Assignment>, Option<ForeignFile>), SettingsError> {
-        let file = SettingsFile::read(path)?;
-        match self.dialect.as_ref().map_or(Ok(None), |dialect| dialect.read(path, &file))? {
-            Some(all) => self.split_own(file.name, all).map(|(own, rest)| (own, Some(rest))),
-            None => Ok((toml_file::parse(&file)?, None)),
-        }
-    }
-
-    fn fall_back(
-        &mut self,
-        variable: impl Fn(&str) -> Option<OsString>,
-    ) -> Result<(), SettingsError> {
-        for (key, name) in std::mem::take(&mut self.fallbacks) {
-            let is_set = self.given.contains(key) || self.translated.contains_key(key);
-            if let Some(value) = variable(name).filter(|value| !is_set && !value.is_empty()) {
-                self.assign(key, &value.to_string_lossy())
-                    .map_err(|problem| SettingsError::Source { origin: name.into(), problem })?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds where each setting that `problem` names came from, if it was written under another name.
-    fn conflict(&self, problem: String) -> SettingsError {
-        let named = self.translated.iter().filter(|(key, _)| problem.contains(&format!("`{key}`")));
-        let sources = named.map(|(key, source)| format!("; `{key}` comes from {source}"));
-        SettingsError::Conflict(sources.fold(problem.clone(), |text, source| text + &source))
-    }
-
-    /// A warning for each of these variables that looks meant as a setting, but is none.
-    pub(crate) fn misspelt(&self, variables: impl Iterator<Item = String>) -> Vec<String> {
-        let doubts = variables.filter_map(|name| {
-            let key = name.strip_prefix("APOGEE_")?;
-            let meant = spelling::nearest(key, self.keys())?.to_uppercase();
-            // Kubernetes sets such variables for a service named `apogee-…`.
-            let is_invented = key.contains("PORT") || key.contains("SERVICE_");
-            // The command line's, which a shell or a container that runs both will have.
-            let is_a_clients = ["USER", "SECRET", "SECRET_FILE"].contains(&key);
-            (meant != key && !is_invented && !is_a_clients)
-                .then(|| format!("ignoring the variable {name:?}; did you mean APOGEE_{meant}?"))
-        });
-        doubts.collect()
     }
 
     fn declare<T: 'static>(
@@ -368,45 +209,5 @@ impl<C: 'static> Settings<C> {
 
     fn keys(&self) -> impl Iterator<Item = &'static str> {
         self.declared.iter().map(|(key, _)| *key)
-    }
-
-    /// Other `APOGEE_*` variables are no error: the CLI has its own, and Kubernetes invents some.
-    fn variables(
-        &self,
-        variable: impl Fn(&str) -> Option<OsString>,
-    ) -> Result<Vec<Assignment>, SettingsError> {
-        let assignments = self.keys().filter_map(|key| {
-            let origin = format!("APOGEE_{}", key.to_uppercase());
-            Some(match variable(&origin).filter(|value| !value.is_empty())?.into_string() {
-                Ok(value) => Ok(Assignment { key: key.into(), value, origin }),
-                Err(value) => Err(SettingsError::Source {
-                    origin,
-                    problem: format!("{value:?} is not UTF-8"),
-                }),
-            })
-        });
-        assignments.collect()
-    }
-
-    fn flags(&self, flags: &ArgMatches) -> impl Iterator<Item = Assignment> {
-        self.keys().filter_map(|key| {
-            let (value, origin) = (flags.get_one::<String>(key)?, format!("--{key}"));
-            Some(Assignment {
-                key: key.into(),
-                value: value.into(),
-                origin: origin.replace('_', "-"),
-            })
-        })
-    }
-
-    fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let Some((_, set)) = self.declared.iter().find(|(declared, _)| *declared == key) else {
-            return Err(match spelling::nearest(key, self.keys()) {
-                Some(nearest) => format!("unknown setting {key:?}; did you mean `{nearest}`?"),
-                None => format!("unknown setting {key:?}; --help lists the settings"),
-            });
-        };
-        set(Some(&mut self.loaded), value)
-            .map_err(|problem| format!("bad value for `{key}`: {problem}"))
     }
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::{AuthSettings, TlsSettings};
 
 #[derive(Debug, Default)]
 struct Config {
