@@ -46,6 +46,11 @@ impl Catalog {
         Ok(set.view.epoch)
     }
 
+    /// The broker that has the place which `request` asks for, and its process.
+    pub fn incumbent(&self, request: &Register) -> Option<(&Broker, &Process)> {
+        self.sets.get(&request.set)?.members().find(|(broker, _)| broker.id == request.broker_id)
+    }
+
     /// Refuses a registration that no waiting could help, and otherwise says who is in its way.
     pub fn rivals(&self, request: &Register) -> Result<Rivals, Refusal> {
         check_request(request)?;
@@ -73,7 +78,7 @@ impl Catalog {
         let process = Process::from(request);
         let Process { set, broker_id: id, .. } = &process;
         let record = self.sets.get(set);
-        let known = record.and_then(|set| set.members().find(|(broker, _)| broker.id == *id));
+        let known = self.incumbent(request);
         let is_only_copy = record.is_some_and(|set| set.in_sync().map(|b| b.id).eq([*id]));
         let usurps = match known {
             Some((_, known)) if *known == process => return Ok(Rivals::default()),

@@ -80,11 +80,8 @@ impl Service {
         }
     }
 
-    /// The process that has the place which `request` asks for.
     fn incumbent(&self, request: &Register) -> Option<Process> {
-        let catalog = &self.registry.lock().catalog;
-        let mut processes = catalog.brokers().map(|(_, process)| process);
-        processes.find(|it| it.set == request.set && it.broker_id == request.broker_id).cloned()
+        self.registry.lock().catalog.incumbent(request).map(|(_, process)| process.clone())
     }
 
     fn rivals(&self, request: &Register) -> Result<Rivals, Refusal> {
