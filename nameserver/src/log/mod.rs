@@ -61,7 +61,7 @@ impl LogFile {
                 bytes.into()
             }
         };
-        let (contents, size) = recover(&path, &bytes)?;
+        let (contents, size, synced) = recover(&path, &bytes)?;
         check_owner(dir, &contents.base, &fresh)?;
         if size < bytes.len() {
             warn!("cutting a torn tail of {} bytes from {path:?}", bytes.len() - size);
@@ -72,7 +72,6 @@ impl LogFile {
         let log = Self { fs, path: path.clone(), file, size: size as u64, _lock: lock };
         // After a kill, what was just read may be in the page cache alone, and so may its name.
         // After a failed sync those pages even pass for clean, until they are written again.
-        let synced = parse_header(&bytes).map_or(0, |(_, synced)| synced).min(log.size);
         log.file.write(synced, &[&bytes[synced as usize..size]]).map_err(failed)?;
         let durable = log.file.truncate(log.size).and_then(|()| log.fs.sync_dir(dir));
         durable.and_then(|()| log.sync()).map_err(failed)?;
@@ -148,8 +147,8 @@ fn whole_file(record: &Record) -> Vec<u8> {
     [header((HEADER_BYTES + record.len()) as u64), record].concat()
 }
 
-/// What the file holds, and where its last whole record ends.
-fn recover(path: &Path, bytes: &[u8]) -> Result<(Contents, usize), Error> {
+/// What the file holds, where its last whole record ends, and how much of that had been synced.
+fn recover(path: &Path, bytes: &[u8]) -> Result<(Contents, usize, u64), Error> {
     let (version, synced) = parse_header(bytes).map_err(|problem| damaged(path, 0, problem))?;
     if version != FORMAT_VERSION {
         return Err(Error::Format { path: path.into(), version });
@@ -164,7 +163,7 @@ fn recover(path: &Path, bytes: &[u8]) -> Result<(Contents, usize), Error> {
             }
             Ok(_) => return Err(damaged("the snapshot is out of place")),
             Err(problem) if first || (offset as u64) < synced => return Err(damaged(problem)),
-            Err(_) => return Ok((contents, offset)),
+            Err(_) => return Ok((contents, offset, synced)),
         }
     }
 }
