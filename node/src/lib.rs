@@ -34,7 +34,8 @@ pub use endpoint::{Accepted, BindError, DEFAULT_MAX_CONNECTIONS, Endpoint, Remot
 pub use env::{Env, Job, Workers};
 pub use logging::{LogFormat, log_to_stderr};
 pub use monitor::{Levels, Metric, Monitor, Subject};
-pub use network::{Listener, Network, Tcp};
+pub(crate) use network::Tcp;
+pub use network::{Listener, Network};
 pub use process::{raise_open_file_limit, run, stop_on_signal};
 pub use reader::{ReadError, ReadLimits, RequestReader};
 pub use settings::{

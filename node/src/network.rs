@@ -25,7 +25,7 @@ pub trait Listener: Send + Sync {
 
 /// The real network.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tcp;
+pub(crate) struct Tcp;
 
 impl Dialer for Tcp {
     fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Stream> {

@@ -86,7 +86,7 @@ impl Default for Access {
 
 impl Access {
     /// Whether everyone has to log in.
-    pub fn is_required(&self) -> bool {
+    pub(crate) fn is_required(&self) -> bool {
         self.is_required
     }
 
@@ -128,7 +128,7 @@ impl Access {
     }
 
     /// Lets in a caller that names no user, if that is allowed.
-    pub fn admit_anonymous(&self, peer: SocketAddr) -> Result<Caller, Refusal> {
+    pub(crate) fn admit_anonymous(&self, peer: SocketAddr) -> Result<Caller, Refusal> {
         if self.is_required {
             let reason = "this server takes only clients that log in with a user and its secret";
             return Err(Refusal::new(RefusalCode::Unauthenticated, reason));
