@@ -72,6 +72,10 @@ fn status_shows_the_modes_and_who_is_behind_and_what_is_short_of_copies() {
     cluster.wait_in_sync(0, &[0]);
     let sent = apogee(&cluster, "send t --json").stdin(numbered_lines(100)).run();
     assert_eq!(sent.assert_exit(1).json_lines()[99]["status"], "SLAVE_NOT_AVAILABLE");
+    let sent = apogee(&cluster, "send t").stdin(numbered_lines(5)).run();
+    let summary = sent.assert_exit(1).assert_stderr("5 SLAVE_NOT_AVAILABLE").stdout_text();
+    assert!(summary.starts_with("Sent 5 messages to t in "), "{sent:?}");
+    assert!(summary.contains(" s, 5 stored with a shortfall"), "{sent:?}");
     wait_until("the slave to be behind", || brokers(&cluster, "behind")[1].as_u64() >= Some(100));
     assert_eq!(status(&cluster)["sets"][0]["short_of_copies"], true);
     let table = succeed(&cluster, "cluster status");

@@ -146,6 +146,8 @@ pub struct Results {
     input_bytes: u64,
     /// How many lines have each status other than `SEND_OK`.
     failed: BTreeMap<&'static str, u64>,
+    /// How many of those are stored all the same.
+    shortfalls: u64,
     is_mandatory: bool,
     /// How many mandatory lines are stored with no group known to take them.
     unrouted: u64,
@@ -165,6 +167,7 @@ impl Results {
             lines: 0,
             input_bytes: 0,
             failed: BTreeMap::new(),
+            shortfalls: 0,
             is_mandatory,
             unrouted: 0,
             last_error: None,
@@ -187,6 +190,9 @@ impl Results {
         let outcome = &outcome.mandatory(self.is_mandatory);
         if outcome.error.is_some() {
             *self.failed.entry(outcome.status).or_default() += lines;
+            if outcome.receipt.is_some() {
+                self.shortfalls += lines;
+            }
             self.tell_failure(outcome);
         } else if let Some(fault) = outcome.routing_fault() {
             if self.unrouted == 0 {
@@ -237,9 +243,13 @@ impl Results {
         drop(self.progress);
         let failed: u64 = self.failed.values().sum();
         if self.format == Format::People {
-            let sent = counted(self.lines - failed, "message");
+            let sent = counted(self.lines - failed + self.shortfalls, "message");
             let seconds = self.started.elapsed().as_secs_f64();
-            self.format.print(&format!("Sent {sent} to {topic} in {seconds:.2} s"))?;
+            let caveat = match self.shortfalls {
+                0 => String::new(),
+                count => format!(", {} stored with a shortfall (do not resend)", grouped(count)),
+            };
+            self.format.print(&format!("Sent {sent} to {topic} in {seconds:.2} s{caveat}"))?;
         }
         match self.cause {
             None if failed == 0 && self.unrouted > 0 => Err(Failure::new(format!(
