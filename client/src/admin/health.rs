@@ -76,10 +76,20 @@ pub struct RecentSends {
     pub messages_per_second: f64,
     /// Messages by the name of their status, such as `SEND_OK`.
     pub statuses: BTreeMap<&'static str, u64>,
-    /// Messages by the name of their refusal, such as `DISK_FULL`, with the latest reason.
-    pub refusals: BTreeMap<&'static str, (u64, String)>,
+    /// Messages by the name of their refusal, such as `DISK_FULL`.
+    pub refusals: BTreeMap<&'static str, RefusalCount>,
     /// Batches by the microseconds that they took at most.
     latencies: BTreeMap<u64, u64>,
+}
+
+/// The recent sends that were refused with one code.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RefusalCount {
+    /// How many messages they had. A batch that could not be read counts as one.
+    pub messages: u64,
+    /// Why the latest was refused.
+    pub reason: String,
 }
 
 impl RecentSends {
@@ -102,7 +112,8 @@ impl RecentSends {
             let refusal = count.refusal.clone().unwrap_or_default();
             let name = refusal.code().as_str_name().trim_start_matches("REFUSAL_CODE_");
             let known = self.refusals.entry(name).or_default();
-            *known = (known.0 + count.messages, refusal.reason);
+            known.messages += count.messages;
+            known.reason = refusal.reason;
         }
         for bucket in &sends.latencies {
             *self.latencies.entry(bucket.up_to_micros).or_default() += bucket.batches;
@@ -184,5 +195,23 @@ fn describe((health, clock_ahead_ms): (wire::Health, i64)) -> BrokerHealth {
         parked_transactions: health.parked_transactions,
         retention: Duration::from_millis(health.retention_ms),
         retention_size: Some(health.retention_bytes).filter(|&bytes| bytes > 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_with_one_code_add_up_and_keep_the_latest_reason() {
+        let mut sends = RecentSends::default();
+        for (messages, reason) in [(2, "earlier"), (3, "later")] {
+            let code = wire::RefusalCode::DiskFull.into();
+            let refusal = Some(wire::Refusal { code, reason: reason.into() });
+            let refusals = vec![wire::RefusalCount { refusal, messages }];
+            sends.add(&wire::TopicSends { refusals, ..Default::default() }, 1000);
+        }
+        let expected = RefusalCount { messages: 5, reason: "later".into() };
+        assert_eq!(sends.refusals["DISK_FULL"], expected);
     }
 }

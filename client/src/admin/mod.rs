@@ -38,10 +38,10 @@ pub use backup::{BackupPoint, LogTip, Metadata, SetReader};
 pub use cluster::{BrokerInfo, ClusterInfo, LogPosition, NameserverInfo, SetInfo};
 pub use dead::Letters;
 pub use groups::{GroupInfo, Rollout, SubscriptionInfo};
-pub use health::{BrokerHealth, Health, RecentSends, SlaveHealth};
+pub use health::{BrokerHealth, Health, RecentSends, RefusalCount, SlaveHealth};
 #[doc(hidden)]
 pub use import::{Appender, Failed, FailureImporter, Importer};
-pub use lag::{HeldMessage, Lag, MemberInfo, QueueLag, StuckMessage, SubscriptionLag};
+pub use lag::{HeldMessage, Lag, MemberInfo, QueueLag, QueuePlace, StuckMessage, SubscriptionLag};
 pub use listing::Listing;
 pub use lookup::Found;
 pub use probe::{PROBE_TOPIC, Probe};

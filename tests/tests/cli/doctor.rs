@@ -112,6 +112,9 @@ async fn a_hung_consumer_is_found_and_named_even_if_it_has_taken_everything() {
     let oldest = held();
     assert_eq!([&oldest["member"], &oldest["broker"]], ["hung", "broker-a"]);
     assert!(oldest["offset"] == 1 && oldest["age_ms"].is_u64(), "{oldest}");
+    let lag = client.admin().lag(Some("g"), Some("t")).await.unwrap();
+    let place = lag.subscriptions[0].oldest_held.as_ref().unwrap().place.unwrap();
+    assert_eq!((place.queue, place.offset), (0, 1));
     let table = rows(&succeed(&cluster, "lag"));
     assert!(table.iter().any(|row| row.starts_with("hung g t broker-a 0 1 ")), "{table:?}");
     second.unwrap().unwrap().ack().await.unwrap();

@@ -206,7 +206,7 @@ impl Subscription {
 
 impl From<HeldMessage> for Held {
     fn from(HeldMessage { member, broker, place, age, .. }: HeldMessage) -> Self {
-        let (queue, offset) = place.unzip();
+        let (queue, offset) = place.map(|place| (place.queue, place.offset)).unzip();
         Self { member, broker, queue, offset, age_ms: age.map(millis) }
     }
 }

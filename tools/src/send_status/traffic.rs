@@ -110,7 +110,7 @@ impl Report {
                     problems.push(got(count, name, &causes::of_shortfall(health, set, name)));
                 }
                 let faults = sends.refusals.iter().filter(|(name, _)| BROKER_FAULTS.contains(name));
-                problems.extend(faults.map(|(&name, (count, why))| got(*count, name, why)));
+                problems.extend(faults.map(|(&name, it)| got(it.messages, name, &it.reason)));
                 report.sends.push(Sends::of(sends));
             }
             report.problems.extend(problems.iter().map(|it| format!("{}: {it}", set.name)));
@@ -133,8 +133,8 @@ impl Report {
 
 impl Sends {
     fn of(sends: &RecentSends) -> Self {
-        let refusals = sends.refusals.iter().map(|(&name, (messages, reason))| {
-            (name, Refused { messages: *messages, reason: reason.clone() })
+        let refusals = sends.refusals.iter().map(|(&name, count)| {
+            (name, Refused { messages: count.messages, reason: count.reason.clone() })
         });
         Self {
             broker: sends.broker.clone(),

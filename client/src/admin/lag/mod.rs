@@ -11,7 +11,9 @@ use apogeemq_protocol::wire::{self, request};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-pub use self::report::{HeldMessage, Lag, MemberInfo, QueueLag, StuckMessage, SubscriptionLag};
+pub use self::report::{
+    HeldMessage, Lag, MemberInfo, QueueLag, QueuePlace, StuckMessage, SubscriptionLag,
+};
 use super::{
     Admin, Survey, Unreachable, ask_master, is_not_master, not_subscribed, sort_out, unknown_group,
 };

@@ -66,10 +66,20 @@ pub struct HeldMessage {
     pub member: String,
     /// The name of the broker set.
     pub broker: String,
-    /// The queue's number on that set and the message's place in it. A retry has none.
-    pub place: Option<(u32, u64)>,
+    /// Where it is on that set. A retry has no place.
+    pub place: Option<QueuePlace>,
     /// How long ago it was stored, or as a retry fell due, if that is known.
     pub age: Option<Duration>,
+}
+
+/// Where a message is on its broker set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueuePlace {
+    /// The queue's number on that set.
+    pub queue: u32,
+    /// The message's place in the queue, from 0.
+    pub offset: u64,
 }
 
 /// One group's lag in one queue. Retries and dead letters belong to no queue.
@@ -173,7 +183,7 @@ impl SubscriptionLag {
             row.oldest_held.map(|wire::Held { member, queue, offset, age_ms }| HeldMessage {
                 member,
                 broker: set.into(),
-                place: (queue != RETRY_QUEUE).then_some((queue, offset)),
+                place: (queue != RETRY_QUEUE).then_some(QueuePlace { queue, offset }),
                 age: age_ms.map(Duration::from_millis),
             });
         let both = self.oldest_held.take().into_iter().chain(held);
