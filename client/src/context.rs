@@ -84,6 +84,13 @@ impl Context {
         self.rng.lock().u64(..)
     }
 
+    /// What a set knows a series of numbered batches by.
+    pub fn new_producer_id(&self) -> u128 {
+        // The time tells apart clients that were given one seed.
+        let low = self.random() ^ self.wall_time().0;
+        u128::from(self.random()) << 64 | u128::from(low)
+    }
+
     /// Runs `task` until it ends or the client stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn_on(self.stop.clone().run_until_cancelled_owned(task), &self.runtime);

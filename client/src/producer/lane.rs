@@ -70,10 +70,8 @@ pub(super) struct Stamp {
 
 impl Lane {
     pub fn new(share: Share, context: &Context) -> Self {
-        // The time tells apart clients that were given one seed.
-        let low = context.random() ^ context.wall_time().0;
         Self {
-            ledger: Ledger::new(u128::from(context.random()) << 64 | u128::from(low)),
+            ledger: Ledger::new(context.new_producer_id()),
             next_queue: context.random() as u32 % share.queues,
             share,
             batches: VecDeque::new(),

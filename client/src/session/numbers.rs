@@ -15,9 +15,7 @@ pub(super) struct Numbers(Mutex<Vec<wire::Numbering>>);
 impl Numbers {
     pub fn lend(&self, context: &Context) -> wire::Numbering {
         self.0.lock().pop().unwrap_or_else(|| {
-            // The time tells apart clients that were given one seed.
-            let halves = [context.random(), context.random() ^ context.wall_time().0];
-            let producer = halves.into_iter().flat_map(u64::to_be_bytes).collect();
+            let producer = context.new_producer_id().to_be_bytes().to_vec();
             wire::Numbering { producer, first: 0, settled_below: 0 }
         })
     }

@@ -103,9 +103,8 @@ impl Standing {
     /// Numbers a batch of that many messages.
     pub fn stamp(&mut self, is_kept: bool, messages: usize, context: &Context) -> Stamp {
         let next = self.next[usize::from(is_kept)].get_or_insert_with(|| {
-            // The time tells apart clients that were given one seed.
-            let halves = [context.random(), context.random() ^ context.wall_time().0];
-            Stamp { producer: halves.map(u64::to_be_bytes).concat(), first: 0 }
+            let producer = context.new_producer_id().to_be_bytes().to_vec();
+            Stamp { producer, first: 0 }
         });
         let stamp = next.clone();
         next.first += messages as u64;
