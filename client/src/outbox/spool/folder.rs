@@ -72,19 +72,15 @@ impl Folder {
         Ok(file)
     }
 
-    /// Opens a file to add to its first `bytes`. It is synced, since its writer may have been
-    /// killed before it could.
-    pub fn resume(&self, index: u64, bytes: u64) -> Result<File, OutboxError> {
+    /// Opens a file to add to `contents`, which it begins with, and cuts off the rest. It is synced,
+    /// since its writer may have been killed before it could.
+    pub fn resume(&self, index: u64, contents: &[u8]) -> Result<File, OutboxError> {
         let name = self.name(index);
+        let mut file = at(&name, File::options().write(true).open(&name))?;
         // After a failed sync the kernel serves pages that it will never write, unless they are
         // written again.
-        let contents = at(&name, fs::read(&name))?;
-        at(
-            &name,
-            File::options().write(true).open(&name).and_then(|mut it| it.write_all(&contents)),
-        )?;
-        let file = at(&name, File::options().append(true).open(&name))?;
-        at(&name, file.set_len(bytes).and_then(|()| file.sync_all()))?;
+        at(&name, file.write_all(contents))?;
+        at(&name, file.set_len(contents.len() as u64).and_then(|()| file.sync_all()))?;
         sync_folder(&self.path)?;
         Ok(file)
     }

@@ -18,6 +18,8 @@ use crate::outbox::OutboxError;
 struct Recovery<'a> {
     folder: &'a Folder,
     index: Index,
+    /// The newest file in `index`, without a torn end.
+    newest: Vec<u8>,
     salvages: bool,
     damage: Vec<OutboxError>,
 }
@@ -30,18 +32,23 @@ impl Spool {
         salvages: bool,
     ) -> Result<(Self, Vec<OutboxError>), OutboxError> {
         let folder = Folder::open(path)?;
-        let mut recovery =
-            Recovery { folder: &folder, index: Index::default(), salvages, damage: Vec::new() };
+        let mut recovery = Recovery {
+            folder: &folder,
+            index: Index::default(),
+            newest: Vec::new(),
+            salvages,
+            damage: Vec::new(),
+        };
         let files = folder.list()?;
         for &file in &files {
             recovery.replay(file, Some(&file) == files.last())?;
         }
         recovery.check_manifests()?;
 
-        let Recovery { mut index, damage, .. } = recovery;
+        let Recovery { mut index, newest, damage, .. } = recovery;
         let last = index.files.last_key_value().map(|(&file, usage)| (file, usage.bytes));
         let tail = match last {
-            Some((file, bytes)) if damage.is_empty() => folder.resume(file, bytes)?,
+            Some((file, _)) if damage.is_empty() => folder.resume(file, &newest)?,
             _ => {
                 let (file, bytes) = last.map_or((1, 0), |(file, bytes)| (file + 1, bytes));
                 index.files.entry(file).or_default().bytes = FILE_HEADER_BYTES as u64;
@@ -59,7 +66,7 @@ impl Spool {
 impl Recovery<'_> {
     fn replay(&mut self, file: u64, is_last: bool) -> Result<(), OutboxError> {
         let name = self.folder.name(file);
-        let bytes = at(&name, fs::read(&name))?;
+        let mut bytes = at(&name, fs::read(&name))?;
         let is_blank = bytes.len() == FILE_HEADER_BYTES && bytes.iter().all(|&byte| byte == 0);
         if is_last && (bytes.len() < FILE_HEADER_BYTES || is_blank) {
             return at(&name, fs::remove_file(&name));
@@ -95,6 +102,8 @@ impl Recovery<'_> {
             offset = size.map_or(bytes.len(), |size| offset + size);
         }
         self.index.files.entry(file).or_default().bytes = offset as u64;
+        bytes.truncate(offset);
+        self.newest = bytes;
         Ok(())
     }
 
