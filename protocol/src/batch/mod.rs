@@ -12,9 +12,11 @@
 //! run's directory. It is never compressed, and each body is compressed by itself, so any stretch
 //! of a run is a run too: the broker can filter and lease single messages without touching a body.
 
+mod attributes;
 mod entry;
 #[cfg(feature = "codecs")]
 mod expand;
+mod field;
 mod run;
 mod terms;
 #[cfg(test)]
@@ -23,7 +25,8 @@ mod varint;
 
 use bytes::{Buf, BufMut, Bytes};
 
-pub use entry::{Attributes, Codec, Compressed, Entry, MoreFields, Origin, Transaction};
+pub use attributes::{Attributes, Codec, Compressed, MoreFields, Transaction};
+pub use entry::{Entry, Origin};
 pub use run::{Messages, Run, RunBuilder};
 pub use terms::{Lifetime, Terms};
 

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::entry::has_terms;
+use super::field::has_terms;
 use super::{Attributes, BatchError, Entry, MoreFields, Origin, RUN_PREFIX_BYTES, Terms, varint};
 use crate::MessageId;
 
