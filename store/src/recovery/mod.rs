@@ -13,20 +13,22 @@
 //!
 //! Damage stops the start and leaves the log as it is.
 
+mod anchors;
+mod scan;
+
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use apogeemq_protocol::Sequence;
 use bytes::Bytes;
 
-use crate::checkpoint::Checkpoint;
+pub(crate) use self::anchors::Anchors;
+use self::scan::Scan;
 use crate::error::{During, Result, StoreError};
 use crate::fs::{self, File};
-use crate::kept::Manifest;
 use crate::layout::Folder;
 use crate::record::Record;
-use crate::segment::{Scanner, SegmentHeader};
+use crate::segment::SegmentHeader;
 use crate::segment_state::{Extent, Segment};
 use crate::sync_mark::SyncMark;
 
@@ -84,74 +86,6 @@ impl From<StoreError> for Stopped {
     fn from(error: StoreError) -> Self {
         Self { error, cut: None }
     }
-}
-
-/// What recovery relies on.
-#[derive(Default)]
-pub(crate) struct Anchors {
-    /// The latest saved state.
-    pub base: Option<Checkpoint>,
-    /// The name of the oldest segment.
-    pub log_start: Sequence,
-    pub manifest: Manifest,
-    /// Whether the snapshot has to be written again from `base`.
-    pub snapshot_lost: bool,
-    pub mark: Option<Sequence>,
-}
-
-impl Anchors {
-    pub fn read(folder: &Folder, segments: &[Sequence]) -> Result<Self> {
-        let checkpoint =
-            Checkpoint::read(folder, &folder.checkpoint()).or_else(|error| match error {
-                StoreError::Damaged { .. } => {
-                    tracing::warn!(%error, "recovering without the checkpoint");
-                    Ok(None)
-                }
-                error => Err(error),
-            })?;
-        let snapshot = match Checkpoint::read(folder, &folder.snapshot()) {
-            Err(error @ StoreError::Damaged { .. })
-                if checkpoint.is_some() || segments.first() == Some(&Sequence(0)) =>
-            {
-                tracing::warn!(%error, "recovering without the snapshot");
-                None
-            }
-            result => result?,
-        };
-        // Either may have the later state, and either the later word on which files there are.
-        let age_of_files = |saved: &Checkpoint| (saved.log_start, saved.manifest.revision);
-        let in_snapshot = snapshot.as_ref().map(age_of_files).unwrap_or_default();
-        let latest = checkpoint.iter().chain(&snapshot).max_by_key(|saved| age_of_files(saved));
-        let (log_start, manifest) =
-            latest.map(|saved| (saved.log_start, saved.manifest.clone())).unwrap_or_default();
-        let base = checkpoint
-            .into_iter()
-            .chain(snapshot)
-            .max_by_key(|base| (base.tip.next, base.synced))
-            .map(|base| Checkpoint { log_start, manifest: manifest.clone(), ..base });
-        let snapshot_lost = in_snapshot < (log_start, manifest.revision);
-        Ok(Self { base, log_start, manifest, snapshot_lost, mark: SyncMark::read(folder)? })
-    }
-
-    pub fn checkpointed(&self) -> Sequence {
-        self.base.as_ref().map_or(Sequence(0), |base| base.tip.next)
-    }
-
-    /// Everything before this was certainly synced.
-    pub fn synced(&self) -> Sequence {
-        self.base.as_ref().map(|base| base.synced).max(self.mark).unwrap_or_default()
-    }
-
-    /// Whether a break at `at` is a torn tail. `blank` says that only zeros follow it.
-    pub fn is_torn(&self, at: Sequence, blank: bool) -> bool {
-        at >= self.synced() && (blank || self.mark.is_some())
-    }
-}
-
-/// A segment whose header is in order.
-struct Listed {
-    header: SegmentHeader,
-    bytes: u64,
 }
 
 pub(crate) fn recover<R: Replay>(
@@ -228,6 +162,12 @@ pub(crate) fn recover<R: Replay>(
     ))
 }
 
+/// A segment whose header is in order.
+struct Listed {
+    header: SegmentHeader,
+    bytes: u64,
+}
+
 /// The segments up to the first whose header is torn. There is at least one.
 fn read_headers(
     folder: &Folder,
@@ -275,113 +215,4 @@ fn read_header(folder: &Folder, name: Sequence, previous: Option<SegmentHeader>)
         ));
     }
     Ok(Listed { header, bytes: file.size().during("measure", &path)? })
-}
-
-/// The pass over the records.
-struct Scan<'a, R> {
-    folder: &'a Folder,
-    anchors: &'a Anchors,
-    state: R,
-    segments: Vec<Segment>,
-    /// How many of `segments` are known to be settled.
-    settled: usize,
-}
-
-impl<'a, R: Replay> Scan<'a, R> {
-    fn begin(folder: &'a Folder, anchors: &'a Anchors, store_id: u64) -> Result<Self> {
-        let state = match &anchors.base {
-            None => R::default(),
-            Some(base) if base.store_id != store_id => return Err(foreign_checkpoint(folder)),
-            Some(base) => R::restore(base.state.clone(), base.tip)
-                .map_err(|why| unsupported(&folder.checkpoint(), why))?,
-        };
-        Ok(Self { folder, anchors, state, segments: Vec::new(), settled: 0 })
-    }
-
-    /// Reads one segment, and returns its file if the log ends in it.
-    fn read_segment(
-        &mut self,
-        header: SegmentHeader,
-        next: Option<SegmentHeader>,
-        more_files: bool,
-    ) -> Result<Option<Arc<dyn File>>, Stopped> {
-        let path = self.folder.segment(header.start.next);
-        let file = self.folder.fs.open(&path).during("open", &path)?;
-        let mut segment = Segment::empty(header.start, file.clone());
-        let mut scanner = Scanner::from_start(&*file, path.clone(), header.start);
-        let mut commit_mark = Sequence(0);
-        let ends_here = loop {
-            let tip = segment.state.get_mut().extent.end;
-            if self
-                .anchors
-                .base
-                .as_ref()
-                .is_some_and(|base| base.tip.next == tip.next && base.tip != tip)
-            {
-                return Err(foreign_checkpoint(self.folder).into());
-            }
-            if next.is_some_and(|next| next.start == tip) {
-                break false;
-            }
-            match scanner.next_record() {
-                Ok(record) => {
-                    if self.anchors.mark.is_some() && record.sequence() >= self.anchors.synced() {
-                        // After a failed sync the kernel serves pages that it will never write. Only writing
-                        // them again makes the next sync mean something.
-                        let parts: Vec<&[u8]> = record.parts().map(|part| &part[..]).collect();
-                        file.write(segment.extent().bytes, &parts).during("write", &path)?;
-                    }
-                    segment.state.get_mut().add(&record);
-                    commit_mark = record.commit_mark();
-                    if record.sequence() >= self.anchors.checkpointed() {
-                        self.state.replay(record).map_err(|why| unsupported(&path, why))?;
-                    }
-                }
-                Err(error @ StoreError::Damaged { .. }) => {
-                    let blank = !more_files && scanner.rest_is_blank()?;
-                    if !self.anchors.is_torn(tip.next, blank) {
-                        let cut = Cut {
-                            segment: header.start.next,
-                            position: scanner.position(),
-                            kept: tip.next,
-                        };
-                        return Err(Stopped { error, cut: Some(cut) });
-                    }
-                    if !blank {
-                        tracing::warn!(file = ?path, offset = scanner.position(), "cutting a tail that was never synced");
-                    }
-                    break true;
-                }
-                Err(error) => return Err(error.into()),
-            }
-        };
-        // After a kill, what was just read may exist only in the page cache.
-        if !ends_here && segment.extent().end.next > self.anchors.synced() {
-            file.sync().during("sync", &path)?;
-        }
-        self.settle_before(commit_mark);
-        self.segments.push(segment);
-        Ok(ends_here.then_some(file))
-    }
-
-    /// Lets go of the files and indexes of committed segments, so that replaying a long log takes
-    /// no more memory than a short one.
-    fn settle_before(&mut self, committed: Sequence) {
-        while let Some(segment) = self.segments.get_mut(self.settled) {
-            let state = segment.state.get_mut();
-            if state.live.is_some() && state.extent.end.next > committed {
-                break;
-            }
-            state.live = None;
-            self.settled += 1;
-        }
-    }
-}
-
-fn unsupported(path: &Path, reason: String) -> StoreError {
-    StoreError::Unsupported { path: path.into(), reason }
-}
-
-fn foreign_checkpoint(folder: &Folder) -> StoreError {
-    StoreError::damaged(&folder.checkpoint(), 0, "it or the snapshot was made from another log")
 }
