@@ -17,13 +17,9 @@ while (($#)); do
     shift 2
 done
 
-from_conda javac openjdk=17
-from_conda mvn maven
+source tests/java.sh
 source tests/namespaces.sh
 
-target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-suite=$PWD/tests/rocketmq cache=$target/rocketmq
-source tests/rocketmq/scripts/build.sh
 build faults
 executable=$(build_suite faults)
 

@@ -5,14 +5,10 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 source .ci/tools.sh
 
-from_conda javac openjdk=17
-from_conda mvn maven
+source tests/java.sh
 from_conda python3 python
 source tests/namespaces.sh
 
-target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-suite=$PWD/tests/rocketmq cache=$target/rocketmq
-source tests/rocketmq/scripts/build.sh
 fetch server
 fetch kafka
 build bench
