@@ -72,6 +72,10 @@ async fn check(level: u32, left_out: &[&str]) {
     let (cluster, dir) = (Cluster::builder().sets(0).build(), tempfile::tempdir().unwrap());
     copy_folder(&folder(level).join("nameserver"), cluster.nameserver(0).data_dir(), &[]);
     copy_folder(&folder(level).join("broker"), dir.path(), left_out);
+    // A broker would rebuild a derived file that it cannot read, and say little.
+    let verified = Program::apogee().args(["store", "verify", "--json"]).arg(dir.path()).run();
+    let findings = &verified.assert_success().json()["findings"];
+    assert!(*findings == json!([]) || !left_out.is_empty(), "{findings}");
     cluster.nameserver(0).start();
     let (mut config, mut env) = (Config::new(dir.path()), Env::system());
     (config.listen, config.nameservers) = ("127.0.0.1:0".into(), vec![cluster.addresses()]);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use apogeemq_client::{CheckAnswer, Client, Compression, Message};
+use apogeemq_protocol::checksum::crc32c;
 use apogeemq_protocol::format::LATEST_LEVEL;
 use apogeemq_tests::{Cluster, wait_until, wait_until_async, within_deadline};
 
@@ -11,15 +12,19 @@ use crate::support::{connect, files};
 
 const MONTHS: Duration = Duration::from_secs(300 * 24 * 3600);
 
+async fn fill(client: &Client, topic: &str, kilobytes: usize) {
+    for _ in 0..kilobytes {
+        client.producer(topic).send(Message::new(vec![b'x'; 1000])).await.unwrap();
+    }
+}
+
 /// Leaves a snapshot, and a timer in a kept file.
 async fn outlive_retention(cluster: &Cluster) {
     let (broker, client) = (cluster.broker(0), connect(cluster).await);
     lines(cluster, "topic create timers --queues 1");
     lines(cluster, "topic create filler --queues 1");
     client.producer("timers").send(Message::new("kept").delay(MONTHS)).await.unwrap();
-    for _ in 0..24 {
-        client.producer("filler").send(Message::new(vec![b'x'; 1000])).await.unwrap();
-    }
+    fill(&client, "filler", 24).await;
     wait_until("a kept file", || !files(&broker.data_dir().join("log"), "kept").is_empty());
     assert!(broker.terminate().success());
     broker.set_flag("--retention-size", "1GiB");
@@ -37,7 +42,8 @@ async fn send_and_settle(cluster: &Cluster, client: &Client) {
     for (letter, codec) in [("l", Compression::Lz4), ("z", Compression::Zstd)] {
         orders.clone().compression(codec).send(Message::new(letter.repeat(200))).await.unwrap();
     }
-    let mut billing = client.consumer("billing").topic("orders").subscribe().await.unwrap();
+    let mut billing =
+        client.consumer("billing").member("m").topic("orders").subscribe().await.unwrap();
     let mut next = async || within_deadline("a delivery", billing.next()).await.unwrap().unwrap();
     let mut session = client.session();
     session.ack(next().await).unwrap();
@@ -49,11 +55,11 @@ async fn send_and_settle(cluster: &Cluster, client: &Client) {
 
     for line in [
         "consume orders --group everyone --broadcast --member m --count 2",
-        "consume orders --group ordered --order queue --count 3",
+        "consume orders --group ordered --order queue --member m --count 3",
         "group reset ordered --topic orders --to first --yes",
         "consume orders --temporary --idle 100ms",
         "send timers fired --delay 100ms",
-        "consume timers --group clock --count 1",
+        "consume timers --group clock --member m --count 1",
         "topic purge filler --yes",
     ] {
         lines(cluster, line);
@@ -83,9 +89,19 @@ async fn record() {
     let client = connect(&cluster).await;
     send_and_settle(&cluster, &client).await;
     leave_a_transaction_open(&cluster, &client).await;
+    // So that the saved state has all of that too.
+    let checkpoint = || std::fs::read(cluster.broker(0).data_dir().join("checkpoint")).unwrap();
+    fill(&client, "last", 5).await;
+    wait_until("a checkpoint", || checkpoint().windows(4).any(|name| name == b"last"));
+    let count = |kind, dir| files(&cluster.broker(0).data_dir().join(dir), kind).len();
+    wait_until("the indexes", || count("index", "index") + 1 == count("log", "log"));
 
     for (server, name) in [(cluster.broker(0), "broker"), (cluster.nameserver(0), "nameserver")] {
         assert!(server.terminate().success());
         copy_folder(server.data_dir(), &to.join(name), &["ballast", "lock"]);
     }
+    // A clean stop, without the boot id of the machine that records.
+    let covered = [&1u32.to_le_bytes()[..], &1u64.to_le_bytes(), &[0]].concat();
+    let custody = [&b"APMQ-RUN"[..], &crc32c(&covered).to_le_bytes(), &covered].concat();
+    std::fs::write(to.join("broker/custody"), custody).unwrap();
 }
