@@ -17,6 +17,7 @@ use apogeemq_protocol::wire::{ChangeInSync, Register};
 use futures_util::future::join_all;
 use prost::Message;
 use tokio::sync::watch;
+use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, interval, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -48,7 +49,7 @@ impl Simulated {
         me.settings.as_mut().unwrap().auto_failover = true;
         let heard = Arc::new(watch::Sender::default());
         let link =
-            |node: &Node| tokio::spawn(follow(node.address.clone(), me.clone(), heard.clone()));
+            |node: &Node| spawn_local(follow(node.address.clone(), me.clone(), heard.clone()));
         Self { links: nodes.iter().map(link).map(AbortOnDropHandle::new).collect(), heard }
     }
 
@@ -140,7 +141,7 @@ async fn row(count: u32) -> String {
     let started = Instant::now();
     brokers.iter_mut().filter(|it| it.heard.borrow().is_master).for_each(|it| it.links.clear());
     brokers.retain(|broker| !broker.links.is_empty());
-    assert_eq!(brokers.len() as u32, count - count / REPLICAS);
+    assert_eq!(brokers.len() as u32, count / REPLICAS);
     join_all(brokers.iter().map(|broker| broker.until(|heard| heard.is_master))).await;
     let failover = started.elapsed().as_millis();
     format!(
@@ -157,6 +158,6 @@ async fn main() {
          each broker | Memory, MB | Replacing every master, ms |\n|---|---|---|---|---|---|---|"
     );
     for count in if counts.is_empty() { vec![10, 100, 200] } else { counts } {
-        println!("{}", row(count).await);
+        println!("{}", LocalSet::new().run_until(row(count)).await);
     }
 }

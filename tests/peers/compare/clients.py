@@ -45,9 +45,11 @@ class Java:
         classes = f"{site.options.java}/classes/bench:{site.options.java}/jars/bench/*"
         self._log = site.folder("client") / "output.log"
         jvm = ["java", "-Xms1g", "-Xmx2g", "-XX:+UseParallelGC", f"-Duser.home={self._log.parent}"]
+        # Its sleeps then end as promptly as the timer of `apogee bench`.
+        prompt = ["sh", "-c", 'echo 1 >/proc/self/timerslack_ns; exec "$@"', "sh"]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [*jvm, "-cp", classes, "bench.Driver", library, address],
+                [*prompt, *jvm, "-cp", classes, "bench.Driver", library, address],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -1,6 +1,5 @@
 """What the machine gives a plain program."""
 
-import contextlib
 import os
 import socket
 import statistics
@@ -75,23 +74,25 @@ def _load(path: Path, until: float) -> None:
     path.unlink()
 
 
-def _lateness_ms(folder: Path) -> float:
-    """The p99 of a wake-up that is due every millisecond, which shows pauses of the whole machine."""
+def _lateness(folder: Path) -> Figures:
+    """Shows pauses of the whole machine, if this process may take real-time priority."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+    except PermissionError:
+        return {}
     started, children, late = time.monotonic(), [], []
     for number in range(2):
         children.append(os.fork())
         if children[-1] == 0:
             _load(folder / f"plain-{number}", started + 3)
             os._exit(0)
-    with contextlib.suppress(PermissionError):
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     for due in (started + 0.5 + step / 1000 for step in range(2000)):
         time.sleep(max(due - time.monotonic(), 0))
         late.append(time.monotonic() - due)
-    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
     for child in children:
         os.waitpid(child, 0)
-    return statistics.quantiles(late, n=100)[-1] * 1e3
+    return {"lateness_ms": statistics.quantiles(late, n=100)[-1] * 1e3}
 
 
 def limits(folder: Path, size: int) -> Figures:
@@ -99,5 +100,5 @@ def limits(folder: Path, size: int) -> Figures:
         "write_mb_per_second": write_rate(folder, size) / 1e6,
         "sync_ms": _sync_ms(folder),
         "round_trip_ms": _round_trip_ms(),
-        "lateness_ms": _lateness_ms(folder),
+        **_lateness(folder),
     }

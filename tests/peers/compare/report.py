@@ -127,6 +127,7 @@ def write(results: Results, docs: Path) -> None:
             {
                 "log_mb_per_second": "Filling the log with sends, until it is on disk, MB/s",
                 "plain_mb_per_second": "A plain write of as much, MB/s",
+                "share": "The first as a share of the second, of which the target is 80, %",
                 "restart_ms": "From `kill -9` in the middle of that to serving again, ms",
                 "calm_p99_ms": "Send p99 at 5,000 a second, ms",
                 "busy_p99_ms": "The same during a cold replay and retention, ms",

@@ -64,6 +64,7 @@ def _large_log(options: Options) -> Figures:
             filling.kill()
         os.sync()
         figures["log_mb_per_second"] = size / (time.monotonic() - began) / 1e6
+        figures["share"] = 100 * figures["log_mb_per_second"] / figures["plain_mb_per_second"]
 
         killed = time.monotonic()
         broker.start()
