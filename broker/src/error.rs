@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use apogeemq_node::BindError;
-use apogeemq_protocol::format::NewerFormat;
 use apogeemq_store::StoreError;
 use tokio::sync::watch;
 
@@ -32,14 +31,6 @@ pub enum BrokerError {
         found: String,
         /// The set in the settings.
         expected: String,
-    },
-    /// Its cluster has been upgraded past this release.
-    #[error("the log in {dir:?} is at {cause}")]
-    NewerFormat {
-        /// The data folder.
-        dir: PathBuf,
-        /// The two levels.
-        cause: NewerFormat,
     },
     /// A nameserver will not have it in the cluster.
     #[error("the nameserver at {nameserver} refused this broker: {reason}")]

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use apogeemq_node::{Accepted, Endpoint, Env};
-use apogeemq_protocol::format::{check_level, own_level};
 use apogeemq_store::{OnDamage, Options, Store, StoreError};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -53,9 +52,6 @@ impl Life {
         let monitor = &env.monitor;
         monitor.excuse("it is recovering its log");
         let (store, replayed) = open_store(config, env).await?;
-        // Recovery has checked the records that it applied, but not the undecided ones.
-        check_level(replayed.format_level(), own_level())
-            .map_err(|cause| BrokerError::NewerFormat { dir: config.data_dir.clone(), cause })?;
         let identity = replayed.identity().unwrap_or_default();
         if !identity.set.is_empty() && identity.set != config.name {
             return Err(BrokerError::WrongSet {

@@ -6,7 +6,7 @@ use apogeemq_protocol::QueueId;
 use prost::Message;
 
 use crate::state::stored::change::Kind;
-use crate::state::{is_half, is_pending, queue_of, stored};
+use crate::state::{check_understood, is_half, is_pending, queue_of, stored};
 
 /// Reads notes in the order of the log, and so learns the names of topics and groups.
 #[derive(Debug, Default)]
@@ -36,6 +36,7 @@ impl Notes {
     /// Learns the names in the state of a checkpoint or a snapshot.
     pub fn learn(&mut self, state: &[u8]) -> Result<(), UnknownNote> {
         let state = stored::SavedState::decode(state).map_err(|e| UnknownNote(e.to_string()))?;
+        check_understood(state.format_level).map_err(UnknownNote)?;
         self.topics.extend(state.topics.into_iter().map(|topic| (topic.id, topic.name)));
         self.groups.extend(state.groups.into_iter().map(|group| (group.id, group.name)));
         Ok(())
@@ -57,6 +58,9 @@ impl Notes {
         let note = stored::Note::decode(note).map_err(|error| UnknownNote(error.to_string()))?;
         let describe = |change: stored::Change| {
             let kind = change.kind.ok_or(UnknownNote("a change of an unknown kind".into()))?;
+            if let Kind::Catalog(change) = &kind {
+                check_understood(change.format_level).map_err(UnknownNote)?;
+            }
             let (kind, text, topics) = self.describe(kind);
             Ok(Change { kind, text, topics: topics.into_iter().map(|id| self.topic(id)).collect() })
         };

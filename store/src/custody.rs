@@ -42,6 +42,7 @@ pub(crate) struct Custody {
     file: Arc<dyn File>,
     path: PathBuf,
     boot_id: Option<String>,
+    was_stopped: bool,
     /// What the cluster has not been told yet.
     standing: Mutex<Standing>,
 }
@@ -51,7 +52,9 @@ impl Custody {
     pub fn take(folder: &Folder) -> Result<Self> {
         let (path, boot_id) = (folder.custody(), folder.fs.boot_id());
         let bytes = fs::read_whole(&*folder.fs, &path).during("read", &path)?;
-        let standing = match STAMP.unwrap(bytes.unwrap_or_default(), 1, &path).as_deref() {
+        let body = STAMP.unwrap(bytes.unwrap_or_default(), 1, &path);
+        let was_stopped = matches!(body.as_deref(), Ok([STOPPED, ..]));
+        let standing = match body.as_deref() {
             Ok([STOPPED, ..]) => Standing::Whole,
             Ok([RUNNING, boot @ ..])
                 if boot_id.as_ref().is_some_and(|id| id.as_bytes() == boot) =>
@@ -64,7 +67,7 @@ impl Custody {
             _ => Standing::Suspect,
         };
         let file = folder.fs.open_or_create(&path).during("open", &path)?;
-        let custody = Self { file, path, boot_id, standing: Mutex::new(standing) };
+        let custody = Self { file, path, boot_id, was_stopped, standing: Mutex::new(standing) };
         custody.doubt(standing)?;
         Ok(custody)
     }
@@ -98,6 +101,11 @@ impl Custody {
     /// Records that everything is synced, and that nothing more will be written.
     pub fn release(&self) -> Result<()> {
         if self.standing() == Standing::Whole { self.write(STOPPED) } else { Ok(()) }
+    }
+
+    /// For a start that gives up before it has written to the log.
+    pub fn give_back(&self) -> Result<()> {
+        if self.was_stopped { self.release() } else { Ok(()) }
     }
 
     /// In place, so that it works on a full disk.

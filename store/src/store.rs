@@ -90,6 +90,11 @@ impl Store {
                     custody.doubt(Standing::Cut)?;
                     salvage::drop_log(&folder, Leftovers::Keep)?;
                 }
+                (_, _, StoreError::Unsupported { .. }) => {
+                    // Or a reboot would make the log suspect to the release that can read it.
+                    _ = custody.give_back();
+                    return Err(error);
+                }
                 _ => return Err(error),
             }
             tracing::warn!(%error, "dropped the log from its damage on");

@@ -181,6 +181,6 @@ impl State {
 }
 
 /// A level is logged before any record that needs it, so this comes before anything is misread.
-fn check_understood(level: u32) -> Result<(), String> {
+pub(crate) fn check_understood(level: u32) -> Result<(), String> {
     check_level(level, own_level()).map_err(|newer| format!("it is at {newer}"))
 }

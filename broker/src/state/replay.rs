@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::stored::change::Kind;
-use super::{State, stored};
+use super::{State, check_understood, stored};
 
 /// A recovered log, split where it is known to be committed.
 #[derive(Debug, Default)]
@@ -34,18 +34,14 @@ impl Replayed {
         self.undecided_changes().map(version).fold(self.state.catalog_version, u64::max)
     }
 
-    /// The highest format level that the log has.
-    pub fn format_level(&self) -> u32 {
-        let level =
-            |change| if let Kind::Catalog(change) = change { change.format_level } else { 0 };
-        self.undecided_changes().map(level).fold(self.state.format_level, u32::max)
-    }
-
     fn undecided_changes(&self) -> impl Iterator<Item = Kind> {
-        let notes =
-            self.undecided.iter().filter_map(|record| stored::Note::decode(record.note()).ok());
-        notes.flat_map(|note| note.changes).filter_map(|change| change.kind)
+        self.undecided.iter().flat_map(changes_of)
     }
+}
+
+fn changes_of(record: &Record) -> impl Iterator<Item = Kind> + use<> {
+    let note = stored::Note::decode(record.note()).unwrap_or_default();
+    note.changes.into_iter().filter_map(|change| change.kind)
 }
 
 impl Replay for Replayed {
@@ -54,6 +50,12 @@ impl Replay for Replayed {
     }
 
     fn replay(&mut self, record: Record) -> Result<(), String> {
+        // Before it is known to be committed, or a next record of that level could pass for damage.
+        for change in changes_of(&record) {
+            if let Kind::Catalog(change) = change {
+                check_understood(change.format_level)?;
+            }
+        }
         while let Some(earlier) = self.undecided.front()
             && earlier.sequence() < record.commit_mark()
         {

@@ -122,17 +122,25 @@ fn a_record_of_a_later_kind_is_refused_by_its_level_and_so_is_a_backup() {
     let (holder, on_damage) = ("the test".into(), OnDamage::Refuse);
     let options = Options { segment_bytes: 1 << 20, holder, new_id: 0, on_damage };
     let (store, ()) = Store::open(Arc::new(OsFileSystem), broker.data_dir(), &options).unwrap();
-    // A note with a change whose kind has the number 100, and a record that commits it.
-    for note in [vec![10, 3, 0xA0, 6, 0], Vec::new()] {
-        let tip = store.tip();
-        let draft = Draft { epoch: tip.epoch, commit_mark: tip.next, note, ..Draft::default() };
-        store.append(&[Arc::new(Record::new(tip, draft))]).unwrap();
-    }
+    // A change whose kind has the number 100. Nothing says that the level's record is committed.
+    let (tip, note) = (store.tip(), vec![10, 3, 0xA0, 6, 0]);
+    let draft = Draft { epoch: tip.epoch, note, ..Draft::default() };
+    store.append(&[Arc::new(Record::new(tip, draft))]).unwrap();
     store.finish().unwrap();
     drop(store);
 
     broker.set_release(Release::This);
+    let files = || {
+        let names = ["custody", "synced", "log/00000000000000000000.log"];
+        names.map(|name| std::fs::read(broker.data_dir().join(name)).unwrap())
+    };
+    let before = files();
     broker.program().run().assert_exit(1).assert_stderr(&refusal());
+    assert!(files() == before, "the refused start changed a file");
+    for verb in ["verify", "dump"] {
+        let refused = cluster.apogee(["store", verb]).arg(broker.data_dir()).run();
+        refused.assert_exit(1).assert_stderr(&refusal());
+    }
     let verify = cluster.apogee(["backup", "verify"]).arg(&saved).run();
     assert!(!verify.assert_exit(1).assert_stderr(&refusal()).stderr.contains("damaged"));
 }

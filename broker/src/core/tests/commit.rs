@@ -54,7 +54,7 @@ fn under_async_flush_a_power_cut_loses_only_the_last_interval() {
 #[test]
 fn under_async_flush_a_few_megabytes_do_not_wait_for_the_interval() {
     let (mut rig, body) = (Rig::new(Flush::Async), "x".repeat(1 << 20));
-    (0..5).for_each(|_| _ = rig.send(0, &[&body]));
+    (0..5).for_each(|_| rig.send(0, &[&body]));
     assert_eq!(rig.after_power_loss().lag(), (4, 0, 0));
 }
 
