@@ -155,7 +155,7 @@ async fn main() {
     let counts: Vec<u32> = std::env::args().filter_map(|it| it.parse().ok()).collect();
     println!(
         "| Brokers | Until all are in sync, s | Idle CPU, % of a core | A new topic, ms | Its bytes to \
-         each broker | Memory, MB | Replacing every master, ms |\n|---|---|---|---|---|---|---|"
+         each broker, from all three | Memory, MB | Replacing every master, ms |\n|---|---|---|---|---|---|---|"
     );
     for count in if counts.is_empty() { vec![10, 100, 200] } else { counts } {
         println!("{}", LocalSet::new().run_until(row(count)).await);

@@ -6,12 +6,13 @@ from pathlib import Path
 from . import report
 from .machine import limits
 from .measure import measure
+from .pauses import measure_pauses
 from .results import Results
 from .servers import START, Mode
 from .shapes import measure_shapes
 from .site import Options
 
-PARTS = [*(mode.value for mode in Mode), "shapes", "machine", "report"]
+PARTS = [*(mode.value for mode in Mode), "shapes", "machine", "pauses", "report"]
 
 
 def main() -> None:
@@ -42,6 +43,8 @@ def main() -> None:
         elif part == "machine":
             size = 1024 * options.most_messages
             results.put("machine", [limits(scratch, size) for _ in range(options.runs)])
+        elif part == "pauses":
+            measure_pauses(options, results)
         elif part == "report":
             report.write(results, given.docs)
         else:

@@ -62,43 +62,9 @@ def _round_trip_ms() -> float:
     return median
 
 
-def _load(path: Path, until: float) -> None:
-    """Keeps a core busy, and writes and syncs 50 MB a second."""
-    chunk, due = os.urandom(1 << 20), time.monotonic()
-    with path.open("wb", buffering=0) as file:
-        while (now := time.monotonic()) < until:
-            if now >= due:
-                due += 0.02
-                file.write(chunk)
-                os.fdatasync(file.fileno())
-    path.unlink()
-
-
-def _lateness(folder: Path) -> Figures:
-    """Shows pauses of the whole machine, if this process may take real-time priority."""
-    try:
-        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
-    except PermissionError:
-        return {}
-    started, children, late = time.monotonic(), [], []
-    for number in range(2):
-        children.append(os.fork())
-        if children[-1] == 0:
-            _load(folder / f"plain-{number}", started + 3)
-            os._exit(0)
-    for due in (started + 0.5 + step / 1000 for step in range(2000)):
-        time.sleep(max(due - time.monotonic(), 0))
-        late.append(time.monotonic() - due)
-    os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
-    for child in children:
-        os.waitpid(child, 0)
-    return {"lateness_ms": statistics.quantiles(late, n=100)[-1] * 1e3}
-
-
 def limits(folder: Path, size: int) -> Figures:
     return {
         "write_mb_per_second": write_rate(folder, size) / 1e6,
         "sync_ms": _sync_ms(folder),
         "round_trip_ms": _round_trip_ms(),
-        **_lateness(folder),
     }

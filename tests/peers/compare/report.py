@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from .chart import bars
+from .pauses import LOADS
 from .results import Results, key
 from .shapes import LARGE_LOG, SHAPES
 from .works import (
@@ -116,7 +117,12 @@ def write(results: Results, docs: Path) -> None:
         [title, *(_spread(results.get(title, it)) for it in ("messages_per_second", "memory_mb"))]
         for title, _, _ in SHAPES
     )
+    pauses = (
+        [title, *(_spread(results.get(title, it)) for it in ("p99_ms", "late_percent"))]
+        for title in LOADS
+    )
     tables = {
+        "pauses": _table(["Beside it runs", "Its p99 lateness, ms", "Over 1 ms late, %"], pauses),
         "throughput": _comparison("Messages a second", rates, True),
         "cpu": _comparison("The brokers' CPU for each message, µs", cpu, False),
         "costs": _comparison("Less is better", _costs(results), False),
@@ -142,8 +148,6 @@ def write(results: Results, docs: Path) -> None:
                 "write_mb_per_second": "A sequential write of one run's size and a sync, MB/s",
                 "sync_ms": "Appending 1 KB and syncing it, ms",
                 "round_trip_ms": "A round trip of 1 KB between two processes on loopback, ms",
-                "lateness_ms": "p99 lateness of a real-time wake-up, while two plain programs "
-                "keep the cores busy and sync 100 MB/s, ms",
             },
         ),
     }
