@@ -28,6 +28,7 @@ pub(super) struct Message<'a> {
     pub is_half_lost: bool,
     pub cancellation: Cancellation,
     pub first_seen_at: Option<Duration>,
+    pub is_seen_once_steady: bool,
     /// Where it was seen, and where a receipt that binds says that it is.
     pub places: BTreeSet<&'a Place>,
 }
@@ -92,6 +93,7 @@ impl<'a> Facts<'a> {
                 {
                     Some(message) => {
                         message.first_seen_at.get_or_insert(at);
+                        message.is_seen_once_steady |= self.steady_at.is_some();
                         message.places.insert(place);
                     }
                     None => _ = self.strangers.insert((place, *label)),
@@ -119,6 +121,7 @@ impl<'a> Message<'a> {
             is_half_lost,
             cancellation,
             first_seen_at,
+            is_seen_once_steady: false,
             places,
         }
     }

@@ -53,6 +53,14 @@ fn check_kept(facts: &Facts<'_>, label: Label, message: &Message<'_>, found: &mu
 fn check_allowed(facts: &Facts<'_>, label: Label, message: &Message<'_>, found: &mut Findings) {
     let (Some(seen_at), places) = (message.first_seen_at, &message.places) else { return };
     let objection = match message.outcome {
+        // A power cut has undone the commit before its session could learn of it.
+        Some(Outcome::NotStored(_))
+            if matches!(message.terms.kind, Kind::Session(..))
+                && !message.stays()
+                && !message.is_seen_once_steady =>
+        {
+            None
+        }
         Some(Outcome::NotStored(why)) => Some(why.as_str()),
         _ if message.terms.kind == Kind::Half && message.commits != Some(true) => {
             Some("its transaction did not commit")

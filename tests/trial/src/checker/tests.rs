@@ -90,6 +90,23 @@ fn a_loss_counts_as_far_as_the_modes_promise() {
 }
 
 #[test]
+fn only_a_power_cut_excuses_a_delivery_from_a_session_that_did_not_commit() {
+    let objects = |promise, is_still_there: bool| {
+        let found = faults(promise, Party::default(), |it| {
+            let label =
+                it.send_unanswered(Terms { kind: Kind::Session("g".into(), vec![]), ..plain() });
+            it.take(label, at(1));
+            it.add(Event::Sent(label, Outcome::NotStored(String::new())));
+            it.add(Event::Steady);
+            is_still_there.then(|| it.add(Event::Seen(at(1), label)));
+        });
+        found.contains(&NotToBeDelivered)
+    };
+    assert!(!objects(NothingIsMadeUp, false));
+    assert!(objects(NothingIsMadeUp, true) && objects(NothingSeenIsLost, false));
+}
+
+#[test]
 fn where_no_send_may_fail_each_needs_its_answer() {
     let after = |outcome: Option<Outcome>, is_stored: bool| {
         faults(NoSendFails, Party::default(), |it| {
