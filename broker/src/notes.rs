@@ -58,9 +58,7 @@ impl Notes {
         let note = stored::Note::decode(note).map_err(|error| UnknownNote(error.to_string()))?;
         let describe = |change: stored::Change| {
             let kind = change.kind.ok_or(UnknownNote("a change of an unknown kind".into()))?;
-            if let Kind::Catalog(change) = &kind {
-                check_understood(change.format_level).map_err(UnknownNote)?;
-            }
+            kind.check_understood().map_err(UnknownNote)?;
             let (kind, text, topics) = self.describe(kind);
             Ok(Change { kind, text, topics: topics.into_iter().map(|id| self.topic(id)).collect() })
         };

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use apogeemq_node::Env;
-use apogeemq_protocol::format::{LATEST_LEVEL, check_level};
+use apogeemq_protocol::format;
 use apogeemq_protocol::wire::{BrokerSet, Inventory};
 
 use crate::Error;
@@ -99,7 +99,7 @@ impl Recovery {
 
 /// To write such a catalog again would drop what this release does not know.
 fn check_understood(level: u32) -> Result<(), Error> {
-    check_level(level, LATEST_LEVEL)
+    format::check_understood(level)
         .map_err(|newer| Error::Recovery(format!("the catalog is at {newer}")))
 }
 

@@ -37,6 +37,11 @@ pub struct NewerFormat {
     understood: u32,
 }
 
+/// Refuses a level that this process does not understand.
+pub fn check_understood(found: u32) -> Result<(), NewerFormat> {
+    check_level(found, own_level())
+}
+
 /// Refuses the level `found` to a reader of the level `understood`.
 pub fn check_level(found: u32, understood: u32) -> Result<(), NewerFormat> {
     let understood = understood.max(FIRST_LEVEL);

@@ -20,8 +20,7 @@ mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use apogeemq_protocol::format::{check_level, own_level};
-use apogeemq_protocol::{Epoch, GroupId, Sequence, Timestamp, TopicId};
+use apogeemq_protocol::{Epoch, GroupId, Sequence, Timestamp, TopicId, format};
 use apogeemq_store::{Pins, Record, Tip};
 use prost::Message;
 
@@ -49,6 +48,14 @@ pub(crate) mod stored {
     pub fn note_of(kinds: impl IntoIterator<Item = change::Kind>) -> Vec<u8> {
         let changes = kinds.into_iter().map(|kind| Change { kind: Some(kind) }).collect();
         prost::Message::encode_to_vec(&Note { changes })
+    }
+
+    impl change::Kind {
+        /// Refuses a change that raises the format level beyond this release's.
+        pub fn check_understood(&self) -> Result<(), String> {
+            let Self::Catalog(change) = self else { return Ok(()) };
+            super::check_understood(change.format_level)
+        }
     }
 
     impl Bindings {
@@ -145,16 +152,14 @@ impl State {
             }
         }
         for change in &changes {
+            change.check_understood()?;
             match change {
                 Kind::BeginEpoch(identity) => {
                     self.identity = Some(identity.clone());
                     self.end_temporaries();
                 }
                 Kind::Temporary(change) => self.change_temporary(change),
-                Kind::Catalog(change) => {
-                    check_understood(change.format_level)?;
-                    self.change_catalog(change);
-                }
+                Kind::Catalog(change) => self.change_catalog(change),
                 Kind::Settlement(settlement) => self.settle(settlement),
                 Kind::Expiry(expiry) => self.expire(expiry),
                 Kind::Numbering(numbering) => {
@@ -182,5 +187,5 @@ impl State {
 
 /// A level is logged before any record that needs it, so this comes before anything is misread.
 pub(crate) fn check_understood(level: u32) -> Result<(), String> {
-    check_level(level, own_level()).map_err(|newer| format!("it is at {newer}"))
+    format::check_understood(level).map_err(|newer| format!("it is at {newer}"))
 }

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 
 use apogeemq_store::{Record, Replay, Tip};
 use bytes::Bytes;
-
 use prost::Message;
 
 use super::stored::change::Kind;
-use super::{State, check_understood, stored};
+use super::{State, stored};
 
 /// A recovered log, split where it is known to be committed.
 #[derive(Debug, Default)]
@@ -51,11 +50,7 @@ impl Replay for Replayed {
 
     fn replay(&mut self, record: Record) -> Result<(), String> {
         // Before it is known to be committed, or a next record of that level could pass for damage.
-        for change in changes_of(&record) {
-            if let Kind::Catalog(change) = change {
-                check_understood(change.format_level)?;
-            }
-        }
+        changes_of(&record).try_for_each(|change| change.check_understood())?;
         while let Some(earlier) = self.undecided.front()
             && earlier.sequence() < record.commit_mark()
         {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use apogeemq_protocol::format::{check_level, own_level};
+use apogeemq_protocol::format::check_understood;
 use apogeemq_protocol::names::NameKind;
 use apogeemq_protocol::wire::{RaftMessage, Refusal};
 use bytes::Bytes;
@@ -91,7 +91,7 @@ impl Consensus {
     }
 
     fn check_format(&self, header: &RaftMessage) -> Result<(), Refusal> {
-        check_level(header.format_level, own_level()).map_err(|newer| {
+        check_understood(header.format_level).map_err(|newer| {
             conflict(self.left_behind.get_or_init(|| {
                 let reason = format!(
                     "nameserver {} cannot follow: the cluster is at {newer}",

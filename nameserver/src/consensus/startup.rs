@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use apogeemq_node::Env;
-use apogeemq_protocol::format::{check_level, own_level};
+use apogeemq_protocol::format;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
 
@@ -40,7 +40,7 @@ pub fn committed_catalog(contents: &Contents) -> Option<Catalog> {
 
 /// To go on would pass over commands that the others carry out, and drop what they have stored.
 pub(super) fn check_understood(dir: &Path, level: u32) -> Result<(), Error> {
-    check_level(level, own_level()).map_err(|cause| Error::NewerFormat { dir: dir.into(), cause })
+    format::check_understood(level).map_err(|cause| Error::NewerFormat { dir: dir.into(), cause })
 }
 
 impl Recovered {
