@@ -38,6 +38,13 @@ pub(crate) struct Writer {
 struct Active {
     file: Arc<dyn File>,
     allocated_bytes: u64,
+    has_asked_for_spare: bool,
+}
+
+impl Active {
+    fn new(file: Arc<dyn File>, allocated_bytes: u64) -> Self {
+        Self { file, allocated_bytes, has_asked_for_spare: false }
+    }
 }
 
 /// What the next sync has to do.
@@ -63,7 +70,7 @@ impl Writer {
         Self {
             segment_bytes,
             spare: Spare::default(),
-            appending: Mutex::new(Active { file, allocated_bytes: 0 }),
+            appending: Mutex::new(Active::new(file, 0)),
             unsynced: Mutex::new(Unsynced { end, ..Unsynced::default() }),
             syncing: Mutex::new(mark),
             synced: Mutex::new(end),
@@ -170,7 +177,7 @@ impl Writer {
         }
         let file = segment.state.write().cut(position, end);
         file.truncate(position).during("cut", &table.folder.segment(segment.first()))?;
-        *active = Active { file, allocated_bytes: position };
+        *active = Active::new(file, position);
         self.sync_also(table, &active.file).map(drop)
     }
 
@@ -227,7 +234,8 @@ impl Writer {
         if let Err(cause) = active.file.write(position, &parts) {
             return Err(cause).during("write", &table.folder.segment(segment.first()));
         }
-        if (position..end).contains(&(self.segment_bytes / 2)) {
+        if end > self.segment_bytes / 2 && !active.has_asked_for_spare {
+            active.has_asked_for_spare = true;
             self.spare.ask();
         }
 
@@ -271,7 +279,7 @@ impl Writer {
         unsynced.add(&file);
         unsynced.new_names = true;
         table.push(Segment::empty(start, file.clone()));
-        *active = Active { file, allocated_bytes };
+        *active = Active::new(file, allocated_bytes);
         Ok(())
     }
 }

@@ -35,6 +35,19 @@ fn a_half_full_segment_asks_for_the_next_and_a_stop_removes_the_last() {
 }
 
 #[test]
+fn a_start_in_the_second_half_of_a_segment_asks_again() {
+    let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(1));
+    let (store, _) = open_simulated(&fs).unwrap();
+    while fill(&store, &mut model, 1) == 0 {}
+    store.finish().unwrap();
+    drop(store);
+
+    let (store, _) = open_simulated(&fs).unwrap();
+    assert_eq!(fill(&store, &mut model, 1), 1);
+    assert_eq!(files_in(&fs, "/data/log").len(), 2, "one segment and its spare");
+}
+
+#[test]
 fn no_crash_loses_a_synced_record_or_leaves_a_spare() {
     for seed in 0..100 {
         let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(seed));
