@@ -32,6 +32,7 @@ pub(super) struct Header<'a>(pub &'a Command);
 
 /// The runs of one record.
 struct Gathered {
+    all_bytes: usize,
     /// What a run gets if clients spread their sends evenly over the queues, as they tend to.
     even_share_bytes: usize,
     targets: Vec<Target>,
@@ -313,6 +314,7 @@ impl Gathered {
     fn new(requests: &[Command], queues: u32) -> Self {
         let bytes: usize = requests.iter().map(|request| request.body.len()).sum();
         Self {
+            all_bytes: bytes,
             even_share_bytes: bytes / queues.max(1) as usize,
             targets: Vec::new(),
             runs: Vec::new(),
@@ -323,8 +325,8 @@ impl Gathered {
     fn run(&mut self, target: Target, bytes: usize) -> (usize, &mut RunBuilder) {
         let at = self.targets.iter().position(|it| *it == target).unwrap_or_else(|| {
             self.targets.push(target);
-            let more = if target.delay.is_none() { self.even_share_bytes } else { 0 };
-            self.runs.push(RunBuilder::with_capacity(bytes + more));
+            let share = if target.delay.is_none() { self.even_share_bytes } else { 0 };
+            self.runs.push(RunBuilder::with_capacity((bytes + share).min(self.all_bytes)));
             self.runs.len() - 1
         });
         (at, &mut self.runs[at])
