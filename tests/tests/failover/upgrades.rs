@@ -41,7 +41,7 @@ fn change_to(release: Release, cluster: &Cluster, number: usize) {
 }
 
 fn upgrade(cluster: &Cluster) -> Value {
-    cluster.apogee(["cluster", "upgrade", "--json"]).run().assert_success().json()
+    cluster.apogee(["cluster", "upgrade", "--yes", "--json"]).run().assert_success().json()
 }
 
 fn refusal() -> String {
@@ -64,8 +64,9 @@ fn servers_go_forward_and_back_under_load_until_the_cluster_is_upgraded() {
     // Each broker is master when its turn comes, so both releases lead and follow each other.
     change(Release::Next, &[0, 1, 2, 3, 4, 5]);
     cluster.apogee(["cluster", "status"]).run().assert_stderr("`apogee cluster upgrade` raises it");
+    cluster.apogee(["cluster", "upgrade"]).run().assert_exit(2).assert_stderr("pass --yes");
     change(Release::This, &[1, 3]);
-    let refused = cluster.apogee(["cluster", "upgrade"]).run();
+    let refused = cluster.apogee(["cluster", "upgrade", "--yes"]).run();
     refused
         .assert_exit(1)
         .assert_stderr(r#"not understood by nameserver 2, broker 0 of set "broker-a";"#);

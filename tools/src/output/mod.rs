@@ -77,7 +77,7 @@ pub fn note(text: impl Display) {
     }
 }
 
-/// The `--yes` of a command that destroys something.
+/// The `--yes` of a command that cannot be undone.
 #[derive(Debug, clap::Args)]
 pub struct Consent {
     /// Do not ask first
