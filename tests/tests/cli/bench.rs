@@ -56,6 +56,19 @@ fn any_size_and_window_work() {
 }
 
 #[test]
+fn a_burst_goes_to_one_topic() {
+    let cluster = Cluster::start();
+    let _bench = start_long_run(&cluster, "send --topics 2 --burst 1000000");
+    let topics = succeed(&cluster, "topic list --json").json();
+    let messages = |number: usize| {
+        let show = format!("topic show {} --json", topics["topics"][number]["name"].as_str()?);
+        succeed(&cluster, &show).json()["messages"].as_u64()
+    };
+    wait_until("the first topic's third message", || messages(0) >= Some(3));
+    assert_eq!(messages(1), Some(0));
+}
+
+#[test]
 fn sends_take_turns_over_topics_and_clients() {
     let cluster = Cluster::builder().monitored().start();
     let bench = start_long_run(&cluster, "send --topics 3 --clients 20");

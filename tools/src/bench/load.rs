@@ -21,8 +21,9 @@ const STRIDE: u64 = 65_537;
 
 /// What to send, and how fast.
 pub struct Load {
-    /// They take turns.
+    /// They take turns of `burst` messages.
     pub producers: Vec<Producer>,
+    pub burst: usize,
     pub guarantee: Guarantee,
     pub messages: u64,
     pub size: usize,
@@ -68,7 +69,9 @@ impl Load {
         let mut sent = Sent { latencies: Latencies::new(), fingerprint: 0 };
         let mut pending = InOrder::<Instant, PendingSend>::new();
         let mut alarm = Alarm::new().map_err(Failure::new)?;
-        for (number, producer) in (0..self.messages).zip(self.producers.iter().cycle()) {
+        let turns =
+            self.producers.iter().cycle().flat_map(|it| std::iter::repeat_n(it, self.burst));
+        for (number, producer) in (0..self.messages).zip(turns) {
             while pending.len() >= self.in_flight {
                 sent.record(pending.next().await, Instant::now())?;
             }

@@ -92,6 +92,9 @@ pub struct Spread {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
     clients: u32,
+    /// How many messages make one turn of a topic or a client
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    burst: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -106,8 +109,8 @@ enum Kind {
 
 impl Bench {
     pub async fn run(self, global: &Global) -> Result<(), Failure> {
-        let plain = |paced| Spread { paced, topics: 1, clients: 1 };
-        let (kind, Spread { paced: Paced { shape, rate }, topics, clients }) = match self {
+        let plain = |paced| Spread { paced, topics: 1, clients: 1, burst: 1 };
+        let (kind, Spread { paced: Paced { shape, rate }, topics, clients, burst }) = match self {
             Self::Send(spread) => (Kind::Send, spread),
             Self::Consume(shape) => (Kind::Consume, plain(Paced { shape, rate: None })),
             Self::Read(shape) => (Kind::Read, plain(Paced { shape, rate: None })),
@@ -152,8 +155,8 @@ impl Bench {
                 MissingSets::new(&found.unreachable).check("the figures would mislead")?;
                 producers.push(client.producer(topic).guarantee(guarantee.into()));
             }
-            let load =
-                Load { producers, guarantee, messages, size, in_flight, rate, noise: noise(size) };
+            let (burst, noise) = (burst as usize, noise(size));
+            let load = Load { producers, burst, guarantee, messages, size, in_flight, rate, noise };
             Run { kind, load, scratch: &scratch, client: &connected[0], global }.measure().await
         };
         let printed = (stop.run_until_cancelled(measure).await)
