@@ -14,6 +14,7 @@ use crate::producer::Delay;
 /// # use apogeemq_client::Message;
 /// let message = Message::new("paid").tag("payment").key("order-17").property("region", "eu");
 /// assert_eq!(message.get_property("region"), Some("eu"));
+/// assert!(message.get_keys().eq(["order-17"]));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]

@@ -66,6 +66,8 @@ async fn each_kind_routes_by_the_tag_and_a_group_takes_a_message_once() {
 async fn headers_route_by_all_or_any_of_the_properties() {
     let (_cluster, client) = start().await;
     let headers = vec![("format".to_owned(), Some("pdf".to_owned())), ("urgent".to_owned(), None)];
+    assert_eq!(Binding::all_headers([("format", "pdf")]), Binding::AllHeaders(headers[..1].into()));
+    assert_eq!(Binding::any_header([("format", "pdf")]), Binding::AnyHeader(headers[..1].into()));
     client.admin().bind("all", TOPIC, [Binding::AllHeaders(headers.clone())]).await.unwrap();
     client.admin().bind("any", TOPIC, [Binding::AnyHeader(headers)]).await.unwrap();
     for message in [

@@ -101,3 +101,14 @@ fn the_blocking_facade_does_the_main_job() {
     let delivery = connect().unwrap().subscribe(GROUP, TOPIC).unwrap().receive(DEADLINE).unwrap();
     assert_eq!(delivery.map(|d| (text(&d).to_owned(), d.attempt())), Some(("two".into(), 1)));
 }
+
+#[test]
+fn a_blocking_temporary_consumer_gets_only_what_comes_after_it() {
+    let cluster = Cluster::start();
+    let builder = Client::builder(cluster.addresses()).timeout(DEADLINE);
+    let client = blocking::Client::connect_with(builder).unwrap();
+    client.producer(TOPIC).send(Message::new("before")).unwrap();
+    let mut consumer = client.subscribe_temporary(|it| it.topic(TOPIC)).unwrap();
+    client.producer(TOPIC).send(Message::new("after")).unwrap();
+    assert_eq!(text(&consumer.receive(DEADLINE).unwrap().unwrap()), "after");
+}

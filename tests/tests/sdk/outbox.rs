@@ -424,6 +424,17 @@ async fn a_disk_that_fails_stops_the_outbox_and_says_so() {
 }
 
 #[test]
+fn until_a_nameserver_has_answered_the_assumed_limit_holds() {
+    let (cluster, folder) = (Cluster::builder().build(), tempdir().unwrap());
+    let client =
+        blocking::Client::connect_in_background(Client::builder(cluster.addresses())).unwrap();
+    let outbox = client.outbox(folder.path(), |it| it.assume_max_body_bytes(100)).unwrap();
+    assert_eq!(outbox.send(TOPIC, Message::new(vec![0; 100])).unwrap().status_name(), "KEPT");
+    let error = outbox.send(TOPIC, Message::new(vec![0; 101])).unwrap_err();
+    assert!(error.to_string().contains("101"), "{error}");
+}
+
+#[test]
 fn a_blocking_client_has_an_outbox_too() {
     let (cluster, folder) = (Cluster::builder().build(), tempdir().unwrap());
     let client =

@@ -34,6 +34,21 @@ async fn rounds_with_no_producer_do_not_count() {
 }
 
 #[tokio::test]
+async fn a_check_names_its_transaction() {
+    let cluster = eager(3).start();
+    let (client, (tell, mut told)) = (connect(&cluster).await, tokio::sync::mpsc::channel(1));
+    let checker = move |check: apogeemq_client::Check| {
+        _ = tell.try_send(check.transaction_id().clone());
+        async { Ok(CheckAnswer::Commit) }
+    };
+    let producer = client.transactional_producer(GROUP, TOPIC).build(checker).await.unwrap();
+    let producer = producer.check_after(Duration::from_secs(1));
+    let id = producer.begin(numbered(0)).await.unwrap().id();
+    wait_for_state(&client, &id, TransactionState::Committed).await;
+    assert_eq!(told.recv().await, Some(id));
+}
+
+#[tokio::test]
 async fn an_error_a_panic_and_a_time_out_count_as_unknown_until_it_is_parked() {
     let cluster = eager(4).start();
     let (client, calls) = (connect(&cluster).await, Arc::new(AtomicU32::new(0)));
