@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from . import report
+from .large_log import measure_large_log
 from .machine import limits
 from .measure import measure
 from .pauses import measure_pauses
@@ -12,7 +13,7 @@ from .servers import START, Mode
 from .shapes import measure_shapes
 from .site import Options
 
-PARTS = [*(mode.value for mode in Mode), "shapes", "machine", "pauses", "report"]
+PARTS = [*(mode.value for mode in Mode), "shapes", "large-log", "machine", "pauses", "report"]
 
 
 def main() -> None:
@@ -40,6 +41,8 @@ def main() -> None:
     for part in given.parts:
         if part == "shapes":
             measure_shapes(options, results)
+        elif part == "large-log":
+            measure_large_log(options, results)
         elif part == "machine":
             size = 1024 * options.most_messages
             results.put("machine", [limits(scratch, size) for _ in range(options.runs)])

@@ -40,12 +40,15 @@ def _warm_up(options: Options, client: Client, job: str, work: Work, seconds: fl
     if work.reads:
         messages = options.most_messages
     while True:
+        # The run that sets the size starts as a timed one does, with no dirty pages.
+        if is_last := time.monotonic() > deadline:
+            os.sync()
         figures = client.run(job, messages)
         rate = work.rate or figures["messages_per_second"]
         earlier = messages
         if not work.reads:
             messages = int(min(rate * options.seconds, options.most_messages, 10 * messages))
-        if time.monotonic() > deadline and messages < 2 * earlier:
+        if is_last and messages < 2 * earlier:
             return messages
 
 

@@ -4,6 +4,7 @@ import bisect
 import os
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 
 from .site import Server
@@ -24,6 +25,13 @@ def memory_mb(server: Server) -> float:
 def _cpu_seconds(server: Server) -> float:
     fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def machine_ticks() -> Counter[str]:
+    """What all cores have done so far. Stolen time is what a host has kept from them."""
+    *ticks, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    idle = ticks[3] + ticks[4]
+    return Counter(busy=sum(ticks) - idle, idle=idle, stolen=stolen)
 
 
 class Meter:

@@ -24,17 +24,18 @@ with open("plain", "wb", buffering=0) as file:
 # A title, and a job with its messages or else the plain programs.
 LOADS: dict[str, tuple[str, int] | list[str]] = {
     "Nothing": [],
-    "Two plain loops, and a program that syncs 100 MB/s": [SPIN, SPIN, WRITE],
+    "A plain program that syncs 100 MB/s": [WRITE],
+    "The same, and two busy loops": [SPIN, SPIN, WRITE],
     "ApogeeMQ, at 100,000 sends a second": ("send --rate 100000", 300_000),
     "ApogeeMQ, with pipelined sends": ("send", 1_500_000),
 }
 
 
-def _witness() -> Figures:
+def witness(delay: float, seconds: float) -> Figures:
     """Wakes every millisecond at real-time priority, which no other process can delay."""
     os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
-    started, late = time.monotonic(), []
-    for due in (started + 0.5 + step / 1000 for step in range(2000)):
+    started, late = time.monotonic() + delay, []
+    for due in (started + step / 1000 for step in range(int(1000 * seconds))):
         time.sleep(max(due - time.monotonic(), 0))
         late.append(1e3 * (time.monotonic() - due))
     os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
@@ -52,7 +53,7 @@ def _under(site: Site, load: tuple[str, int] | list[str]) -> Figures:
         for command in commands:
             started = subprocess.Popen(command, cwd=site.root, stdout=subprocess.DEVNULL)
             running.enter_context(started)
-        return _witness()
+        return witness(0.5, 2)
 
 
 def measure_pauses(options: Options, results: Results) -> None:

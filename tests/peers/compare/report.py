@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import median
 
 from .chart import bars
+from .large_log import FILLS, NO_BROKER, PHASES, RESTART, pauses_during
 from .pauses import LOADS
 from .results import Results, key
-from .shapes import LARGE_LOG, SHAPES
+from .shapes import SHAPES
 from .works import (
-    BATCHES,
     LATENCY,
     MEMORY_TARGETS,
     PAUSE,
@@ -42,7 +42,7 @@ def _spread(runs: list[float]) -> str:
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:
     """Without the rows that have not been measured."""
-    lines = ["| " + " | ".join(row) + " |" for row in [header, *rows] if row[1]]
+    lines = ["| " + " | ".join(row) + " |" for row in [header, *rows] if any(row[1:])]
     if len(lines) == 1:
         return "No figures have been recorded."
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
@@ -68,7 +68,7 @@ def _comparison(title: str, rows: list[Row], more_is_better: bool) -> str:
         ]
         for row in rows
     ]
-    return _table(header, cells)
+    return _table(header, (row for row in cells if row[1]))
 
 
 def _chart(title: str, rows: list[Row]) -> str:
@@ -78,7 +78,7 @@ def _chart(title: str, rows: list[Row]) -> str:
             {NAMES[it]: (median(runs[it]), _number(median(runs[it]))) for it in runs if runs[it]},
         )
         for name, runs, _ in rows
-        if runs["apogee"] and name != BATCHES
+        if runs["apogee"]
     ]
     return bars(title, groups)
 
@@ -106,6 +106,25 @@ def _facts(results: Results, name: str, titles: dict[str, str]) -> str:
     return _table(["What", "Figure"], rows)
 
 
+def _grid(results: Results, corner: str, names: Iterable[str], titles: dict[str, str]) -> str:
+    rows = ([name, *(_spread(results.get(name, figure)) for figure in titles)] for name in names)
+    return _table([corner, *titles.values()], rows)
+
+
+def _replay(results: Results) -> str:
+    header = ["When", "Send p50, ms", "Send p99, ms", "The witness's p99, ms"]
+    rows = (
+        [
+            phase,
+            *(_spread(results.get(phase, it)) for it in ("p50_ms", "p99_ms")),
+            _spread(results.get(pauses_during(phase), "p99_ms")),
+            *(_spread(results.get(phase, it)) for it in ("read_mb", "removed_segments")),
+        ]
+        for phase in (*PHASES, NO_BROKER)
+    )
+    return _table([*header, "Read from disk, MB", "Segments removed"], rows)
+
+
 def write(results: Results, docs: Path) -> None:
     """Replaces what lies between `<!-- name -->` and `<!-- end -->` in the page."""
     rates = [_row(results, it, "messages_per_second", it.targets) for it in THROUGHPUT]
@@ -113,34 +132,42 @@ def write(results: Results, docs: Path) -> None:
         _row(results, it, "cpu_us", {"rocketmq": STOCK_CPU_TARGET} if it is STOCK else {})
         for it in THROUGHPUT
     ]
-    shapes = (
-        [title, *(_spread(results.get(title, it)) for it in ("messages_per_second", "memory_mb"))]
-        for title, _, _ in SHAPES
-    )
-    pauses = (
-        [title, *(_spread(results.get(title, it)) for it in ("p99_ms", "late_percent"))]
-        for title in LOADS
-    )
     tables = {
-        "pauses": _table(["Beside it runs", "Its p99 lateness, ms", "Over 1 ms late, %"], pauses),
+        "pauses": _grid(
+            results,
+            "Beside it runs",
+            LOADS,
+            {"p99_ms": "Its p99 lateness, ms", "late_percent": "Over 1 ms late, %"},
+        ),
         "throughput": _comparison("Messages a second", rates, True),
         "cpu": _comparison("The brokers' CPU for each message, µs", cpu, False),
         "costs": _comparison("Less is better", _costs(results), False),
-        "shapes": _table(["Work", "Messages a second", "The broker's memory, MB"], shapes),
-        "large log": _facts(
+        "shapes": _grid(
             results,
-            LARGE_LOG,
+            "Work",
+            (title for title, _, _ in SHAPES),
             {
-                "log_mb_per_second": "Filling the log with sends, until it is on disk, MB/s",
-                "plain_mb_per_second": "A plain write of as much, MB/s",
-                "share": "The first as a share of the second, of which the target is 80, %",
-                "restart_ms": "From `kill -9` in the middle of that to serving again, ms",
-                "calm_p99_ms": "Send p99 at 5,000 a second, ms",
-                "busy_p99_ms": "The same during a cold replay and retention, ms",
-                "replayed_mb": "What the broker read from the disk meanwhile, MB",
-                "removed_segments": "The segments that it removed meanwhile",
+                "messages_per_second": "Messages a second",
+                "cpu_us": "The broker's CPU for each, µs",
+                "memory_mb": "Its memory, MB",
             },
         ),
+        "filling": _grid(
+            results,
+            "Filling it with",
+            FILLS,
+            {
+                "mb_per_second": "Written, MB/s",
+                "plain_mb_per_second": "A plain write just before, MB/s",
+                "share": "Share, % (target 80)",
+                "busy": "Cores busy, %",
+                "stolen": "Stolen by the host, %",
+            },
+        ),
+        "restart": _facts(
+            results, RESTART, {"ms": "From a start after `kill -9` at work to serving again, ms"}
+        ),
+        "replay": _replay(results),
         "machine": _facts(
             results,
             "machine",

@@ -24,4 +24,4 @@ class Results:
         self._path.write_text(json.dumps(self._runs, indent=1))
 
     def get(self, name: str, figure: str) -> list[float]:
-        return [run[figure] for run in self._runs.get(name, []) if figure in run]
+        return [run[figure] for run in self._runs.get(name, [])]
