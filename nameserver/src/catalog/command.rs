@@ -120,6 +120,24 @@ pub enum Action {
     Upgrade(u32),
 }
 
+impl Action {
+    /// Whether it is one with which services and brokers make sure, as they start, that something exists.
+    pub fn only_ensures(&self) -> bool {
+        use Action::*;
+        matches!(
+            self,
+            UseTopic(_)
+                | UseTopicUpTo(_)
+                | UseStandardTopic(_)
+                | CreateTopic(_)
+                | CreateGroup(_)
+                | Subscribe(_)
+                | Bind(_)
+                | Register(_)
+        )
+    }
+}
+
 /// What a process has found as the master of its set.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct UsageReport {

@@ -105,14 +105,15 @@ impl Service {
         }
     }
 
-    /// Returns once the catalog here shows the effect of `action`. One that has nothing to change
-    /// needs no quorum. One that is refused does, because this nameserver may only be behind.
+    /// Returns once the catalog here shows the effect of `action`. Only to ensure what is there
+    /// needs no quorum. Any other verdict does, because this nameserver may only be behind.
     async fn change(&self, action: Action) -> Result<(), Refusal> {
+        let only_ensures = action.only_ensures();
         let (command, deadline) = (self.command(action), Instant::now() + QUORUM_WAIT);
         let mut current = self.consensus.refresh().await;
         loop {
             match self.plan(&command) {
-                Ok(changes) if changes.is_empty() => return Ok(()),
+                Ok(changes) if changes.is_empty() && (current || only_ensures) => return Ok(()),
                 Err(refusal) if current || refusal.code() == RefusalCode::Invalid => {
                     return Err(refusal);
                 }

@@ -120,9 +120,13 @@ async fn without_a_quorum_even_after_a_restart_only_changes_are_refused() {
     let again = payload!(Registered, caller.ask(Ask::Register(broker("a"))).await);
     assert_eq!((again.epoch, again.cluster_id), (1, registered.cluster_id));
     assert_eq!(caller.cluster().await.leader, None);
-    let asks = [create_group("refused"), delete_topic("unknown"), get_route("unknown", false)];
+    // The others may have paused it.
+    let resume = Ask::PauseGroup(PauseGroup { name: "g".into(), paused: false });
+    let asks =
+        [create_group("refused"), delete_topic("unknown"), resume, get_route("unknown", false)];
     let answers = join_all(asks.map(async |ask| nodes[0].caller().await.ask(ask).await)).await;
-    let [change, doubtful, read] = answers.try_into().unwrap();
+    let [change, doubtful, idle, read] = answers.try_into().unwrap();
+    assert_refused(idle, RefusalCode::Unavailable, "no quorum");
     assert_refused(change, RefusalCode::Unavailable, "no quorum: 2 of the 3");
     assert_refused(doubtful, RefusalCode::Unavailable, "no quorum");
     assert_refused(read, RefusalCode::UnknownTopic, "");
