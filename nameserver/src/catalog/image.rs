@@ -10,9 +10,10 @@ use prost::Message;
 use super::nameservers::{MAX_NAMESERVERS, check_nameserver};
 use super::{COUNTER_CEILING, Catalog, Change, Process, SetRecord, counters};
 
-/// Above the largest item that the settings allow. An item takes more memory decoded than encoded,
-/// so a peer must not be able to make one of any size.
-const MAX_ITEM_BYTES: usize = 16 << 20;
+/// Above the largest item that the settings allow, which is a group with 16 MiB of filters and 2 MiB
+/// of bindings. An item takes more memory decoded than encoded, so a peer must not be able to make
+/// one of any size.
+const MAX_ITEM_BYTES: usize = 24 << 20;
 
 #[derive(PartialEq, prost::Message)]
 struct Head {
