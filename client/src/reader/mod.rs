@@ -120,7 +120,11 @@ impl Reader {
             return Err(Error::invalid("a reader without a group cannot commit"));
         }
         let deadline = self.client.core.context.deadline();
-        let commits = self.cursors.iter_mut().map(|cursor| cursor.commit(deadline));
+        self.catch_up();
+        // A set that has been removed has taken its queues with it.
+        let is_there = |set| self.route.shares.iter().any(|share| share.set == set);
+        let cursors = self.cursors.iter_mut().filter(|cursor| is_there(cursor.source.set.clone()));
+        let commits = cursors.map(|cursor| cursor.commit(deadline));
         let results = join_all(commits).await;
         let mut errors = results.iter().filter_map(|result| result.as_ref().err());
         if let Some(reset) = errors.find(|error| error.refusal_code() == Some(RefusalCode::Reset)) {

@@ -98,3 +98,24 @@ async fn only_the_keys_of_a_removed_set_move_and_none_is_reordered() {
     assert!(rounds.values().all(|rounds| *rounds == [0, 1, 2, 3]), "{rounds:?}");
     consumer.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_reader_commits_the_other_sets_once_one_has_been_removed() {
+    let (cluster, client) = start_sets(2).await;
+    let (admin, producer) = (client.admin(), client.producer(TOPIC));
+    let keyed = |key: u32| producer.send(Message::new("x").order_key(key.to_string()));
+    let receipts = try_join_all((0..40).map(keyed)).await.unwrap();
+    assert!(receipts.iter().any(|receipt| receipt.broker() == "broker-b"));
+    let mut reader = client.reader(TOPIC).group(GROUP).open().await.unwrap();
+    take(&mut reader, 40).await;
+
+    cluster.broker(1).kill();
+    let is_removed = async || admin.remove_set("broker-b", true).await.is_ok();
+    wait_until_async("the removal", is_removed).await;
+    wait_until_async("the new route", async || {
+        admin.topic(TOPIC).await.unwrap().unreachable.is_empty()
+    })
+    .await;
+    within_deadline("the commit", reader.commit()).await.unwrap();
+    assert_eq!(admin.lag(Some(GROUP), None).await.unwrap().total(), Some(0));
+}
