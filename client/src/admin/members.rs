@@ -61,15 +61,15 @@ impl Admin {
     pub async fn elect_master(&self, set: &str, broker_id: u32, force: bool) -> Result<(), Error> {
         NameKind::BrokerSet.check(set)?;
         let elect = wire::ElectMaster { set: set.into(), broker_id, force };
-        self.change(request::Kind::ElectMaster(elect)).await
+        self.nameservers().change_once(request::Kind::ElectMaster(elect)).await
     }
 
-    /// Forgets a broker that is not alive. The last in-sync copy of a set on which a topic has
-    /// queues needs `force`, and its messages are then given up.
+    /// Forgets a broker that is not alive. In a set on which a topic has queues, the last in-sync
+    /// copy, or one that leaves only suspect ones, needs `force`. What only it holds is given up.
     pub async fn remove_broker(&self, set: &str, broker_id: u32, force: bool) -> Result<(), Error> {
         NameKind::BrokerSet.check(set)?;
         let remove = wire::RemoveBroker { set: set.into(), broker_id, force };
-        self.change(request::Kind::RemoveBroker(remove)).await
+        self.nameservers().change_once(request::Kind::RemoveBroker(remove)).await
     }
 
     /// Adds a nameserver to the Raft group. It is started with `--join`.

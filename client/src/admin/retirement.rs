@@ -144,7 +144,7 @@ impl Admin {
         NameKind::BrokerSet.check(set)?;
         let grounds = if force { Grounds::Force(true) } else { self.find_empty(set).await? };
         let remove = wire::RemoveSet { set: set.into(), grounds: Some(grounds) };
-        self.change(request::Kind::RemoveSet(remove)).await
+        self.nameservers().change_once(request::Kind::RemoveSet(remove)).await
     }
 
     async fn find_empty(&self, set: &str) -> Result<Grounds, Error> {

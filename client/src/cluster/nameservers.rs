@@ -84,6 +84,19 @@ impl Nameservers {
         }
     }
 
+    /// Makes a change that, once made, is a conflict to make again.
+    pub async fn change_once(&self, kind: request::Kind) -> Result<(), Error> {
+        let (deadline, mut doubt) = (self.link.context.deadline(), false);
+        match self.ask_noting_doubt::<wire::Done>(kind, deadline, &mut doubt).await {
+            Err(Error::Refused { code: RefusalCode::Conflict, reason }) if doubt => {
+                let reason =
+                    format!("an answer was lost, and the change may have been made: {reason}");
+                Err(Error::Refused { code: RefusalCode::OutcomeUnknown, reason })
+            }
+            result => result.map(drop),
+        }
+    }
+
     async fn ask_noting_doubt<T: FromReply>(
         &self,
         kind: request::Kind,

@@ -101,6 +101,20 @@ async fn a_deletion_whose_answer_was_lost_does_not_fail_on_its_own_success() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_conflict_after_a_lost_answer_does_not_claim_that_nothing_happened() {
+    let mut rig = Rig::new().await;
+    let (mut other, admin) = (rig.network.host("ns:2"), rig.client.admin());
+    let servers = async {
+        rig.nameserver.asked().await;
+        rig.nameserver.set(Mode::Down);
+        other.asked().await.refuse(RefusalCode::Conflict, "it has a live master");
+    };
+    let error = tokio::join!(admin.elect_master("a", 1, true), servers).0.unwrap_err();
+    assert_eq!(error.refusal_code(), Some(apogeemq_client::RefusalCode::OutcomeUnknown));
+    assert!(error.to_string().contains("it has a live master"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_broker_that_does_not_know_the_topic_has_the_route_asked_for_again() {
     let mut rig = Rig::new().await;
     let mut broker = rig.network.host("a:1");
