@@ -7,7 +7,6 @@ use crate::error::Result;
 use crate::found::Found;
 use crate::index::{id_hash, key_hash};
 use crate::record::Record;
-use crate::segment::Scanner;
 use crate::segment_state::Segment;
 use crate::store::Store;
 
@@ -71,28 +70,21 @@ impl Store {
 
     /// The positions of the records that may hold a match.
     fn candidates(&self, segment: &Segment, topic: TopicId, needle: &Needle) -> Result<Vec<u32>> {
-        let live = segment.state.read().live.as_ref().map(|live| live.file.clone());
-        let Some(file) = live else {
-            let positions =
-                self.table.ask_index(segment, |index| index.positions_of(needle.hash(topic)))?;
-            return self.table.check(segment).map(|()| positions);
-        };
-        let (end, mut positions) = (segment.extent().end.next, Vec::new());
-        let mut scanner = Scanner::from_start(&*file, self.table.path_of(segment), segment.start);
-        while let Some((position, record)) = scanner.next_before(end)? {
-            let mut runs = record.runs().filter(|(_, placement, _)| placement.queue.topic == topic);
-            if runs.any(|(run, ..)| run.entries().any(|entry| needle.matches(entry))) {
-                positions.push(position as u32);
-            }
+        if let Some(live) = &segment.state.read().live {
+            return Ok(live.index.positions_of(topic));
         }
-        Ok(positions)
+        let positions =
+            self.table.ask_index(segment, |index| index.positions_of(needle.hash(topic)))?;
+        self.table.check(segment).map(|()| positions)
     }
 }
 
 /// The matching messages of a record, oldest first.
 fn matches_in(record: &Record, topic: TopicId, needle: &Needle) -> Vec<Found> {
     let mut matches = Vec::new();
-    for whole in Found::all_in(record).filter(|found| found.queue.topic == topic) {
+    let has_any = |found: &Found| found.run.entries().any(|entry| needle.matches(entry));
+    for whole in Found::all_in(record).filter(|found| found.queue.topic == topic && has_any(found))
+    {
         let singles = (0..).zip(whole.run.clone().into_singles());
         matches.extend(
             singles

@@ -44,9 +44,8 @@ fn ids_with_key(
             continue;
         }
         topics.insert(topic);
-        // The search stops short of a message that would not fit, and a message may be this large.
         let bytes: usize = found.iter().map(|found| found.run.size()).sum();
-        more |= found.len() == MAX_KEY_HITS || bytes > MAX_BYTES / 4 * 3;
+        more |= found.len() == MAX_KEY_HITS || bytes >= MAX_BYTES;
         hits.extend(found.iter().map(|found| (found.sequence, found.run.first().0.id())));
         hits.sort_by_key(|(sequence, _)| Reverse(*sequence));
         let mut seen = BTreeSet::new();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use apogeemq_protocol::{QueueId, Sequence, Timestamp};
+use apogeemq_protocol::{QueueId, Sequence, Timestamp, TopicId};
 
 use super::{DueKey, DueRun, DueSpan, Probe, Reached, RunEntry};
 use crate::record::Record;
@@ -12,7 +12,7 @@ use crate::segment::SegmentHeader;
 const WAYPOINT_SPACING_BYTES: u32 = 64 << 10;
 
 /// Runs, due times and sequence numbers only. Ids and keys would cost work for each message on the write
-/// path, so a look-up of those reads the segment instead.
+/// path, so a look-up of those reads all of their topic's records instead.
 #[derive(Debug, Default)]
 pub(crate) struct LiveIndex {
     pub(super) queues: BTreeMap<QueueId, Vec<RunEntry>>,
@@ -61,6 +61,13 @@ impl LiveIndex {
     /// Every run, in the order of queues and offsets.
     pub fn all_runs(&self) -> Vec<RunEntry> {
         self.queues.values().flatten().copied().collect()
+    }
+
+    /// Of the records that have a run of `topic`, in order.
+    pub fn positions_of(&self, topic: TopicId) -> Vec<u32> {
+        let queues = QueueId { topic, number: 0 }..=QueueId { topic, number: u32::MAX };
+        let runs = self.queues.range(queues).flat_map(|(_, runs)| runs);
+        BTreeSet::from_iter(runs.map(|run| run.position)).into_iter().collect()
     }
 
     pub fn due_span(&self) -> DueSpan {

@@ -1,4 +1,4 @@
-use apogeemq_protocol::{QueueOffset, Sequence, Timestamp, TopicId};
+use apogeemq_protocol::{QueueId, QueueOffset, Sequence, Timestamp, TopicId};
 use apogeemq_store::fs::SimulatedFileSystem;
 use apogeemq_store::{Found, Needle, Options, Store};
 
@@ -93,6 +93,21 @@ fn a_key_gives_its_topics_committed_messages_newest_first() {
         assert_eq!(ids("key-3", 2), expected[..2]);
         assert_eq!(ids("key-9", 1000), []);
     });
+}
+
+#[test]
+fn a_search_of_the_open_segment_reads_no_other_topics_records() {
+    let (fs, mut model) = (SimulatedFileSystem::default(), Model::new(4));
+    let (store, _) = open_simulated(&fs).unwrap();
+    let [wanted, other] = [1, 2].map(|id| QueueId { topic: TopicId(id), number: 0 });
+    let records = [model.make(&[other]), model.make(&[wanted])];
+    store.append(&records).unwrap();
+    crate::rig::flip(&fs, &crate::rig::files_in(&fs, "/data/log")[0], 100);
+
+    let needle = Needle::Id(id_at(records[1].sequence().0));
+    let find = |queue: QueueId| store.find(queue.topic, &needle, &|_| true, 10, usize::MAX);
+    assert_eq!(find(wanted).unwrap().len(), 1);
+    assert!(find(other).is_err());
 }
 
 #[test]
