@@ -66,6 +66,18 @@ impl Store {
         Ok((expiry.before > expired).then_some(expiry))
     }
 
+    /// Fails if damage has kept [`Self::find_expiry`] from seeing some runs among these `records`.
+    /// Its expiry would then pass over them, and so not spare those that a group still needs.
+    pub fn check_runs_are_known(&self, records: Range<Sequence>) -> Result<()> {
+        let segments = self.table.all();
+        let overlapping = segments
+            .iter()
+            .filter(|it| it.first() < records.end && records.start < it.extent().end.next);
+        overlapping
+            .filter(|it| it.state.read().hides_runs())
+            .try_for_each(|it| self.table.check(it))
+    }
+
     /// How old the newest record of the oldest segment will be when that goes, if the log goes on
     /// growing as it has since that record.
     pub fn expected_lifetime(&self, retention: Retention, now: Timestamp) -> Duration {

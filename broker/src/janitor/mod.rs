@@ -143,6 +143,10 @@ impl Janitor {
             })
             .await;
         let Some(expiry) = expiry? else { return sealed.map(|()| false) };
+        // Every replica follows the expiry, so one that is blind to some runs would cost the good copies.
+        if self.mender.has_peer_in_sync() {
+            self.store.check_runs_are_known(committed.expired_before..expiry.before)?;
+        }
         self.core.input(Input::Expire(expiry)).await;
         sealed.map(|()| true)
     }

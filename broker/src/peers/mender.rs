@@ -107,6 +107,10 @@ impl Mender {
         }
     }
 
+    pub fn has_peer_in_sync(&self) -> bool {
+        self.others().iter().any(|peer| peer.in_sync)
+    }
+
     fn has_peers(&self) -> bool {
         self.peers.outlook.borrow().view.members.len() > 1
     }
