@@ -148,6 +148,6 @@ impl Core {
                     .filter(|(_, range)| !range.is_empty()),
             );
         }
-        Ok(existing)
+        Ok(super::mentions::Mentions::default().first(existing))
     }
 }

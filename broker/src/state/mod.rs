@@ -104,7 +104,8 @@ pub(crate) struct State {
     /// Where the latest epochs begin, oldest first. Replicas find their fork by comparing these.
     pub epochs: Vec<(Epoch, Sequence)>,
     pub producers: Producers,
-    /// The pending messages, half messages, retries and dead letters that have not been released.
+    /// The pending messages, half messages, retries and dead letters that have not been released,
+    /// and what retention has spared in ordinary queues.
     pub pins: Pins,
     /// No pending message is due before this, so a new master need not look at those that were.
     pub timer_floor: Timestamp,

@@ -1,6 +1,7 @@
 //! Which messages each queue holds.
 //!
-//! An ordinary queue holds those from its start to its end, and retention moves its start. A *kept*
+//! An ordinary queue holds those from its start to its end, and retention moves its start. It
+//! also holds those before its start that retention has spared, which are pinned. A *kept*
 //! queue holds exactly those that are pinned, which each is from its arrival until its release. The
 //! queues of a group's retry and dead-letter topics are kept, and so are the two *lanes* that any
 //! queue has beside it: for messages whose time has not come, and for half messages.
@@ -17,6 +18,8 @@ use super::{Queue, State, stored};
 const QUEUE_BITS: u32 = 0xffff;
 const PENDING_BIT: u32 = 1 << 16;
 const HALF_BIT: u32 = 1 << 17;
+/// Finding a stretch of pinned messages takes a step for each.
+const MAX_PINNED_STRETCH: u32 = 4096;
 
 pub(crate) fn half_lane(queue: QueueId) -> QueueId {
     QueueId { number: queue.number | HALF_BIT, ..queue }
@@ -99,7 +102,8 @@ impl State {
             return first..first.plus(limit).min(end);
         }
         let first = self.pins.first(id, from.0).map_or(end, QueueOffset);
-        let pinned = self.pins.ranges(id, first.0..first.plus(limit).0).next();
+        let pinned =
+            self.pins.ranges(id, first.0..first.plus(limit.min(MAX_PINNED_STRETCH)).0).next();
         first..pinned.map_or(first, |pinned| QueueOffset(pinned.end))
     }
 

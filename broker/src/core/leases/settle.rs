@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::feed::{Feed, FeedKey};
 use super::table::{Lease, Part};
 use super::{Leases, ranges, was_reset};
+use crate::core::mentions::Mentions;
 use crate::core::moves::{Charge, Verdict};
 use crate::core::{Cause, ConsumerId, Failure, Offsets, Refused, Settle, queries};
 use crate::state::stored::Order;
@@ -80,22 +81,25 @@ impl Leases {
         }
         acked.iter().for_each(|offsets| feed.ack(offsets));
 
-        for extension in extended {
+        // The last extension of a message counts, and its first failure.
+        let mut mentions = Mentions::default();
+        for extension in extended.into_iter().rev() {
             let deadline =
                 now + if extension.lease.is_zero() { feed.timeout } else { extension.lease };
             feed.note_deadline(deadline);
             feed.amend(
-                &extension.offsets,
+                &mentions.first(extension.offsets),
                 holder,
                 |lease| Lease { deadline, ..lease },
                 &mut lapsed,
             );
         }
+        let begun = Mentions::default().first(begun);
         feed.amend(&begun, holder, |lease| Lease { begun: true, ..lease }, &mut lapsed);
 
-        let mut charges = Vec::new();
+        let (mut charges, mut mentions) = (Vec::new(), Mentions::default());
         for failure in failed {
-            let offsets = feed.judge(&failure.offsets, holder, &mut lapsed);
+            let offsets = feed.judge(&mentions.first(failure.offsets), holder, &mut lapsed);
             let verdict = match failure {
                 Failure { expired: true, .. } => Verdict::Expired,
                 Failure { reject: true, .. } => Verdict::Rejected,
@@ -154,7 +158,7 @@ impl Feed {
         change: impl Fn(Lease) -> Lease,
         lapsed: &mut Vec<Offsets>,
     ) {
-        for wanted @ (number, range) in offsets.iter().filter(|(_, range)| !range.is_empty()) {
+        for wanted @ (number, range) in offsets {
             let held = self.table_mut(*number).map(|table| table.amend(range, holder, &change));
             note_lapsed(wanted, &held.unwrap_or_default(), lapsed);
         }
@@ -194,7 +198,7 @@ impl Feed {
         lapsed: &mut Vec<Offsets>,
     ) -> Vec<Offsets> {
         let mut judged = Vec::new();
-        for wanted @ (number, range) in offsets.iter().filter(|(_, range)| !range.is_empty()) {
+        for wanted @ (number, range) in offsets {
             let ended = self.end_leases(*number, range, |lease| lease.holder == holder);
             note_lapsed(wanted, &ended, lapsed);
             judged.extend(ended.into_iter().map(|(part, _)| (*number, part)));
@@ -220,7 +224,7 @@ impl Feed {
 
 fn note_lapsed((number, wanted): &Offsets, held: &[Part], lapsed: &mut Vec<Offsets>) {
     let held: RangeSet<u64> = held.iter().map(|(part, _)| part.clone()).collect();
-    // Overlapping ranges must not multiply the answer.
+    // One range may have any number of gaps.
     let room = apogeemq_protocol::limits::MAX_CREDIT_MESSAGES as usize;
     lapsed.extend(
         held.gaps(wanted).map(|gap| (*number, gap)).take(room.saturating_sub(lapsed.len())),

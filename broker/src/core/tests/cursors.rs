@@ -83,3 +83,12 @@ fn a_waiting_read_ends_with_its_topic_or_its_session() {
     rig.catalog(stored::CatalogChange { removed_topics: vec![TOPIC.0], ..Default::default() });
     assert_eq!(cause(rig.answer(other)), Cause::UnknownTopic);
 }
+
+#[test]
+fn no_read_has_the_core_walk_through_all_of_a_kept_queue() {
+    let (mut state, queue) =
+        (Rig::new(Flush::Async).core.state, QueueId { topic: DEAD, number: 0 });
+    state.pins.insert(queue, 0..1_000_000);
+    let stretch = state.stretch(queue, QueueOffset(0), u32::MAX);
+    assert!((1..10_000).contains(&stretch.end.0), "{stretch:?}");
+}

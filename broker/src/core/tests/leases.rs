@@ -337,3 +337,20 @@ fn an_open_that_is_read_late_does_not_displace_a_later_one() {
     assert_eq!(open(4, 6, 77), Ok(Outcome::Done));
     assert_eq!(open(5, 1, 88), Ok(Outcome::Done));
 }
+
+#[test]
+fn offsets_that_a_settlement_repeats_are_looked_at_once() {
+    let mut rig = Rig::new(Flush::Async);
+    rig.send(0, &["a", "b", "c"]);
+    rig.open(1, 1);
+    let offsets = || vec![(0, 0..2), (0, 1..3), (0, 0..3)];
+    let extension = || Extension { offsets: offsets(), lease: Duration::ZERO };
+    let failure = || Failure { offsets: offsets(), ..Failure::default() };
+    for settle in [
+        Settle { begun: offsets(), ..rig.settlement(1) },
+        Settle { extended: vec![extension(), extension()], ..rig.settlement(1) },
+        Settle { failed: vec![failure(), failure()], ..rig.settlement(1) },
+    ] {
+        assert_eq!(rig.settle(1, settle), [(0, 1..2), (0, 2..3)]);
+    }
+}
