@@ -54,7 +54,7 @@ impl Core {
                     temporary,
                 )?;
                 self.usage.note_consumer(topic.0);
-                self.log(now, change, None);
+                self.log(now, change, reservation);
                 self.answer_once_committed(now, ticket, Outcome::Done);
             }
             Operation::Rebind { consumer, bindings } => {

@@ -267,9 +267,12 @@ impl Driver {
             Effect::Search(ticket, search) => {
                 let (mender, searches, search) =
                     (self.mender.clone(), self.searches.clone(), Arc::new(search));
-                let allowance = self.found.clone();
+                let (allowance, has_left) = (self.found.clone(), self.has_left(ticket.session));
                 self.jobs.push(Box::pin(async move {
                     let _turn = searches.acquire().await;
+                    if let Some(refused) = has_left() {
+                        return Ok(Input::Searched(ticket, Err(refused)));
+                    }
                     let outcome = mender.read(move |store| search::answer(store, &search)).await;
                     let outcome =
                         outcome.map_err(unreadable).and_then(|it| allowance.cover_outcome(it));
@@ -279,8 +282,12 @@ impl Driver {
             Effect::Locate(locate, pins) => {
                 let (mender, locates) = (self.mender.clone(), self.locates.clone());
                 let (allowance, handle) = (self.found.clone(), locate.handle);
+                let has_left = self.has_left(locate.ticket.session);
                 self.jobs.push(Box::pin(async move {
                     let _turn = locates.acquire().await;
+                    if let Some(refused) = has_left() {
+                        return Ok(Input::Located(locate, Err(refused)));
+                    }
                     let found =
                         mender.read(move |store| search::locate(store, handle, &pins)).await;
                     let found = found
@@ -294,6 +301,13 @@ impl Driver {
             }
             Effect::Rebuild(rebuild) => _ = self.rebuild.take().map(|wanted| wanted.send(rebuild)),
         }
+    }
+
+    /// Tells later whether a session has ended, so that what it had asked need not be read.
+    fn has_left(&self, session: SessionId) -> impl FnOnce() -> Option<Refused> + use<> {
+        let outputs = self.sessions.get(&session).map(mpsc::UnboundedSender::downgrade);
+        let is_gone = move || outputs.and_then(|it| it.upgrade()).is_none();
+        || is_gone().then(|| Cause::Unavailable.because("its connection has closed"))
     }
 
     fn publish(&self) {

@@ -1,5 +1,6 @@
 //! Gateways: each translates one wire protocol into the core's operations, and back.
 
+mod logged;
 mod mailboxes;
 pub(crate) mod native;
 mod recent;

@@ -1,10 +1,8 @@
-//! What a request takes of its connection's window, and of the memory for uncommitted records.
-
-use apogeemq_protocol::batch::Batch;
+//! What a request takes of its connection's window.
 
 use super::WINDOW;
 use super::requests::Translated;
-use crate::core::{Operation, PeerOperation, Transact};
+use crate::core::{Operation, PeerOperation};
 
 impl Translated {
     /// A rough measure of the memory that it takes until its answer is written. The messages of a
@@ -57,25 +55,4 @@ impl Translated {
             _ => 1,
         }
     }
-}
-
-/// The size of the record that an operation logs, if it logs one.
-pub(super) fn logged_bytes(operation: &Operation) -> Option<usize> {
-    match operation {
-        Operation::Append { batch, .. } => Some(logged_batch_bytes(batch)),
-        Operation::SendBack(send_back) => Some(send_back.run.size() + 128),
-        Operation::Transact(transact) => Some(logged_transact_bytes(transact)),
-        Operation::Settle(settle) => Some(32 * settle.acked.len()),
-        _ => None,
-    }
-}
-
-fn logged_batch_bytes(batch: &Batch) -> usize {
-    batch.bytes().len() + 128 * batch.runs().len()
-}
-
-/// No less than its record takes. A member's name may be in each settlement.
-fn logged_transact_bytes(transact: &Transact) -> usize {
-    let acks = transact.acks.iter().map(|acks| 320 + 32 * acks.offsets.len());
-    acks.chain(transact.batch.iter().map(logged_batch_bytes)).sum()
 }

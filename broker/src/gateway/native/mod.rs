@@ -196,7 +196,7 @@ impl Connection<'_> {
                         ))
                     }
                     Ok(()) => {
-                        let reservation = match costs::logged_bytes(&operation) {
+                        let reservation = match super::logged::logged_bytes(&operation) {
                             Some(bytes) => entrance.reserve(bytes).await,
                             None => None,
                         };

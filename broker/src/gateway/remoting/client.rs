@@ -51,7 +51,7 @@ impl Client {
 
     /// Sends a request that gets no response.
     pub fn tell(&self, request: Command) {
-        self.push(request.one_way());
+        self.offer(request);
     }
 
     /// Like [`Self::tell`], and says whether the client is there and has room for it.
@@ -74,7 +74,7 @@ impl Client {
     }
 
     pub fn on_taken(&self, pushed: &Command) {
-        self.queued_bytes.fetch_sub(pushed.body.len() + OVERHEAD_BYTES, Ordering::Relaxed);
+        self.queued_bytes.fetch_sub(weight(pushed), Ordering::Relaxed);
     }
 
     pub fn on_response(&self, response: Command) {
@@ -84,15 +84,35 @@ impl Client {
     }
 
     fn push(&self, request: Command) -> bool {
-        let size = request.body.len() + OVERHEAD_BYTES;
+        let size = weight(&request);
         let add = |queued| (queued < MAX_QUEUED_BYTES).then_some(queued + size);
         self.queued_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
             && self.pushes.send(request).is_ok()
     }
 }
 
+/// A reply's fields come from another client, and may be large.
+fn weight(command: &Command) -> usize {
+    let fields: usize = command.fields.iter().map(|(name, value)| name.len() + value.len()).sum();
+    OVERHEAD_BYTES + fields + command.body.len()
+}
+
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.0.calls.lock().remove(&self.1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_count_against_what_may_wait_for_a_client() {
+        let (client, mut pushed) = Client::new(([127, 0, 0, 1], 1).into());
+        let large = || Command::success().with("producerGroup", "x".repeat(256 << 10));
+        assert_eq!((0..100).filter(|_| client.offer(large())).count(), 64);
+        std::iter::from_fn(|| pushed.try_recv().ok()).for_each(|it| client.on_taken(&it));
+        assert_eq!(client.queued_bytes.into_inner(), 0);
     }
 }

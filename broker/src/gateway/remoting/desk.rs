@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::core::{Cause, Input, Operation, Outcome, Refused, SessionId, Ticket};
 use crate::gateway::Entrance;
+use crate::gateway::logged::logged_bytes;
 
 type Answer = Result<Outcome, Refused>;
 
@@ -20,6 +21,8 @@ pub(super) struct Desk<'a> {
     /// A connection whose client does not read is not polled, so it waits for one place in the
     /// core's inbox at a time, or it could hold them all.
     door: tokio::sync::Mutex<()>,
+    /// The same for the memory of uncommitted records. Reads do not wait for it.
+    reserving: tokio::sync::Mutex<()>,
 }
 
 /// An operation that the core has. It goes on if this is dropped.
@@ -27,8 +30,8 @@ pub(super) struct Asked(oneshot::Receiver<Answer>);
 
 impl<'a> Desk<'a> {
     pub fn new(entrance: &'a Entrance, session: SessionId) -> Self {
-        let (next_request, waiting, door) = Default::default();
-        Self { entrance, session, next_request, waiting, door }
+        let (next_request, waiting, door, reserving) = Default::default();
+        Self { entrance, session, next_request, waiting, door, reserving }
     }
 
     /// `version` is that of the catalog from which the operation has its ids.
@@ -44,13 +47,9 @@ impl<'a> Desk<'a> {
         operation: Operation,
     ) -> Result<Asked, Refused> {
         self.entrance.catch_up(version, &operation).await?;
-        let reservation = match &operation {
-            Operation::Append { batch, .. } => {
-                self.entrance.reserve(batch.bytes().len() + 128 * batch.runs().len()).await
-            }
-            Operation::SendBack(send_back) => self.entrance.reserve(send_back.run.size()).await,
-            Operation::Commit { .. } | Operation::Lock(_) => self.entrance.reserve(0).await,
-            _ => None,
+        let (_reserving, reservation) = match logged_bytes(&operation) {
+            Some(bytes) => (Some(self.reserving.lock().await), self.entrance.reserve(bytes).await),
+            None => (None, None),
         };
         let _door = self.door.lock().await;
         let (request, (answer, answered)) =
