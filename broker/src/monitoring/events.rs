@@ -6,7 +6,7 @@ use apogeemq_node::Metric;
 use apogeemq_store::Record;
 use metrics::{Counter, Histogram, counter, gauge, histogram};
 
-use crate::core::{Outcome, Output};
+use crate::core::{Outcome, Output, Pulled};
 
 /// Those that the core records by name, away from the hot path.
 #[rustfmt::skip]
@@ -103,7 +103,10 @@ impl Outflow {
                 let counts = delivery.runs.iter().map(|run| u64::from(run.found.run.count()));
                 self.delivered.add(counts.sum(), output.message_bytes());
             }
-            Output::Answer(_, Ok(Outcome::Messages { runs, .. })) => {
+            Output::Answer(
+                _,
+                Ok(Outcome::Messages { runs, .. } | Outcome::Pulled(Pulled { runs, .. })),
+            ) => {
                 let counts = runs.iter().map(|found| u64::from(found.run.count()));
                 self.read.add(counts.sum(), output.message_bytes());
             }

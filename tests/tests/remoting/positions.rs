@@ -205,3 +205,13 @@ fn a_lock_has_one_holder_even_after_a_restart() {
     cluster.broker(0).restart();
     assert_eq!(["one", "two"].map(takes), [false, true]);
 }
+
+#[test]
+fn pulled_messages_count_as_read() {
+    let cluster = start(Cluster::builder().monitored());
+    let mut stock = Stock::to(cluster.broker(0));
+    stock.send_tagged(&["a", "b"]);
+    stock.join("one", "*");
+    assert_eq!(texts(&stock.ok(pull(TOPIC, 0))), ["a", "b"]);
+    assert_eq!(cluster.broker(0).metrics().sum("apogee_messages_read_total", &[]), Some(2.0));
+}
