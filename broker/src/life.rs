@@ -53,17 +53,14 @@ impl Life {
         monitor.excuse("it is recovering its log");
         let (store, replayed) = open_store(config, env).await?;
         let identity = replayed.identity().unwrap_or_default();
-        if !identity.set.is_empty() && identity.set != config.name {
-            return Err(BrokerError::WrongSet {
-                dir: config.data_dir.clone(),
-                found: identity.set,
-                expected: config.name.clone(),
-            });
-        }
-        let mut endpoint = Endpoint::bind(env, &config.listen, config.advertise.as_deref()).await?;
-        if let Some(port) = config.vip_port {
-            endpoint = endpoint.with_vip_port(port).await?;
-        }
+        let endpoint = match bind_as(&identity.set, config, env).await {
+            Ok(endpoint) => endpoint,
+            Err(error) => {
+                // Or a reboot would make the log suspect.
+                _ = env.blocking(move || store.finish()).await;
+                return Err(error);
+            }
+        };
         let addresses = (endpoint.bound().to_owned(), endpoint.address().to_owned());
 
         let me = Peer {
@@ -168,6 +165,22 @@ impl Life {
             tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         }
     }
+}
+
+/// Binds the broker's ports, unless its log is that of another `set`.
+async fn bind_as(set: &str, config: &Config, env: &Env) -> Result<Endpoint, BrokerError> {
+    if !set.is_empty() && set != config.name {
+        return Err(BrokerError::WrongSet {
+            dir: config.data_dir.clone(),
+            found: set.into(),
+            expected: config.name.clone(),
+        });
+    }
+    let mut endpoint = Endpoint::bind(env, &config.listen, config.advertise.as_deref()).await?;
+    if let Some(port) = config.vip_port {
+        endpoint = endpoint.with_vip_port(port).await?;
+    }
+    Ok(endpoint)
 }
 
 async fn open_store(config: &Config, env: &Env) -> Result<(Arc<Store>, Replayed), BrokerError> {

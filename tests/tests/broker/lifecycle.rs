@@ -135,6 +135,19 @@ async fn a_folder_is_refused_under_another_name_and_in_another_cluster() {
 }
 
 #[test]
+fn a_start_that_is_refused_leaves_a_clean_stop_clean() {
+    let cluster = Cluster::start();
+    let broker = cluster.broker(0);
+    assert!(broker.terminate().success());
+    let custody = || std::fs::read(broker.data_dir().join("custody")).unwrap();
+    let stopped = custody();
+    for flag in [["--name", "broker-z"], ["--listen", &cluster.addresses()]] {
+        broker.program().args(flag).run().assert_exit(1);
+        assert_eq!(custody(), stopped, "{flag:?}");
+    }
+}
+
+#[test]
 fn a_nameservers_folder_is_refused_and_left_alone() {
     let cluster = Cluster::builder().build();
     let (nameserver, broker) = (cluster.nameserver(0), cluster.broker(0));
