@@ -67,9 +67,8 @@ impl Core {
         for (&id, group) in state.durable_groups() {
             for (&topic_id, subscription) in &group.subscriptions {
                 let Some(topic) = state.topics.get(&topic_id) else { continue };
-                let shared = (!group.rules.broadcasting).then_some(&subscription.position);
-                let positions = shared.into_iter().chain(subscription.members.values());
-                let most = positions.map(|position| unacked(topic, position)).max();
+                let positions = subscription.positions(group.rules.broadcasting);
+                let most = positions.map(|(_, position)| unacked(topic, position)).max();
                 // A broadcasting group that remembers no member does not say who has read what.
                 let Some(most) = most else { continue };
                 unsubscribed.remove(&topic_id);

@@ -252,10 +252,8 @@ impl Core {
         let topic = subject.queue.topic;
         self.state.groups.iter().flat_map(move |(&id, group)| {
             let subscription = group.subscriptions.get(&topic);
-            let shared = subscription.filter(|_| !group.rules.broadcasting);
-            let members = subscription.into_iter().flat_map(|it| &it.members);
-            let positions = (shared.map(|it| ("", &it.position)).into_iter())
-                .chain(members.map(|(name, position)| (&**name, position)));
+            let positions =
+                subscription.into_iter().flat_map(|it| it.positions(group.rules.broadcasting));
             positions.map(move |(member, position)| {
                 let key = FeedKey { topic, group: id, member: member.into() };
                 self.fate(subject, key, group, position)

@@ -56,6 +56,12 @@ impl Group {
 }
 
 impl Subscription {
+    /// Each by its member, or by no name if a clustering group shares it.
+    pub fn positions(&self, is_broadcasting: bool) -> impl Iterator<Item = (&str, &Position)> {
+        let shared = (!is_broadcasting).then_some(("", &self.position));
+        shared.into_iter().chain(self.members.iter().map(|(name, position)| (&**name, position)))
+    }
+
     /// What a settlement must state to count. It is never zero.
     pub fn generation(&self) -> u64 {
         self.resets.saturating_add(1)

@@ -63,11 +63,9 @@ impl State {
         static UNTOUCHED: std::sync::LazyLock<Progress> =
             std::sync::LazyLock::new(Progress::default);
         let positions = self.subscribers(id.topic).flat_map(|(group, subscription)| {
-            let shared =
-                (!self.groups[&group].rules.broadcasting).then_some(&subscription.position);
-            subscription.members.values().chain(shared)
+            subscription.positions(self.groups[&group].rules.broadcasting)
         });
-        positions.map(move |position| position.queues.get(&id.number).unwrap_or(&UNTOUCHED))
+        positions.map(move |(_, position)| position.queues.get(&id.number).unwrap_or(&UNTOUCHED))
     }
 
     /// The messages of `runs`, counted from the first, that no group would take.

@@ -161,7 +161,7 @@ impl Feed {
     }
 
     pub fn table(&self, number: u32) -> Option<&LeaseTable> {
-        self.tables.get(number.wrapping_add(1) as usize)
+        self.tables.get(Self::table_index(number))
     }
 
     pub fn table_mut(&mut self, number: u32) -> Option<&mut LeaseTable> {

@@ -11,6 +11,7 @@ mod connection;
 mod desk;
 mod dispatch;
 mod heartbeats;
+mod locks;
 mod lookups;
 mod names;
 mod offsets;

@@ -6,6 +6,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use apogeemq_node::{Caller, Need};
+use apogeemq_protocol::Handle;
 use apogeemq_protocol::batch::{Batch, Run, RunBuilder};
 use apogeemq_protocol::remoting::code::{push, response};
 use apogeemq_protocol::remoting::properties::{self, REPLY_TO_CLIENT};
@@ -15,7 +16,6 @@ use apogeemq_protocol::remoting::{
 };
 use apogeemq_protocol::replies::is_address;
 use apogeemq_protocol::wire::{Refusal, RefusalCode};
-use apogeemq_protocol::{Handle, MessageId};
 use tokio::time::timeout;
 
 use super::RemotingGateway;
@@ -130,9 +130,7 @@ impl Connection<'_> {
     ) -> Result<(), Failure> {
         let (gateway, mut run) = (self.gateway, RunBuilder::default());
         caller.principal().check(Need::Publish(&gateway.reply_topic())).map_err(Failure::denied)?;
-        let half = || u128::from(gateway.env.random_u64());
-        let new_id = || MessageId::from_bytes((half() << 64 | half()).to_be_bytes());
-        reply.push(&mut run, Timing::Now, new_id);
+        reply.push(&mut run, Timing::Now, || self.new_id());
         let posted =
             gateway.entrance.mailboxes.post(address, &Batch::from_runs(run.finish().as_slice()));
         // On this code, Java's client tries another set.
