@@ -3,6 +3,7 @@
 mod files;
 mod meanwhile;
 mod nameservers;
+mod released;
 mod restoring;
 
 use std::collections::BTreeSet;

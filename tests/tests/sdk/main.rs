@@ -27,6 +27,7 @@ mod outbox;
 mod queues;
 mod reading;
 mod redelivery;
+mod released;
 mod requests;
 mod retiring;
 mod retries;
