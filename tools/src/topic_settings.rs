@@ -93,7 +93,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
     if text == "none" {
         return Ok(0);
     }
-    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let bytes = crate::values::bytes(text).ok();
     bytes
         .filter(|bytes| (1..=MAX_RETENTION_BYTES).contains(bytes))
         .ok_or("write a size above zero, such as 500MB or 20GiB, or `none`")

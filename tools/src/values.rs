@@ -67,11 +67,15 @@ pub fn time(text: &str) -> Result<SystemTime, &'static str> {
     )
 }
 
-/// Up to 256 MiB. As in the servers' settings, `KB` means `KiB`.
-pub fn size(text: &str) -> Result<usize, &'static str> {
+/// As in the servers' settings, `KB` means `KiB`.
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
     let parser = parse_size::Config::new().with_binary();
-    let bytes = parser.parse_size(text).map_err(|_| "write a size such as 100, 4KB or 1MiB")?;
-    usize::try_from(bytes)
+    parser.parse_size(text).map_err(|_| "write a size such as 100, 4KB or 1MiB")
+}
+
+/// Of a body, so up to 256 MiB.
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    usize::try_from(bytes(text)?)
         .ok()
         .filter(|&bytes| bytes <= apogeemq_protocol::limits::FRAME_CEILING_BYTES)
         .ok_or("no broker takes more than 256MiB")

@@ -13,7 +13,7 @@ fn an_operator_makes_users_who_can_do_their_own_work_and_no_other() {
     stranger.assert_exit(1).assert_stderr("only clients that log in").assert_stderr("--user");
 
     run("cluster", "user create ops --new-secret-file ops --admin").assert_success();
-    let shop = "user create shop --new-secret-file shop --publish orders*,refunds --max-rate 5000";
+    let shop = "user create shop --new-secret-file shop --publish orders*,refunds --max-rate 5000 --max-byte-rate 1GB";
     run("ops", shop).assert_success().assert_stderr("Wrote a new secret to shop");
     run("ops", shop).assert_success();
     run("ops", "user create shop --new-secret-file shop")
@@ -28,7 +28,7 @@ fn an_operator_makes_users_who_can_do_their_own_work_and_no_other() {
     let rights = json!([{"kind": "publish", "pattern": "orders*"}, {"kind": "publish", "pattern": "refunds"}]);
     assert_eq!(
         run("ops", "user show shop --json").json(),
-        json!({"name": "shop", "rights": rights, "max_connections": null, "max_rate": 5000, "max_byte_rate": null})
+        json!({"name": "shop", "rights": rights, "max_connections": null, "max_rate": 5000, "max_byte_rate": 1 << 30})
     );
 
     run("shop", "send orders paid").assert_success();

@@ -44,7 +44,7 @@ enum Action {
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text);
+    let bytes = crate::values::bytes(text);
     bytes.ok().filter(|&bytes| bytes > 0).ok_or("write a size above zero, such as 64KB or 1GiB")
 }
 

@@ -118,8 +118,8 @@ pub struct Limits {
     #[arg(long, value_name = "N")]
     max_rate: Option<u64>,
     /// Bytes sent a second to each set, such as 10MB
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
-    max_byte_rate: Option<usize>,
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    max_byte_rate: Option<u64>,
 }
 
 impl User {
@@ -212,8 +212,6 @@ impl Limits {
     fn onto(self, options: UserOptions) -> UserOptions {
         let options = self.max_connections.into_iter().fold(options, UserOptions::max_connections);
         let options = self.max_rate.into_iter().fold(options, UserOptions::max_messages_per_second);
-        self.max_byte_rate
-            .into_iter()
-            .fold(options, |it, rate| it.max_bytes_per_second(rate as u64))
+        self.max_byte_rate.into_iter().fold(options, UserOptions::max_bytes_per_second)
     }
 }
