@@ -118,8 +118,8 @@ pub enum Error {
     #[cfg(feature = "outbox")]
     #[error(transparent)]
     Outbox(#[from] crate::outbox::OutboxError),
-    /// An outbox's thread or the runtime of a [`blocking`](crate::blocking) client could not be started.
-    #[error("cannot start the client's runtime: {0}")]
+    /// The system has refused a thread, a [`blocking`](crate::blocking) client's runtime, or random bytes.
+    #[error("the system refused the client a resource: {0}")]
     Runtime(String),
     /// The client has been shut down.
     #[error("the client has been shut down")]

@@ -82,6 +82,7 @@ impl Secret {
 
     /// The secrets on the lines of a file, of which there is one at least. Spaces around them, blank
     /// lines and a byte-order mark are dropped.
+    #[doc(hidden)]
     pub fn read_all(path: impl AsRef<Path>) -> io::Result<Vec<Self>> {
         let wrong = |fault| io::Error::new(io::ErrorKind::InvalidData, fault);
         let mut bytes = Vec::new();
@@ -127,6 +128,7 @@ impl Credentials {
     }
 
     /// Whether a user can have that name.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<(), NameError> {
         NameKind::User.check(&self.user)
     }

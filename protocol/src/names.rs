@@ -80,6 +80,7 @@ impl NameKind {
     }
 
     /// Whether such a name may contain `character`.
+    #[doc(hidden)]
     pub fn allows(self, character: char) -> bool {
         character.is_ascii_alphanumeric() || self.punctuation().contains(character)
     }

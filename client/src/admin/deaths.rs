@@ -13,6 +13,7 @@ use crate::Error;
 impl Admin {
     /// At most how many of a group's dead letters died at or after `time`, and the sets that are
     /// not counted. It is exact unless some of the newest have been replayed or purged.
+    #[doc(hidden)]
     pub async fn dead_letters_since(
         &self,
         group: &str,

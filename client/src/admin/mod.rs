@@ -51,7 +51,9 @@ pub use settings::{GroupOptions, GroupSettings};
 pub use timers::Timers;
 pub use topic_settings::{Routing, TopicOptions, TopicSettings};
 pub use topics::{OrderKeys, QueueInfo, TopicDetails, TopicInfo, TopicShare};
-pub use trace::{Fate, GroupFate, Holding, ReplicaCopy, SilentBroker, Stage, Trace, TracedMessage};
+pub use trace::{
+    CopyState, Fate, GroupFate, ReplicaCopy, SilentBroker, Stage, Trace, TracedMessage,
+};
 pub use transactions::FoundTransactions;
 pub use undecided::{TransactionInfo, TransactionState, Transactions, Undecided};
 pub use users::{Right, UserInfo, UserLimits, UserOptions};

@@ -45,7 +45,7 @@ pub struct SilentBroker {
 #[non_exhaustive]
 pub struct TracedMessage {
     /// The id that its producer gave it.
-    pub id: String,
+    pub id: MessageId,
     /// The topic that it was sent to.
     pub topic: String,
     /// The name of the set that holds it.
@@ -77,7 +77,7 @@ pub struct ReplicaCopy {
     /// Whether the nameservers take it for the master.
     pub is_master: bool,
     /// What it has.
-    pub holding: Holding,
+    pub state: CopyState,
 }
 
 /// Where one group stands with a message.
@@ -137,7 +137,7 @@ macro_rules! worded {
 
 worded! {
     /// How safe a message is on one broker.
-    Holding {
+    CopyState {
         /// It is on the broker's disk.
         Synced "synced",
         /// It is in the broker's log, and a power cut could take it.
@@ -274,14 +274,15 @@ impl Trace {
         let Some((_, best)) = best else { return };
         self.more |= best.more;
         for message in &best.messages {
+            let Ok(id) = message.message_id.parse() else { continue };
             let replicas = replicas().map(|(broker, answer)| ReplicaCopy {
                 id: broker.id,
                 address: broker.address.clone(),
                 is_master: set.master == Some(broker.id),
-                holding: answer.as_ref().map_or(Holding::Unknown, |it| holding(it, message)),
+                state: answer.as_ref().map_or(CopyState::Unknown, |it| copy_state(it, message)),
             });
             self.messages.push(TracedMessage {
-                id: message.message_id.clone(),
+                id,
                 topic: message.topic.clone(),
                 broker: set.name.clone(),
                 queue: message.queue,
@@ -296,12 +297,12 @@ impl Trace {
     }
 }
 
-fn holding(answer: &wire::Trace, wanted: &wire::TracedMessage) -> Holding {
+fn copy_state(answer: &wire::Trace, wanted: &wire::TracedMessage) -> CopyState {
     let mut copies = answer.messages.iter();
     match copies.find(|copy| (copy.sequence, copy.epoch) == (wanted.sequence, wanted.epoch)) {
-        Some(copy) if copy.synced => Holding::Synced,
-        Some(_) => Holding::Written,
-        None => Holding::Missing,
+        Some(copy) if copy.synced => CopyState::Synced,
+        Some(_) => CopyState::Written,
+        None => CopyState::Missing,
     }
 }
 

@@ -124,7 +124,7 @@ impl Admin {
         let wire::UpdateUser { secret, grant: mut rights, revoke, .. } = options;
         rights.retain(|right| !revoke.contains(right));
         let create = wire::CreateUser { name: name.into(), secret, rights, limits };
-        self.change_user(request::Kind::CreateUser(create)).await
+        self.change(request::Kind::CreateUser(create)).await
     }
 
     /// Changes what `options` state. If the user loses a right or its secret, servers close its
@@ -132,7 +132,7 @@ impl Admin {
     pub async fn update_user(&self, name: &str, options: &UserOptions) -> Result<(), Error> {
         NameKind::User.check(name)?;
         let update = wire::UpdateUser { name: name.into(), ..options.0.clone() };
-        self.change_user(request::Kind::UpdateUser(update)).await
+        self.change(request::Kind::UpdateUser(update)).await
     }
 
     /// Deletes a user, and has servers close its connections.
@@ -162,10 +162,6 @@ impl Admin {
                 return Ok(users);
             }
         }
-    }
-
-    async fn change_user(&self, change: request::Kind) -> Result<(), Error> {
-        self.nameservers().ask::<wire::Done>(change, self.deadline()).await.map(drop)
     }
 }
 

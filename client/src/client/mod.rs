@@ -174,7 +174,8 @@ impl Client {
     /// Shuts down this client and all its clones: lets listeners' handlers finish, confirms acks,
     /// closes consumers, waits for open transactions and pending sends, and ends every task.
     ///
-    /// It fails if anything that it waited for did; the client is shut down all the same.
+    /// It fails if anything that it waited for did; the client is shut down all the same. A send
+    /// that is stored with a shortfall does not fail it: only that send's own result tells.
     /// The shutdown goes on if this future is dropped.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.core.closing.cancel();

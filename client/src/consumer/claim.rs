@@ -12,9 +12,10 @@ use tokio::time::Instant;
 use super::hands::Round;
 use super::lease::{Lease, Term, lapsed};
 use super::ranges::covers;
-use super::settlement::{Answer, Failure, Fate, Settlement, millis};
+use super::settlement::{Answer, Failure, Fate, Settlement};
 use crate::Error;
 use crate::outcome::{Outcome, Watcher};
+use crate::producer::rounded_up_ms;
 
 /// Resolves once the broker has stored an ack, a retry or a rejection. Dropping it does not take
 /// that back.
@@ -90,7 +91,7 @@ impl Grip {
         };
         let offsets = offsets.filter(|offsets| offsets.contains(offset));
         let offsets = offsets.filter(|_| lease.holds(*queue, *offset)).ok_or(Error::LeaseLapsed)?;
-        let extension = Settlement::Extended(millis(length));
+        let extension = Settlement::Extended(rounded_up_ms(length));
         let length = if length.is_zero() { lease.term.length } else { length };
         let (term, old_end) = (Term { since: Instant::now(), length }, self.end());
 

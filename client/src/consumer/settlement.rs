@@ -9,6 +9,7 @@ use apogeemq_protocol::wire::{self, OffsetRange};
 use super::ranges::Ranges;
 use crate::Error;
 use crate::meter::Settled;
+use crate::producer::rounded_up_ms;
 
 /// Each failure may carry a kilobyte of text, and the request has to fit in any broker's frame.
 const MAX_FAILURES: usize = 32;
@@ -51,11 +52,6 @@ impl Failure {
         reason.truncate(cut.unwrap_or_default());
         Self { fate, reason }
     }
-}
-
-/// Rounded up, so that no wait ends early and only zero is zero.
-pub(super) fn millis(span: Duration) -> u64 {
-    span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
 #[derive(Default)]
@@ -122,7 +118,8 @@ impl Settlements {
     /// A request that has yet to say whom it is from.
     pub fn request(&mut self) -> wire::Settle {
         let failed = self.failed.iter_mut().map(|(Failure { fate, reason }, ranges)| {
-            let delay_ms = if let Fate::After(delay) = fate { Some(millis(*delay)) } else { None };
+            let delay_ms =
+                if let Fate::After(delay) = fate { Some(rounded_up_ms(*delay)) } else { None };
             let (reject, reason) = (*fate == Fate::Dead, reason.clone());
             let expired = *fate == Fate::Expired;
             wire::Failure { ranges: ranges.merged(), delay_ms, reject, reason, expired }

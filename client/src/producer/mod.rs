@@ -172,7 +172,8 @@ impl Producer {
     }
 
     /// Like [`Self::enqueue`], for a caller who does not want the result. An error means that the
-    /// message was refused before it left. A later failure is only logged.
+    /// message was refused before it left. A later failure is only logged, and a
+    /// [shortfall](SendError::Shortfall) is only counted in the metrics.
     pub async fn send_one_way(&self, message: Message) -> Result<(), SendError> {
         self.enqueue(message).await.into_refusal().map_or(Ok(()), Err)
     }

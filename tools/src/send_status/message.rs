@@ -48,7 +48,7 @@ impl Serialize for Report<'_> {
 
 fn to_json(message: &TracedMessage) -> Value {
     let replicas = message.replicas.iter().map(|it| {
-        json!({"id": it.id, "address": it.address, "master": it.is_master, "copy": it.holding.as_str()})
+        json!({"id": it.id, "address": it.address, "master": it.is_master, "copy": it.state.as_str()})
     });
     let groups = message.groups.iter().map(|it| {
         json!({
@@ -57,7 +57,7 @@ fn to_json(message: &TracedMessage) -> Value {
         })
     });
     json!({
-        "message_id": message.id, "topic": message.topic, "broker": message.broker,
+        "message_id": message.id.to_string(), "topic": message.topic, "broker": message.broker,
         "queue": message.queue, "offset": message.offset, "state": message.stage.as_str(),
         "stored_at": moment(message.stored_at), "due_at": message.due_at.map(moment),
         "replicas": replicas.collect::<Value>(), "groups": groups.collect::<Value>(),
@@ -85,7 +85,7 @@ impl fmt::Display for Report<'_> {
             );
             let replicas = message.replicas.iter().map(|it| {
                 let role = if it.is_master { "master" } else { "slave" };
-                [it.id.into(), (&it.address).into(), role.into(), it.holding.as_str().into()]
+                [it.id.into(), (&it.address).into(), role.into(), it.state.as_str().into()]
             });
             let replicas = Table::new(["BROKER", "ADDRESS", "ROLE", "COPY"], replicas);
             writeln!(f, "{}\n\n{replicas}", Escaped(head.as_bytes()))?;
