@@ -222,7 +222,11 @@ impl Master {
 
         let own = (&epochs_of(state, journal)[..], journal.end());
         let agreed = fork((&follow.epochs, follow.tip.next), own);
+        // Where the oldest epochs are forgotten, to share none with the slave proves nothing.
+        let is_forgotten =
+            own.0.first().is_some_and(|&(oldest, start)| start.0 > 0 && follow.tip.epoch < oldest);
         if agreed < follow.committed
+            && !is_forgotten
             && follow.tip.epoch >= self.view.lossy_epoch
             && follow.tip.next > log_start.next
         {

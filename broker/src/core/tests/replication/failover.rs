@@ -322,3 +322,18 @@ fn a_snapshot_from_a_master_whose_log_has_since_been_given_up_is_replaced() {
     );
     assert_eq!(set.in_sync(), [1]);
 }
+
+#[test]
+fn a_slave_from_before_the_remembered_epochs_starts_again_and_the_master_stays() {
+    let mut set = Set::new(2, policy(Flush::Async, false));
+    set.send_ok(0, "a");
+    set.pass(300);
+    set.kill(1);
+    set.pass(500);
+    set.elect(0);
+    set.send_ok(0, "b");
+    set.rig(0).core.state.epochs.remove(0);
+    set.restart(1, false);
+    set.pass(500);
+    assert_eq!((set.rebuild(0), set.rebuild(1)), (None, Some(Rebuild::Rewind(Sequence(0)))));
+}
