@@ -57,10 +57,10 @@ pub enum Command {
     Lag(lag::Lag),
     /// Check the cluster, and say what to do about each problem
     Doctor(doctor::Doctor),
-    /// Create, list, show, grow and delete topics
+    /// Create, list, show, grow, update, purge and delete topics
     #[command(subcommand)]
     Topic(topic::Topic),
-    /// Create, show, update, reset, pause and delete consumer groups
+    /// Create, show, update, bind, reset, pause, purge and delete consumer groups
     #[command(subcommand)]
     Group(group::Group),
     /// List, show, replay and purge a group's dead letters
@@ -75,10 +75,10 @@ pub enum Command {
     /// Look up stored messages by id or key, or follow a topic
     #[command(subcommand)]
     Message(message::Message),
-    /// Show the nameservers and broker sets
+    /// Show the nameservers and broker sets, or end an upgrade
     #[command(subcommand)]
     Cluster(cluster::Cluster),
-    /// Switch or elect a set's master, or remove a dead broker
+    /// Switch or elect a set's master, drain a set, or remove a dead broker
     #[command(subcommand)]
     Broker(broker::Broker),
     /// Remove a broker set

@@ -180,7 +180,7 @@ fn force_cuts_over_at_once_and_lists_what_came_later() {
         }
         None
     }));
-    let report = scene.import("--cut-over --force --quiet 1h");
+    let report = scene.import("--cut-over --force --quiet-for 1h");
     assert_eq!(left_behind(&report), json!([["late_messages", "orders", 2]]));
     scene.assert_holds(0..2);
 }

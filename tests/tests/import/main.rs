@@ -15,7 +15,7 @@ use mock::{Answer, Draft, LEVELS, Mock, TIMERS, message, now_ms};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const CUT_OVER: &str = "--cut-over --quiet 1ms";
+const CUT_OVER: &str = "--cut-over --quiet-for 1ms";
 const HOUR_MS: u64 = 3_600_000;
 
 /// Both clusters, and the import's folder.

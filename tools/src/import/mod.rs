@@ -89,7 +89,7 @@ pub struct Rocketmq {
     parallel: u16,
     /// How long RocketMQ must be unused before the cut-over goes ahead
     #[arg(long, value_name = "DURATION", default_value = "6s", value_parser = values::duration)]
-    quiet: Duration,
+    quiet_for: Duration,
     /// Cut over although RocketMQ is in use, and leave damaged messages behind
     #[arg(long)]
     force: bool,

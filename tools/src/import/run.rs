@@ -114,7 +114,7 @@ impl Run<'_> {
             let delivered = Delivered::ask(it, self.timeout).await?;
             Ok::<_, Failure>((it, delivered, Marks::of_everything(survey, it).await?))
         }));
-        let (snapshots, quiet_at) = (snapshots.await?, Instant::now() + flags.quiet);
+        let (snapshots, quiet_at) = (snapshots.await?, Instant::now() + flags.quiet_for);
         let spool = spool::Writer::create(self.folder.as_ref().map(Folder::spool))?;
         let mut gatherer = Gatherer { survey, state, flags, spool, left: left_mut };
         let mut marks = AllMarks::new();

@@ -127,7 +127,7 @@ public final class Migration {
   }
 
   private void cutOver() throws Exception {
-    String command = importing + " --cut-over --quiet 2s";
+    String command = importing + " --cut-over --quiet-for 2s";
     apogee.start(command).killAfter("Reading", 0);
     apogee.start(command).killAfter("Loading", 20);
     JSONObject report = apogee.run(command);
@@ -202,7 +202,7 @@ public final class Migration {
   }
 
   private void refuseCutOver(String cause) throws Exception {
-    var running = apogee.start(importing + " --cut-over --quiet 1s");
+    var running = apogee.start(importing + " --cut-over --quiet-for 1s");
     running.finish(1);
     Check.contains("the refusal", running.stderr(), cause);
   }
