@@ -147,12 +147,13 @@ impl Catalog {
                 broker.address
             )));
         }
-        let was_last_copy = broker.in_sync && set.in_sync().next().is_none();
+        let is_doubtful = |other: &Broker| other.suspect && set.view.master != Some(other.id);
+        let was_last_copy = broker.in_sync && set.in_sync().all(is_doubtful);
         if was_last_copy && !force && self.topics_per_set.contains_key(name) {
             return Err(conflict(format_args!(
-                "{process} is its set's last in-sync copy, and what it holds is unknown while it \
-                 is down; start it, drain the set and run `apogee set remove {name}`, or pass \
-                 --force to give up its messages"
+                "{process} is its set's last in-sync copy, or the others are suspect, and what it \
+                 holds is unknown while it is down; start it (to retire the set, then drain it and \
+                 run `apogee set remove {name}`), or pass --force to give up what only it holds"
             )));
         }
         set.awaits_founder |= set.view.brokers.is_empty();

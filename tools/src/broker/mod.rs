@@ -147,8 +147,8 @@ impl Member {
         let Self { set: name, id, consent } = self;
         let set = find_set(admin, name).await?;
         let broker = self.within(&set)?;
-        let is_last_copy = set.brokers.iter().all(|other| other.in_sync == (other.id == *id));
-        if is_last_copy && !broker.alive {
+        let others = || set.brokers.iter().filter(|other| other.in_sync && other.id != *id);
+        if broker.in_sync && !broker.alive && others().next().is_none() {
             note(format_args!(
                 "warning: broker {id} is the last in-sync copy of {name}, so what only it holds is lost"
             ));
@@ -157,6 +157,14 @@ impl Member {
                     "warning: the set then has no master until `apogee broker elect {name} ID --force`"
                 ));
             }
+        } else if broker.in_sync
+            && !broker.alive
+            && master_of(&set).is_none()
+            && others().all(|it| it.suspect)
+        {
+            note(format_args!(
+                "warning: the other in-sync copies of {name} are suspect, so what only broker {id} holds is lost"
+            ));
         }
         consent.ask(&format!("remove broker {id} of {name}"))?;
         Ok(admin.remove_broker(name, *id, force).await?)

@@ -223,6 +223,9 @@ fn a_suspect_broker_waits_for_a_dead_one_that_is_not_until_that_is_removed() {
     set.start(1, Suspect, (1, 8));
     assert_eq!(set.start(0, Suspect, (1, 7)), "1: 0? 1? 2x");
     assert_eq!(set.clone().revive(2), "2: 0? 1? *2");
+    set.catalog.must(create("t", 1, &[]));
+    let unforced = RemoveBroker { set: "a".into(), broker_id: 2, force: false };
+    set.catalog.refuses(Action::RemoveBroker(unforced), RefusalCode::Conflict, "--force");
     assert_eq!(set.must(forget(2)), "2: 0? *1?");
 }
 
