@@ -26,6 +26,29 @@ for step in itertools.count():
     time.sleep(max(started + step / 50 - time.monotonic(), 0))
     sys.stdin.buffer.read(1_000_000)
 """
+# A client with that rate, and a server that appends what it echoes, with a sync twice a second.
+ECHO = f"""import itertools, os, socket, threading, time
+near, far = socket.socketpair()
+if os.fork():
+    started = time.monotonic()
+    for step in itertools.count():
+        time.sleep(max(started + step / {RATE} - time.monotonic(), 0))
+        near.send(bytes(1024))
+        near.recv(1024)
+near.close()
+log = os.open("plain", os.O_WRONLY | os.O_CREAT)
+def sync():
+    while True:
+        time.sleep(0.5)
+        os.fdatasync(log)
+threading.Thread(target=sync, daemon=True).start()
+try:
+    while message := far.recv(1024):
+        os.write(log, message)
+        far.send(message)
+except ConnectionError:
+    pass
+"""
 
 SMALL, LARGE = FILLS = "Sends of 1 KB, until they are on disk", "Sends of 1 MB, the same"
 CALM, PACED, FLAT_OUT = PHASES = (
@@ -34,7 +57,7 @@ CALM, PACED, FLAT_OUT = PHASES = (
     "During retention and a cold replay flat out",
 )
 RESTART = "restart"
-NO_BROKER = "With no broker: `cat` at 50 MB/s, and `rm` of as many segments"
+NO_BROKER = "With no broker: a plain echo server with a log, `cat` at 50 MB/s, and `rm`"
 
 
 def pauses_during(phase: str) -> str:
@@ -122,6 +145,7 @@ def _without_broker(site: Site, removals: int) -> dict[str, Figures]:
     run = {}
     with (
         _reading(["cat", *segments[removals:]], is_paced=True),
+        _running(["env", "-C", str(site.root), sys.executable, "-c", ECHO]),
         _running(["sh", "-c", remove, "sh", *segments[:removals]]),
         suppress(PermissionError),
     ):
