@@ -66,16 +66,27 @@ impl Store {
         Ok((expiry.before > expired).then_some(expiry))
     }
 
-    /// Fails if damage has kept [`Self::find_expiry`] from seeing some runs among these `records`.
-    /// Its expiry would then pass over them, and so not spare those that a group still needs.
-    pub fn check_runs_are_known(&self, records: Range<Sequence>) -> Result<()> {
-        let segments = self.table.all();
-        let overlapping = segments
-            .iter()
-            .filter(|it| it.first() < records.end && records.start < it.extent().end.next);
-        overlapping
-            .filter(|it| it.state.read().hides_runs())
-            .try_for_each(|it| self.table.check(it))
+    /// Like [`Self::find_expiry`], but fails where damage hides some runs. That one passes over them,
+    /// and so does not spare those that a group still needs.
+    pub fn find_whole_expiry(
+        &self,
+        retention: Retention,
+        now: Timestamp,
+        records: Range<Sequence>,
+    ) -> Result<Option<Expiry>> {
+        let Some(first) = self.find_expiry(retention, now, records.clone())? else {
+            return Ok(None);
+        };
+        let records = records.start..first.before;
+        for segment in self.table.all().iter() {
+            let is_passed =
+                segment.first() < records.end && records.start < segment.extent().end.next;
+            if is_passed && segment.state.read().hides_runs() {
+                self.table.check(segment)?;
+            }
+        }
+        // A segment may have been mended between the two steps.
+        Ok(self.find_expiry(retention, now, records)?.filter(|second| *second == first))
     }
 
     /// How old the newest record of the oldest segment will be when that goes, if the log goes on

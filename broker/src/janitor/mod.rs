@@ -136,17 +136,16 @@ impl Janitor {
     async fn expire(&self, committed: &Committed) -> Result<bool, StoreError> {
         let (retention, now, records) =
             (self.retention, self.env.now(), committed.expired_before..committed.tip.next);
+        // Every replica follows the expiry, so one that is blind to some runs would cost the good copies.
+        let has_peer = self.mender.has_peer_in_sync();
+        let find = if has_peer { Store::find_whole_expiry } else { Store::find_expiry };
         let (expiry, sealed) = self
             .with_store(move |store| {
                 store.release_maps();
-                (store.find_expiry(retention, now, records), store.seal_if_old(retention, now))
+                (find(store, retention, now, records), store.seal_if_old(retention, now))
             })
             .await;
         let Some(expiry) = expiry? else { return sealed.map(|()| false) };
-        // Every replica follows the expiry, so one that is blind to some runs would cost the good copies.
-        if self.mender.has_peer_in_sync() {
-            self.store.check_runs_are_known(committed.expired_before..expiry.before)?;
-        }
         self.core.input(Input::Expire(expiry)).await;
         sealed.map(|()| true)
     }

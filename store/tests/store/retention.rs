@@ -169,8 +169,8 @@ fn a_damaged_segment_without_an_index_serves_what_it_can_and_expires() {
             .find_expiry(retention, Timestamp(0), Sequence(0)..model.tip().next)
             .unwrap()
             .unwrap();
-        let are_known = store.check_runs_are_known(Sequence(0)..expiry.before).is_ok();
-        assert_eq!(are_known, unreadable.len() == 1);
+        let whole = store.find_whole_expiry(retention, Timestamp(0), Sequence(0)..model.tip().next);
+        assert_eq!(whole.ok(), (unreadable.len() == 1).then(|| Some(expiry.clone())));
         model.maintain(&store, expiry.before).unwrap();
         model.compare(&store).unwrap();
     }
