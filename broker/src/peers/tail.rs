@@ -31,7 +31,7 @@ pub(super) async fn complete(peers: &Peers, core: &CoreHandle, epoch: Epoch) {
                 Ok(()) if slave.suspect => asked.push(slave.id),
                 Ok(()) => break 'asking,
                 Err(broken) => {
-                    redial.wait("a slave that may have a longer log (`apogee broker remove` gives up on it)", &slave.address, &broken).await
+                    redial.wait("a slave that may have a longer log (`apogee broker remove --force` gives up on it)", &slave.address, &broken).await
                 }
             }
         }

@@ -55,7 +55,9 @@ def _verdict(row: Row, peer: str, more_is_better: bool) -> str:
     ratio = (median(runs["apogee"]) / median(runs[peer])) ** (1 if more_is_better else -1)
     if peer not in targets:
         return f"{ratio:.1f}×"
-    return f"{ratio:.1f}×, {'meets' if ratio >= targets[peer] else '**misses**'} {targets[peer]:g}×"
+    target = targets[peer]
+    places = 2 if round(ratio, 1) == target else 1
+    return f"{ratio:.{places}f}×, {'meets' if ratio >= target else '**misses**'} {target:g}×"
 
 
 def _comparison(title: str, rows: list[Row], more_is_better: bool) -> str:
